@@ -1,0 +1,46 @@
+"""Run the Triton code that Inductor generates for an H100 on host tensors, with no GPU.
+
+Importing this package loads no Triton and patches nothing. `install` patches the process for good, so it belongs in
+a dedicated worker.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .errors import EmulationLimit, EmulationUnavailable, misfits_explained
+from .recording import recorded_kernels
+
+if TYPE_CHECKING:
+    from torch.fx import GraphModule
+
+__all__ = ["EmulationLimit", "EmulationUnavailable", "compile_graph", "install", "recorded_kernels", "self_check"]
+
+
+@functools.cache
+def install() -> None:
+    """Hand Inductor in this process over to the emulator. Raises `EmulationUnavailable` if the patches do not fit."""
+    with misfits_explained():
+        from . import device, inductor
+
+        device.pretend_h100()
+        inductor.redirect()
+
+
+def compile_graph(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    """A `torch.compile` backend for CPU tensors."""
+    install()
+    from . import inductor
+
+    return inductor.compile_graph(gm, example_inputs)
+
+
+def self_check() -> None:
+    """Install, then take one kernel from graph to cubin to result. Raises `EmulationUnavailable` if any step fails."""
+    install()
+    with misfits_explained():
+        from . import probe
+
+        probe.run_known_kernel()

@@ -1,0 +1,119 @@
+"""The interpreter's instructions, corrected where they differ from compiled code, with checked memory access."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton._C.libtriton import ir
+from triton.runtime.interpreter import InterpreterBuilder, InterpreterOptions, TensorHandle
+
+from . import libdevice
+from .blocks import Array, handle_of, numbers_in
+from .errors import EmulationLimit, KernelFault
+from .memory import Memory
+
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+
+
+class Builder(InterpreterBuilder):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        # As Inductor compiles: device assertions on, integer overflow unchecked.
+        self.options = InterpreterOptions(debug=True, sanitize_overflow=False)
+        self.memory = Memory()
+
+    # Arithmetic. The stock methods compute on the bits of a bfloat16 and treat int1 as NumPy's bool.
+
+    def constant(self, value: float, dtype: Any) -> Any:
+        return handle_of(np.array([value]), dtype)
+
+    def get_bf16(self, value: float) -> Any:
+        return self.constant(value, tl.bfloat16)
+
+    def get_all_ones_value(self, dtype: Any) -> Any:
+        return self.constant(-1, dtype)
+
+    def cast_impl(self, source: Any, dtype: Any) -> Any:
+        return handle_of(numbers_in(source), dtype)
+
+    def create_fp_to_fp(self, source: Any, dtype: Any, rounding: Any) -> Any:
+        raise EmulationLimit("the interpreter lacks 8-bit floats and directed rounding")
+
+    def unary_op(self, operand: Any, op: Callable[[Array], Array]) -> Any:
+        return handle_of(op(numbers_in(operand)), operand.dtype)
+
+    def binary_op(self, left: Any, right: Any, op: Callable[[Array, Array], Array]) -> Any:
+        a, b = numbers_in(left), numbers_in(right)
+        if op in _COMPARISONS:
+            return TensorHandle(op(a, b), tl.int1)
+        if a.dtype == bool:  # one-bit integers wrap: 1 + 1 is 0
+            return handle_of(op(a.astype(np.uint8), b.astype(np.uint8)) & 1, tl.int1)
+        return handle_of(op(a, b), left.dtype)
+
+    def create_idiv(self, left: Any, right: Any) -> Any:
+        return self.binary_op(left, right, lambda a, b: (a - np.fmod(a, b)) // b)
+
+    def create_ashr(self, left: Any, right: Any) -> Any:
+        signed = f"i{left.data.itemsize}"
+        return self.binary_op(left, right, lambda a, b: a.astype(signed) >> b.astype(signed))
+
+    def create_minnumf(self, left: Any, right: Any) -> Any:
+        return self.binary_op(left, right, np.fmin)
+
+    def create_maxnumf(self, left: Any, right: Any) -> Any:
+        return self.binary_op(left, right, np.fmax)
+
+    def create_clampf(self, value: Any, low: Any, high: Any, nans: Any) -> Any:
+        larger, smaller = (np.fmax, np.fmin) if nans == ir.PROPAGATE_NAN.NONE else (np.maximum, np.minimum)
+        return self.binary_op(self.binary_op(value, low, larger), high, smaller)
+
+    def create_fma(self, x: Any, y: Any, z: Any) -> Any:
+        return handle_of(libdevice.fused_multiply_add(*map(numbers_in, (x, y, z))), z.dtype)
+
+    def create_dot(self, a: Any, b: Any, total: Any, *precision: object) -> Any:
+        return handle_of(np.matmul(numbers_in(a), numbers_in(b), dtype=total.data.dtype) + total.data, total.dtype)
+
+    def create_extern_elementwise(
+        self, library: str, path: str, symbol: str, operands: list[Any], dtype: Any, is_pure: bool
+    ) -> Any:
+        return handle_of(libdevice.evaluate(symbol, [numbers_in(operand) for operand in operands]), dtype)
+
+    # Memory. The stock methods trust raw host pointers.
+
+    def create_masked_load(self, pointers: Any, mask: Any, *rest: Any, **keywords: Any) -> Any:
+        return super().create_masked_load(self._checked(pointers, mask, "load"), mask, *rest, **keywords)
+
+    def create_masked_store(self, pointers: Any, values: Any, mask: Any, *rest: Any) -> Any:
+        return super().create_masked_store(self._checked(pointers, mask, "store"), values, mask, *rest)
+
+    def create_atomic_cas(self, pointers: Any, *rest: Any) -> Any:
+        return super().create_atomic_cas(self._checked(pointers, self.get_int1(True), "atomic"), *rest)
+
+    def create_atomic_rmw(self, op: Any, pointers: Any, values: Any, mask: Any, *rest: Any) -> Any:
+        host_pointers = self._checked(pointers, mask, "atomic")
+        if op == ir.ATOMIC_OP.FADD and values.dtype.primitive_bitwidth == 16:
+            return self._add_half_precision(host_pointers, values, mask)
+        return super().create_atomic_rmw(op, host_pointers, values, mask, *rest)
+
+    def _add_half_precision(self, pointers: Any, values: Any, mask: Any) -> Any:
+        """Add in rounds, each of which takes one lane for each address."""
+        before = handle_of(np.zeros(values.data.shape), values.dtype)
+        waiting = mask.data.copy()
+        while waiting.any():
+            lanes = np.flatnonzero(waiting)
+            chosen = np.zeros(waiting.shape, bool)
+            chosen.flat[lanes[np.unique(pointers.data.flat[lanes], return_index=True)[1]]] = True
+            round_mask = TensorHandle(chosen, tl.int1)
+            before = super().create_masked_load(pointers, round_mask, before, None, None, False)
+            super().create_masked_store(pointers, self.create_fadd(before, values), round_mask, None, None)
+            waiting &= ~chosen
+        return before
+
+    def _checked(self, pointers: Any, mask: Any, access: str) -> Any:
+        width = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
+        return TensorHandle(self.memory.host_addresses(pointers.data, mask.data, width, access), pointers.dtype)
+
+    def create_assert(self, condition: Any, message: str) -> None:
+        if not condition.data.all():
+            raise KernelFault(f"device-side assertion failed: {message}")

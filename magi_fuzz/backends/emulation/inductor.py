@@ -1,0 +1,95 @@
+"""Drive Inductor: trace on the host, lower by the best route, and give every kernel to the emulator."""
+
+import linecache
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch._dynamo.utils import detect_fake_mode
+from torch._functorch import config as autograd_config
+from torch._inductor import config
+from torch._inductor.async_compile import AsyncCompile
+from torch._inductor.codecache import CacheBase, PyCodeCache
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+from torch._inductor.decomposition import select_decomp_table
+from torch.fx import GraphModule
+from torch.utils import _triton
+
+from . import routes, wrapper
+from .errors import EmulationLimit
+from .kernel import EmulatedKernel
+from .patching import replace
+from .recording import record
+
+_SETTINGS = {
+    # A cached graph would skip the passes under test, and a stored wrapper would only run on the emulator.
+    "fx_graph_cache": False,
+    "fx_graph_remote_cache": False,
+    "autotune_local_cache": False,
+    "autotune_remote_cache": False,
+    "compile_threads": 1,
+    "cpu_backend": "triton",
+}
+
+# Tracing on the host would expand small products in ways that only a CPU gets.
+_LEFT_WHOLE = (torch.ops.aten.mm, torch.ops.aten.bmm, torch.ops.aten.addmm)
+
+
+def redirect() -> None:
+    for name, value in _SETTINGS.items():
+        replace(config, name, value)
+    replace(autograd_config, "enable_autograd_cache", False)
+    replace(autograd_config, "enable_remote_autograd_cache", False)
+    # Only caches read these, and each hashes the whole Triton installation.
+    replace(CacheBase, "get_system", staticmethod(lambda: {"hash": "emulated"}))
+    replace(_triton, "triton_hash_with_backend", lambda: "emulated")
+    replace(AsyncCompile, "triton", _build_kernel)
+    replace(AsyncCompile, "cpp", _refuse_cpp)
+    replace(AsyncCompile, "cpp_pybinding", _refuse_cpp)
+    wrapper.run_on_host()
+
+
+def compile_graph(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    _forget_generated_modules()
+    decompositions = {
+        op: rule for op, rule in select_decomp_table().items() if getattr(op, "overloadpacket", op) not in _LEFT_WHOLE
+    }
+    compiled: Any = compile_fx(gm, example_inputs, inner_compile=_lower, decompositions=decompositions)
+    return compiled  # type: ignore[no-any-return]
+
+
+def _lower(gm: GraphModule, example_inputs: Sequence[Any], **options: Any) -> Any:
+    """Compile one forward or backward ATen graph."""
+    inputs = list(example_inputs)
+    constants: list[torch.Tensor] = []
+    fake_mode = detect_fake_mode(inputs)
+    if fake_mode is not None and routes.means_the_same_on_cuda(gm, fake_mode):
+        inputs, constants = routes.move_to_cuda(gm, inputs, fake_mode)
+    compiled = compile_fx_inner(gm, inputs, **options)
+
+    def run(arguments: list[Any]) -> Any:
+        arguments.extend(constants)
+        with wrapper.host_kernel_gaps_as_limits():
+            return compiled(arguments)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def _build_kernel(self: AsyncCompile, kernel_name: str, source_code: str, device_str: str = "cuda") -> EmulatedKernel:
+    record(source_code)
+    return EmulatedKernel(getattr(PyCodeCache.load(source_code), kernel_name))
+
+
+def _refuse_cpp(*arguments: object, **keywords: object) -> NoReturn:
+    raise EmulationLimit("Inductor generated a C++ kernel")
+
+
+def _forget_generated_modules() -> None:
+    """Inductor keeps each module for ever, in memory and on disk. Graphs that are still in use need neither copy."""
+    for module in PyCodeCache.modules:
+        sys.modules.pop(module.__name__, None)
+        linecache.cache.pop(str(module.__file__), None)
+    PyCodeCache.linemaps.clear()
+    PyCodeCache.cache_clear(purge=True)
