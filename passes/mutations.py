@@ -1,0 +1,125 @@
+"""Which memory a graph writes to, and in what order. Sharing is read from the fake tensors' storages."""
+
+import inspect
+import operator
+from functools import cache
+from types import FunctionType
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+from torch.fx.node import Argument, Target, map_arg
+
+from magi_fuzz.passes.metadata import recorded_tensor, recorded_value
+
+_IN_PLACE_OPERATORS = frozenset(
+    spelling
+    for name in (
+        *("setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "imatmul"),
+        *("iand", "ior", "ixor", "ilshift", "irshift"),
+    )
+    for spelling in (name, f"__{name}__")
+)
+# These update running statistics or renormalise weights, and neither their names nor their schemas say so.
+_UNDECLARED_WRITERS = ("batch_norm", "instance_norm", "embedding", "fake_quant")
+# These change a tensor's shape, strides or autograd state in place.
+_RESTRUCTURING_OPS = frozenset(
+    {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "as_strided_"}
+    | {"resize_", "resize_as_", "set_", "detach_", "requires_grad_"}
+)
+_TRANSPARENT_MODULES = ("_operator", "torch._C", "torch.functional", "torch.nn.functional")
+
+
+class Mutations:
+    """The writes of one graph, found in a single walk. Where it cannot tell, it assumes a write."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._position = {node: position for position, node in enumerate(graph.nodes)}
+        self._last_input_write = -1
+        self._restructured: set[int | None] = set()
+        inputs = {storage_of(node) for node in graph.nodes if node.op in ("placeholder", "get_attr")}
+        for node, position in self._position.items():
+            for written in written_by(node):
+                storage = storage_of(written)
+                if storage is None or storage in inputs:
+                    self._last_input_write = position
+                if _name(node.target) in _RESTRUCTURING_OPS:
+                    self._restructured.add(storage)
+
+    def writes_an_input_after(self, node: Node) -> bool:
+        """Whether any input may change after the node has run.
+
+        Inputs are not told apart: Dynamo has no guard that stops a later call from passing two views of one storage.
+        """
+        return self._last_input_write > self._position[node]
+
+    def is_restructured(self, node: Node) -> bool:
+        """Whether an op such as `unsqueeze_` may reach the node's tensor. Dynamo records only its final state."""
+        return storage_of(node) in self._restructured
+
+
+def storage_of(node: Node) -> int | None:
+    """A key shared by the nodes that share memory, or None if the node is not known to be an ordinary tensor."""
+    tensor = recorded_tensor(node)
+    return None if tensor is None else tensor.untyped_storage()._cdata
+
+
+def written_by(node: Node) -> list[Node]:
+    """The arguments that the node may change."""
+    if node.op in ("placeholder", "get_attr", "output"):
+        return []
+    arguments: list[Node] = []
+    map_arg(_written_arguments(node), arguments.append)
+    return [argument for argument in arguments if not isinstance(recorded_value(argument), torch.types.py_sym_types)]
+
+
+def _written_arguments(node: Node) -> Argument:
+    name = _name(node.target)
+    if any(writer in name for writer in _UNDECLARED_WRITERS):
+        return node.all_input_nodes
+    if isinstance(node.target, OpOverload):
+        return [_argument(node, index, keyword) for index, keyword in _written_parameters(node.target)]
+    if _is_opaque(node):
+        return node.all_input_nodes
+    if name in _IN_PLACE_OPERATORS or _has_in_place_suffix(node.target) or _has_in_place_flag(node):
+        return node.args[0] if node.args else node.all_input_nodes
+    return node.kwargs.get("out")
+
+
+def _name(target: Target) -> str:
+    return target if isinstance(target, str) else getattr(target, "__name__", "").partition(".")[0]
+
+
+def _argument(node: Node, index: int, keyword: str) -> Argument:
+    return node.args[index] if index < len(node.args) else node.kwargs.get(keyword)
+
+
+@cache
+def _written_parameters(op: OpOverload) -> list[tuple[int, str]]:
+    parameters = enumerate(op._schema.arguments)
+    return [(index, each.name) for index, each in parameters if each.alias_info and each.alias_info.is_write]
+
+
+def _is_opaque(node: Node) -> bool:
+    """Modules, higher-order ops and user functions do not follow torch's naming of in-place ops."""
+    if node.op != "call_function":
+        return node.op == "call_module"
+    module = getattr(node.target, "__module__", None) or ""
+    is_torch_builtin = module == "torch" and inspect.isbuiltin(node.target)
+    return not (is_torch_builtin or module.startswith(_TRANSPARENT_MODULES))
+
+
+def _has_in_place_suffix(target: Target) -> bool:
+    name = _name(target)
+    return name.endswith("_") and not name.endswith("__") and target not in (operator.and_, operator.or_)
+
+
+def _has_in_place_flag(node: Node) -> bool:
+    index = _in_place_flag_index(node.target) if isinstance(node.target, FunctionType) else None
+    return bool(node.kwargs.get("inplace") if index is None else _argument(node, index, "inplace"))
+
+
+@cache
+def _in_place_flag_index(function: FunctionType) -> int | None:
+    parameters = list(inspect.signature(function).parameters)
+    return parameters.index("inplace") if "inplace" in parameters else None
