@@ -23,10 +23,13 @@ __all__ = ["EmulationLimit", "EmulationUnavailable", "compile_graph", "install",
 def install() -> None:
     """Hand Inductor in this process over to the emulator. Raises `EmulationUnavailable` if the patches do not fit."""
     with misfits_explained():
-        from . import device, inductor
+        import triton  # noqa: F401  (first, since torch words its absence in many ways)
+
+        from . import device, inductor, shortcuts
 
         device.pretend_h100()
         inductor.redirect()
+        shortcuts.take()
 
 
 def compile_graph(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """The interpreter's instructions, corrected where they differ from compiled code, with checked memory access."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,10 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         self, library: str, path: str, symbol: str, operands: list[Any], dtype: Any, is_pure: bool
     ) -> Any:
         return handle_of(libdevice.evaluate(symbol, [numbers_in(operand) for operand in operands]), dtype)
+
+    def create_inline_asm(self, assembly: str, constraints: str, operands: list[Any], types: Any, *rest: Any) -> Any:
+        result = handle_of(libdevice.evaluate_ptx(assembly, [numbers_in(operand) for operand in operands]), types[0])
+        return SimpleNamespace(get_result=lambda index: result)
 
     # Memory. The stock methods trust raw host pointers.
 

@@ -13,7 +13,9 @@ def build(function: Any, meta: dict[str, Any], requested_options: dict[str, Any]
     """Run the stages directly: `triton.compile` hashes the installation and writes each stage to disk for a cache."""
     source = ASTSource(function, meta["signature"], meta["constants"], meta["configs"][0])
     backend = make_backend(TARGET)
-    options = backend.parse_options(requested_options)
+    # The cubin never runs, so to save time it is left unoptimised by ptxas and unlinked from libdevice.
+    options = backend.parse_options({**requested_options, "ptx_options": "--compile-only --opt-level 0"})
+    object.__setattr__(options, "extern_libs", ())
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)

@@ -1,5 +1,6 @@
 """Drive Inductor: trace on the host, lower by the best route, and give every kernel to the emulator."""
 
+import functools
 import linecache
 import sys
 from collections.abc import Callable, Sequence
@@ -10,11 +11,10 @@ from torch._dynamo.utils import detect_fake_mode
 from torch._functorch import config as autograd_config
 from torch._inductor import config
 from torch._inductor.async_compile import AsyncCompile
-from torch._inductor.codecache import CacheBase, PyCodeCache
+from torch._inductor.codecache import PyCodeCache
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.decomposition import select_decomp_table
 from torch.fx import GraphModule
-from torch.utils import _triton
 
 from . import routes, wrapper
 from .errors import EmulationLimit
@@ -41,9 +41,6 @@ def redirect() -> None:
         replace(config, name, value)
     replace(autograd_config, "enable_autograd_cache", False)
     replace(autograd_config, "enable_remote_autograd_cache", False)
-    # Only caches read these, and each hashes the whole Triton installation.
-    replace(CacheBase, "get_system", staticmethod(lambda: {"hash": "emulated"}))
-    replace(_triton, "triton_hash_with_backend", lambda: "emulated")
     replace(AsyncCompile, "triton", _build_kernel)
     replace(AsyncCompile, "cpp", _refuse_cpp)
     replace(AsyncCompile, "cpp_pybinding", _refuse_cpp)
@@ -79,7 +76,12 @@ def _lower(gm: GraphModule, example_inputs: Sequence[Any], **options: Any) -> An
 
 def _build_kernel(self: AsyncCompile, kernel_name: str, source_code: str, device_str: str = "cuda") -> EmulatedKernel:
     record(source_code)
-    return EmulatedKernel(getattr(PyCodeCache.load(source_code), kernel_name))
+    return _load_kernel(kernel_name, source_code)
+
+
+@functools.lru_cache(maxsize=128)  # shrinking meets the same kernels again and again
+def _load_kernel(name: str, source: str) -> EmulatedKernel:
+    return EmulatedKernel(getattr(PyCodeCache.load(source), name))
 
 
 def _refuse_cpp(*arguments: object, **keywords: object) -> NoReturn:

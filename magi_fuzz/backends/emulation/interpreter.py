@@ -6,6 +6,7 @@ place only during a launch, and TRITON_INTERPRET stays unset.
 
 import functools
 import itertools
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -25,6 +26,9 @@ from .builder import Builder
 from .errors import EmulationLimit, KernelFault
 from .memory import Memory
 from .patching import replace
+
+# A grid that is merely large must not pass for a hang.
+MAX_LAUNCH_SECONDS = 10.0
 
 _ABSENT = object()
 _builder = Builder()
@@ -49,7 +53,10 @@ def launch(
                 for name in function.arg_names
             }
             _builder.set_grid_dim(*grid)
+            deadline = time.process_time() + MAX_LAUNCH_SECONDS
             for z, y, x in itertools.product(*map(range, reversed(grid))):
+                if time.process_time() > deadline:
+                    raise EmulationLimit("the launch is too large to interpret")
                 _builder.set_grid_idx(x, y, z)
                 function(**values)
     except (KernelFault, EmulationLimit) as error:

@@ -9,14 +9,15 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from . import cubin, interpreter
 from .errors import EmulationLimit
 
+_FEW_PROGRAMS = 256
+
 
 class EmulatedKernel:
     def __init__(self, autotuner: Any) -> None:
         if not isinstance(autotuner, CachingAutotuner):
             raise EmulationLimit("the kernel is not one of Inductor's own")
         self._autotuner: Any = autotuner
-        # Autotuning may pick any candidate. The one with the fewest programs is the quickest to interpret.
-        *preferred, last = sorted(self._autotuner.configs, key=_elements_per_program, reverse=True)
+        *preferred, last = sorted(self._autotuner.configs, key=self._cost)
         for config in preferred:
             try:
                 self._compile(config)
@@ -24,6 +25,15 @@ class EmulatedKernel:
             except (OutOfResources, PTXASError):
                 continue  # as Inductor does
         self._compile(last)
+
+    def _cost(self, config: Any) -> tuple[float, bool, int]:
+        """Autotuning may pick any candidate. Many programs are slow to interpret, and large blocks slow to compile."""
+        hints = self._autotuner.size_hints or {}
+        elements = math.prod(hints.get(axis, 1) for axis in "xyz")
+        block = math.prod(config.kwargs.get(f"{axis}BLOCK", 1) for axis in "XYZ")
+        # A block of one element would leave the masks untested.
+        is_sort = "sort_with_index" in self._autotuner.fn.src  # its network is unrolled for each row of the block
+        return (0, False, block) if is_sort else (max(elements / block, _FEW_PROGRAMS), block == 1, block)
 
     def _compile(self, config: Any) -> None:
         self._config = config
@@ -44,7 +54,3 @@ class EmulatedKernel:
             signature=self._meta["signature"],
             constants=self._meta["constants"],
         )
-
-
-def _elements_per_program(config: Any) -> int:
-    return math.prod(config.kwargs.get(block, 1) for block in ("XBLOCK", "YBLOCK", "ZBLOCK"))

@@ -60,6 +60,18 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("fdiv_rn", "ddiv_rn"), np.divide),
 }
 
+# Inductor spells out atan with these.
+_PTX: dict[str, Callable[..., Array]] = {
+    "fma.rn.f32 $0, $1, $2, $3;": fused_multiply_add,
+    "rcp.approx.ftz.f32 $0, $1;": np.reciprocal,
+}
+
+
+def evaluate_ptx(assembly: str, operands: list[Array]) -> Array:
+    if assembly not in _PTX:
+        raise EmulationLimit(f"the inline assembly {assembly!r} is not emulated")
+    return _PTX[assembly](*operands)
+
 
 def evaluate(symbol: str, operands: list[Array]) -> Array:
     name = symbol.removeprefix("__nv_")

@@ -10,13 +10,10 @@ import numpy as np
 import torch
 
 from .blocks import Array
-from .errors import EmulationLimit, KernelFault
+from .errors import KernelFault
 
 _RANGE_BITS = 52
 _MIDDLE_OF_RANGE = 1 << (_RANGE_BITS - 1)
-
-# Beyond this, one launch takes so long that it would pass for a hang.
-MAX_BLOCK_ACCESSES = 20_000
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,6 @@ class Memory:
 
     def __init__(self) -> None:
         self._storages: dict[int, _Storage] = {}
-        self._accesses = 0
 
     def attach(self, argument: str, tensor: torch.Tensor) -> int:
         """Return the address by which the kernel knows the first element of `tensor`."""
@@ -42,9 +38,6 @@ class Memory:
 
     def host_addresses(self, addresses: Array, mask: Array, width: int, access: str) -> Array:
         """Translate a block of addresses, checking `width` bytes at each one that is not masked off."""
-        self._accesses += 1
-        if self._accesses > MAX_BLOCK_ACCESSES:
-            raise EmulationLimit("the launch is too large to interpret")
         active = np.broadcast_to(mask, addresses.shape)
         numbers = addresses >> np.uint64(_RANGE_BITS)
         translated = np.zeros(addresses.shape, np.uint64)

@@ -42,7 +42,8 @@ def move_to_cuda(
         for node in module.graph.nodes:
             if isinstance(node.target, OpOverload):
                 node.args, node.kwargs = _arguments_on_cuda(node, node.target)
-            if "val" in node.meta:
+            # Inductor works out the other values again, but only in the outermost graph.
+            if "val" in node.meta and (module is not gm or node.op == "placeholder"):
                 node.meta["val"] = _on_cuda(node.meta["val"], fake_mode)
         module.recompile()
     return _on_cuda([*inputs, *examples], fake_mode), constants
@@ -51,6 +52,8 @@ def move_to_cuda(
 def _op_agrees(node: Node, op: OpOverload, fake_mode: FakeTensorMode) -> bool:
     if any(name in op.name() for name in _HOST_ONLY_OP_NAMES):
         return False
+    if op.is_view or torch.Tag.pointwise in op.tags:
+        return True
     # Running these again would mint new symbols, repeat an assertion or change a value that the graph shares.
     if node.meta.get("unbacked_bindings") or node.meta.get("val") is None or op._schema.is_mutable:
         return True
