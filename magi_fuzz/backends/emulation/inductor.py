@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
-from torch._dynamo.utils import detect_fake_mode
 from torch._functorch import config as autograd_config
+from torch._guards import detect_fake_mode
 from torch._inductor import config
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.codecache import PyCodeCache

@@ -10,6 +10,8 @@ from . import cubin, interpreter
 from .errors import EmulationLimit
 
 _FEW_PROGRAMS = 256
+# Elements in a block. A sorting network is unrolled, and LLVM can take minutes over a large one.
+_SMALL_SORT = 128
 
 
 class EmulatedKernel:
@@ -26,14 +28,14 @@ class EmulatedKernel:
                 continue  # as Inductor does
         self._compile(last)
 
-    def _cost(self, config: Any) -> tuple[float, bool, int]:
+    def _cost(self, config: Any) -> tuple[int, float, bool, int]:
         """Autotuning may pick any candidate. Many programs are slow to interpret, and large blocks slow to compile."""
         hints = self._autotuner.size_hints or {}
         elements = math.prod(hints.get(axis, 1) for axis in "xyz")
         block = math.prod(config.kwargs.get(f"{axis}BLOCK", 1) for axis in "XYZ")
+        is_large_sort = "sort_with_index" in self._autotuner.fn.src and block * hints.get("r0_", 1) > _SMALL_SORT
         # A block of one element would leave the masks untested.
-        is_sort = "sort_with_index" in self._autotuner.fn.src  # its network is unrolled for each row of the block
-        return (0, False, block) if is_sort else (max(elements / block, _FEW_PROGRAMS), block == 1, block)
+        return block if is_large_sort else 0, max(elements / block, _FEW_PROGRAMS), block == 1, block
 
     def _compile(self, config: Any) -> None:
         self._config = config

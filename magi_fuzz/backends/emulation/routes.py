@@ -110,7 +110,8 @@ def _on_cuda(values: Any, fake_mode: FakeTensorMode) -> Any:
 
 def _lift_constants(gm: GraphModule, fake_mode: FakeTensorMode) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
     """Turn tensor attributes into trailing inputs: they hold real data, which cannot be relabelled."""
-    constants, examples = [], []
+    constants: list[torch.Tensor] = []
+    examples = []
     for node in _constant_nodes(gm):
         constant = attrgetter(str(node.target))(gm)
         with gm.graph.inserting_before(next(other for other in gm.graph.nodes if other.op != "placeholder")):

@@ -1,0 +1,270 @@
+"""A program under construction, with the real value of everything in it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from magi_fuzz.generators import inputs
+from magi_fuzz.generators.choices import Choices
+from magi_fuzz.generators.inputs import Shape
+from magi_fuzz.program import interpreter
+from magi_fuzz.program.data import DTYPES, FLOATS, Program, Ref, Scalar, Shared, Step, TensorInput
+from magi_fuzz.program.defined import DefinedOnly, check_scalar, overlaps_itself
+from magi_fuzz.program.tensors import EXPLICIT_LIMIT, storage_of, view_of
+
+ANY_RANK = range(5)
+_LARGEST_RESULT = 1 << 19
+_ENOUGH_INPUTS = 4
+_DTYPE_NAMES = {getattr(torch, name): name for name in DTYPES}
+
+
+class Rejected(Exception):
+    """This step cannot be made from the values at hand."""
+
+
+@dataclass(frozen=True)
+class Style:
+    """What one program is made of."""
+
+    dtypes: tuple[str, ...]
+    main_dtype: str
+    # How often a new input has another dtype than the main one, or than its partner.
+    mixing: float
+    exact: bool
+    gradients: bool
+    large: bool
+    item_dtypes: tuple[str, ...]
+    shared_inputs: bool
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    ref: Ref
+    real: Any
+    # None for a Python scalar.
+    dtype: str | None
+    shape: Shape
+    is_input: bool = False
+    uses: int = 0
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+class Builder:
+    def __init__(self, choices: Choices, style: Style, max_steps: int) -> None:
+        self.choices, self.style, self.max_steps = choices, style, max_steps
+        self.steps: list[Step] = []
+        self.tensors: list[Value] = []
+        self.scalars: list[Value] = []
+        # When set, the next call of `tensor` returns it if it fits: this is how steps are chained on purpose.
+        self.focus: Value | None = None
+        self._inputs: dict[str, TensorInput] = {}
+        self._storages: dict[str, torch.Tensor] = {}
+        self._reals: dict[str, Any] = {}
+        self._values: dict[str, Value] = {}
+
+    def dtype(self, among: Sequence[str] = DTYPES, like: str | None = None) -> str:
+        preferred = like or self.style.main_dtype
+        if preferred in among and not self.choices.chance(self.style.mixing):
+            return preferred
+        return self.any_dtype(among)
+
+    def any_dtype(self, among: Sequence[str] = DTYPES) -> str:
+        allowed = [dtype for dtype in among if dtype in self.style.dtypes]
+        if not allowed:
+            raise Rejected
+        return self.choices.pick(allowed)
+
+    def shape(self, ranks: range = ANY_RANK) -> Shape:
+        if self.tensors and self.choices.chance(0.4) and (other := self.choices.pick(self.tensors)).rank in ranks:
+            return other.shape
+        return inputs.shape(self.choices, ranks, self.style.large)
+
+    def new_input(self, dtype: str, shape: Shape, values: Sequence[Scalar] | None = None) -> Value:
+        if dtype not in self.style.dtypes or torch.Size(shape).numel() > _LARGEST_RESULT:
+            raise Rejected
+        if values is not None:
+            return self.add_input(TensorInput(dtype, shape, tuple(values)))
+        spec = self._sharing(dtype, shape) or inputs.tensor(self.choices, dtype, shape, self.style.exact)
+        if self.style.gradients and dtype in FLOATS and not isinstance(spec.data, Shared) and self.choices.chance(0.6):
+            spec = replace(spec, requires_grad=True)
+        return self.add_input(spec)
+
+    def add_input(self, spec: TensorInput) -> Value:
+        name = f"x{len(self._inputs)}"
+        self._inputs[name] = spec
+        self._storages[name] = storage_of(spec, self._storages)
+        return self._define(name, view_of(spec, self._storages[name]), is_input=True)
+
+    def _sharing(self, dtype: str, shape: Shape) -> TensorInput | None:
+        if not self.style.shared_inputs:
+            return None
+        count = torch.Size(shape).numel()
+        for name, owner in self._inputs.items():
+            if owner.dtype == dtype and 0 < count <= owner.stored and not owner.requires_grad:
+                return TensorInput(dtype, shape, Shared(name), offset=self.choices.between(0, owner.stored - count))
+        return None
+
+    def existing(self, fits: Callable[[Value], bool]) -> Value | None:
+        """A tensor that fits, most often a recent one that nothing uses yet."""
+        found = [value for value in self.tensors if fits(value)]
+        if not found:
+            return None
+        unused = [value for value in found if not value.uses and not value.is_input]
+        return unused[-1] if unused and self.choices.chance(0.7) else self.choices.pick(found)
+
+    def _reuse(self, fits: Callable[[Value], bool], fresh: float) -> Value | None:
+        if len(self._inputs) < _ENOUGH_INPUTS and self.choices.chance(fresh):
+            return None
+        return self.existing(fits)
+
+    def tensor(self, dtypes: Sequence[str] = DTYPES, ranks: range = ANY_RANK) -> Value:
+        """A first operand."""
+        focus, self.focus = self.focus, None
+        if focus is not None and focus.dtype in dtypes and focus.rank in ranks:
+            return focus
+        found = self._reuse(lambda value: value.dtype in dtypes and value.rank in ranks, fresh=0.1)
+        return found or self.new_input(self.dtype(dtypes), self.shape(ranks))
+
+    def destination(self, dtypes: Sequence[str] = DTYPES, ranks: range = ANY_RANK) -> Value:
+        """A tensor to write to. Order matters most for one that earlier steps read, so those are preferred."""
+        focus, self.focus = self.focus, None
+        found = [
+            value
+            for value in self.tensors
+            if value.dtype in dtypes
+            and value.rank in ranks
+            and not (value.real.requires_grad and value.real.is_leaf)
+            and not overlaps_itself(value.real)
+        ]
+        if focus is not None and focus in found:
+            return focus
+        if found and not self.choices.chance(0.15):
+            return self.choices.weighted(found, [1 + (value.uses > 0) + value.is_input for value in found])
+        return self.new_input(self.dtype(dtypes), self.shape(ranks))
+
+    def exactly(self, shape: Shape, dtype: str | None) -> Value:
+        assert dtype is not None
+        found = self._reuse(lambda value: value.shape == shape and value.dtype == dtype, fresh=0.4)
+        return found or self.new_input(dtype, shape)
+
+    def partner(self, first: Value, dtypes: Sequence[str] = DTYPES, grow: bool = True) -> Value:
+        """A tensor that broadcasts with `first`; without `grow`, one that broadcasts to its shape."""
+        dtype = self.dtype(dtypes, like=first.dtype)
+
+        def fits(other: Value) -> bool:
+            if other.dtype != dtype or (other is first and not allow_same) or (not grow and other.rank > first.rank):
+                return False
+            pairs = zip(reversed(first.shape), reversed(other.shape), strict=False)
+            return all(theirs in (1, ours) or (grow and ours == 1 and theirs < 16) for ours, theirs in pairs)
+
+        allow_same = self.choices.chance(0.25)
+        if found := self._reuse(fits, fresh=0.25):
+            return found
+        shape = first.shape
+        if self.choices.chance(0.35):
+            shape = tuple(
+                1 if self.choices.chance(0.3) else size for size in shape[self.choices.below(first.rank + 1) :]
+            )
+            if grow and first.rank < 3 and self.choices.chance(0.3):
+                shape = (self.choices.between(1, 3), *first.shape)
+        return self.new_input(dtype, shape)
+
+    def indices(self, shape: Shape, limit: int, unique: bool = False) -> Value:
+        """An int64 input of positions below `limit`; with `unique`, none is repeated."""
+        count = torch.Size(shape).numel()
+        if not limit or count > EXPLICIT_LIMIT or (unique and count > limit):
+            raise Rejected
+        if unique:
+            start = self.choices.below(limit - count + 1)
+            return self.new_input("int64", shape, self.choices.shuffled(range(start, start + count)))
+        return self.new_input("int64", shape, [self.choices.below(limit) for _ in range(count)])
+
+    def emit(self, op: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None, *, total: bool = False) -> Any:
+        """Runs and records a step, giving its Value, a list of them, or None. Arguments may hold Values.
+
+        `total` skips the checks for undefined behaviour, for an op that has none.
+        """
+        if len(self.steps) >= self.max_steps:
+            raise Rejected
+        step = Step(op, _refs(tuple(args)), {key: _refs(value) for key, value in (kwargs or {}).items()})
+        mutates = step.mutates
+        try:
+            with contextlib.nullcontext() if total and not mutates else DefinedOnly():
+                result = interpreter.call(step, self._reals)
+            check_scalar(result)
+        except Exception as refusal:
+            raise Rejected from refusal
+        parts = () if mutates or result is None else result if isinstance(result, tuple | list) else (result,)
+        if len(parts) > 4 or not all(map(self._acceptable, parts)):
+            raise Rejected
+        names = [f"v{len(self._values) + position}" for position in range(len(parts))]
+        for name in step.reads:
+            self._values[name].uses += 1
+        values = [self._define(name, part) for name, part in zip(names, parts, strict=True)]
+        if isinstance(result, tuple | list):
+            self.steps.append(Step(op, step.args, step.kwargs, tuple(names) or None))
+            return values
+        self.steps.append(Step(op, step.args, step.kwargs, names[0] if names else None))
+        return values[0] if values else None
+
+    def _acceptable(self, result: Any) -> bool:
+        if not isinstance(result, torch.Tensor):
+            return True
+        if result.dtype not in _DTYPE_NAMES or result.dim() > 5 or result.numel() > _LARGEST_RESULT:
+            return False
+        # An all-NaN value hides every fault downstream of it.
+        suspect = result.is_floating_point() and result.numel() > 1
+        return not (suspect and result.max().isnan() and result.isnan().all())
+
+    def _define(self, name: str, real: Any, is_input: bool = False) -> Value:
+        if isinstance(real, torch.Tensor):
+            value = Value(Ref(name), real, _DTYPE_NAMES[real.dtype], tuple(real.shape), is_input)
+            self.tensors.append(value)
+        else:
+            value = Value(Ref(name), real, None, ())
+            self.scalars.append(value)
+        self._reals[name], self._values[name] = real, value
+        return value
+
+    def finish(self) -> Program:
+        """Returns most results that nothing used, and now and then one that something did."""
+        outputs = [
+            value
+            for value in self._values.values()
+            if self.choices.chance((0.02 if value.is_input else 0.1) if value.uses else 0.0 if value.is_input else 0.92)
+        ]
+        outputs = outputs or [value for value in self._values.values() if not value.is_input][-1:]
+        needed = {name for name in self._inputs if self._values[name].uses}
+        needed |= {spec.data.name for spec in self._inputs.values() if isinstance(spec.data, Shared)}
+        call = {name: spec for name, spec in self._inputs.items() if name in needed}
+        if self.style.gradients and not self._differentiable(outputs, call):
+            call = {name: replace(spec, requires_grad=False) for name, spec in call.items()}
+        return Program((call,), tuple(self.steps), tuple(value.ref.name for value in outputs))
+
+    def _differentiable(self, outputs: list[Value], call: dict[str, TensorInput]) -> bool:
+        """False if backward fails, as it does when a step overwrote a tensor that autograd saved."""
+        leaves = [self._reals[name] for name, spec in call.items() if spec.requires_grad]
+        roots = [value.real for value in outputs if value.dtype and value.real.requires_grad]
+        try:
+            if leaves and roots:
+                torch.autograd.grad(roots, leaves, [torch.ones_like(root) for root in roots], allow_unused=True)
+        except RuntimeError:
+            return False
+        return True
+
+
+def _refs(argument: Any) -> Any:
+    kind = type(argument)
+    if kind is Value:
+        return argument.ref
+    if kind is tuple or kind is list:
+        return kind([_refs(item) for item in argument])
+    return slice(*_refs((argument.start, argument.stop, argument.step))) if kind is slice else argument

@@ -1,0 +1,517 @@
+"""Argument families: each chooses arguments that suit the values at hand, for every op of one signature."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from magi_fuzz.generators import inputs
+from magi_fuzz.generators.builder import ANY_RANK, Builder, Rejected, Value
+from magi_fuzz.generators.inputs import Shape
+from magi_fuzz.program.data import DTYPES, FLOATS, INTEGERS, Constant, Scalar
+
+Arguments = tuple[Sequence[Any], dict[str, Any]]
+NOT_0D = range(1, 5)
+MATRICES = range(2, 5)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One attempt at one op."""
+
+    builder: Builder
+    # The spelling chosen, such as `Tensor.add_`.
+    op: str
+    dtypes: Sequence[str]
+    in_place: bool
+
+    def chance(self, probability: float) -> bool:
+        return self.builder.choices.chance(probability)
+
+    def pick(self, options: Sequence[Any]) -> Any:
+        if not options:
+            raise Rejected
+        return self.builder.choices.pick(options)
+
+    def subject(self, ranks: range = ANY_RANK) -> Value:
+        choose = self.builder.destination if self.in_place else self.builder.tensor
+        return choose(self.dtypes, ranks)
+
+    def partner(self, first: Value, dtypes: Sequence[str] | None = None) -> Value:
+        return self.builder.partner(first, dtypes or self.dtypes, grow=not self.in_place)
+
+    def dim(self, rank: int) -> int:
+        dim: int = self.pick(range(max(rank, 1)))
+        return dim - max(rank, 1) if self.chance(0.35) else dim
+
+    def number(self, dtype: str | None) -> Scalar:
+        """A literal that `dtype` can hold."""
+        number: Scalar
+        if dtype == "bool":
+            number = self.chance(0.5)
+        elif dtype not in FLOATS or self.chance(0.4):
+            number = self.pick((1, 2, 0, 1, 2, 3, 4, 7, 100) + (() if dtype == "uint8" else (-1, -2, -3)))
+        elif self.chance(0.06):
+            number = self.pick((-0.0, math.inf, -math.inf, math.nan))
+        else:
+            inexact = () if self.builder.style.exact else (0.1, 1e-5, 0.3, -1.7, 1000.0)
+            number = self.pick((1.0, 2.0, 0.5, 0.0, -1.0, 1.5, 0.25, 8.0, *inexact))
+        return number
+
+    def scalar(self, like: Value) -> Scalar | Value:
+        """A literal, or a Python number that the program computed."""
+        if self.builder.scalars and self.chance(0.5):
+            computed: Value = self.pick(self.builder.scalars)
+            return computed
+        return self.number("float32" if not self.in_place and self.chance(0.15) else like.dtype)
+
+    def maybe(self, probability: float, **options: Sequence[Any]) -> dict[str, Any]:
+        return {key: self.pick(values) for key, values in options.items() if self.chance(probability)}
+
+    def maybe_dtype(self, probability: float, among: Sequence[str] = DTYPES) -> dict[str, Any]:
+        return {"dtype": Constant(self.builder.any_dtype(among))} if self.chance(probability) else {}
+
+    def with_dim(self, args: Sequence[Any], dim: Any, **kwargs: Any) -> Arguments:
+        return (args, {"dim": dim, **kwargs}) if self.chance(0.4) else ((*args, dim), kwargs)
+
+    def sizes(self, x: Value, sizes: Sequence[int]) -> Arguments:
+        """`x.view(2, 3)` or `x.view((2, 3))`."""
+        spread = sizes and self.op.startswith("Tensor.") and self.chance(0.7)
+        return ((x, *sizes) if spread else (x, tuple(sizes))), {}
+
+
+Family = Callable[[Draw], Arguments]
+
+
+def resized(shape: Shape, dim: int, size: int) -> Shape:
+    dim %= len(shape)
+    return (*shape[:dim], size, *shape[dim + 1 :])
+
+
+# ---- pointwise ----
+
+
+def unary(ranks: range = ANY_RANK, **options: Sequence[Any]) -> Family:
+    return lambda draw: ((draw.subject(ranks),), draw.maybe(0.4, **options))
+
+
+def binary(numbers: bool = True, **options: Sequence[Any]) -> Family:
+    def family(draw: Draw) -> Arguments:
+        x = draw.subject()
+        other = draw.scalar(x) if numbers and draw.chance(0.3) else draw.partner(x)
+        if draw.op.startswith("operator."):
+            return ((other, x) if not draw.in_place and draw.chance(0.25) else (x, other)), {}
+        return (x, other), draw.maybe(0.35, **options)
+
+    return family
+
+
+def power(draw: Draw) -> Arguments:
+    x = draw.subject()
+    return (x, draw.pick((2, 1, 0, 3, *((0.5, -1, -0.5, 2.0) if x.dtype in FLOATS else ())))), {}
+
+
+def shift(draw: Draw) -> Arguments:
+    return (draw.subject(), draw.pick((1, 0, 2, 3, 7))), {}
+
+
+def clamp(draw: Draw) -> Arguments:
+    x = draw.subject()
+    low, high = (draw.partner(x), draw.partner(x)) if draw.chance(0.15) else (draw.scalar(x), draw.scalar(x))
+    arguments: Arguments = draw.pick((((x,), {"min": low}), ((x,), {"max": high}), ((x, low, high), {})))
+    return arguments
+
+
+def with_number(draw: Draw) -> Arguments:
+    x = draw.subject()
+    return (x, draw.number(x.dtype)), {}
+
+
+def where(draw: Draw) -> Arguments:
+    x = draw.subject()
+    other = draw.scalar(x) if draw.chance(0.3) else draw.partner(x)
+    return (draw.partner(x, ("bool",)), *((other, x) if draw.chance(0.3) else (x, other))), {}
+
+
+def masked_fill(draw: Draw) -> Arguments:
+    x = draw.subject()
+    return (x, draw.builder.partner(x, ("bool",), grow=False), draw.number(x.dtype)), {}
+
+
+def ternary(**options: Sequence[Any]) -> Family:
+    def family(draw: Draw) -> Arguments:
+        x = draw.subject()
+        same = (str(x.dtype),)
+        return (x, draw.partner(x, same), draw.partner(x, same)), draw.maybe(0.5, **options)
+
+    return family
+
+
+# ---- reductions ----
+
+
+def reduction(several: bool = False, dtype: Sequence[str] = (), **options: Sequence[Any]) -> Family:
+    def family(draw: Draw) -> Arguments:
+        x = draw.subject()
+        kwargs = draw.maybe(0.4, **options) | (draw.maybe_dtype(0.12, dtype) if dtype else {})
+        if draw.chance(0.2):
+            return (x,), kwargs
+        dim: Any = draw.dim(x.rank)
+        if several and x.rank > 1 and draw.chance(0.25):
+            dim = tuple(draw.builder.choices.shuffled(range(x.rank))[:2])
+        return draw.with_dim((x,), dim, **draw.maybe(0.45, keepdim=(True, True, True, False)), **kwargs)
+
+    return family
+
+
+def along_dim(dtype: Sequence[str] = (), **options: Sequence[Any]) -> Family:
+    def family(draw: Draw) -> Arguments:
+        x = draw.subject(NOT_0D)
+        kwargs = draw.maybe(0.4, **options) | (draw.maybe_dtype(0.12, dtype) if dtype else {})
+        return draw.with_dim((x,), draw.dim(x.rank), **kwargs)
+
+    return family
+
+
+def sort(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    return (x,), {"dim": draw.dim(x.rank), "stable": True, **draw.maybe(0.4, descending=(True,))}
+
+
+def topk(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    dim = draw.dim(x.rank)
+    return draw.with_dim((x, draw.pick(range(1, min(x.shape[dim], 4) + 1))), dim, **draw.maybe(0.3, largest=(False,)))
+
+
+def normalisation(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    weight = (draw.builder.exactly(x.shape[-1:], x.dtype),) if draw.chance(0.5) else ()
+    return (x, x.shape[-1:], *weight), draw.maybe(0.4, eps=(1e-6, 1e-3))
+
+
+# ---- matrix products ----
+
+
+def product(ranks: range, batched: bool = False, added: bool = False) -> Family:
+    def family(draw: Draw) -> Arguments:
+        x, builder = draw.subject(ranks), draw.builder
+        columns = inputs.size(builder.choices)
+        batch = x.shape[:-2] if batched or draw.chance(0.5) else ()
+        vector = len(ranks) > 1 and draw.chance(0.15)
+        y = builder.exactly(x.shape[-1:] if vector else (*batch, x.shape[-1], columns), x.dtype)
+        if not added:
+            return (x, y), {}
+        bias = builder.exactly(draw.pick(((columns,), (*x.shape[:-1], columns))), x.dtype)
+        return (bias, x, y), draw.maybe(0.25, alpha=(2, -1, 0.5), beta=(2, 0, 0.5))
+
+    return family
+
+
+def with_vector(ranks: range) -> Family:
+    def family(draw: Draw) -> Arguments:
+        x = draw.subject(ranks)
+        return (x, draw.builder.exactly(x.shape[-1:], x.dtype)), {}
+
+    return family
+
+
+def linear(draw: Draw) -> Arguments:
+    x, features = draw.subject(NOT_0D), inputs.size(draw.builder.choices)
+    weight = draw.builder.exactly((features, x.shape[-1]), x.dtype)
+    return (x, weight, *((draw.builder.exactly((features,), x.dtype),) if draw.chance(0.5) else ())), {}
+
+
+# ---- views and layout ----
+
+
+def reshape(draw: Draw) -> Arguments:
+    x = draw.subject()
+    sizes, left = list(x.shape), math.prod(x.shape)
+    if not left:
+        sizes.reverse()
+    elif draw.chance(0.8):
+        sizes = []
+        for _ in range(draw.pick((1, 0, 1, 2))):
+            sizes.append(draw.pick([factor for factor in range(1, 9) if left % factor == 0]))
+            left //= sizes[-1]
+        sizes = draw.builder.choices.shuffled([*sizes, left])
+    if sizes and left and draw.chance(0.35):
+        sizes[draw.pick(range(len(sizes)))] = -1
+    return draw.sizes(x, sizes)
+
+
+def permute(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    return draw.sizes(x, draw.builder.choices.shuffled(range(x.rank)))
+
+
+def two_dims(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    return (x, draw.dim(x.rank), draw.dim(x.rank)), {}
+
+
+def flatten(draw: Draw) -> Arguments:
+    x = draw.subject()
+    return (x, *sorted(draw.pick(range(max(x.rank, 1))) for _ in range(draw.pick((0, 1, 2))))), {}
+
+
+def squeeze(draw: Draw) -> Arguments:
+    x = draw.subject()
+    return ((x,) if draw.chance(0.4) else (x, draw.dim(x.rank))), {}
+
+
+def unsqueeze(draw: Draw) -> Arguments:
+    x = draw.subject(range(4))
+    return (x, draw.dim(x.rank + 1)), {}
+
+
+def expand(draw: Draw) -> Arguments:
+    x = draw.subject(range(4))
+    sizes = [draw.pick((2, 3, 1)) if size == 1 else draw.pick((size, size, -1)) for size in x.shape]
+    return draw.sizes(x, [draw.pick((2, 1, 3)), *sizes] if draw.chance(0.5) else sizes)
+
+
+def repeat(draw: Draw) -> Arguments:
+    x = draw.subject(range(4))
+    return draw.sizes(x, [draw.pick((1, 1, 2)) for _ in range(x.rank + draw.chance(0.3))])
+
+
+def narrow(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    dim = draw.dim(x.rank)
+    start = draw.pick(range(x.shape[dim]))
+    return (x, dim, start, draw.pick(range(1, x.shape[dim] - start + 1))), {}
+
+
+def select(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    dim = draw.dim(x.rank)
+    return (x, dim, draw.pick(range(-x.shape[dim], x.shape[dim]))), {}
+
+
+def unfold(draw: Draw) -> Arguments:
+    x = draw.subject(range(1, 4))
+    dim = draw.dim(x.rank)
+    return (x, dim, draw.pick(range(1, min(x.shape[dim], 4) + 1)), draw.pick((1, 2, 3))), {}
+
+
+def flip(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    return (x, (draw.dim(x.rank),)), {}
+
+
+def roll(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    return (x, draw.pick((1, -1, 2, 0)), *((draw.dim(x.rank),) if draw.chance(0.8) else ())), {}
+
+
+def pad(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    amounts = tuple(draw.pick((0, 1, 0, 2, -1)) for _ in range(2 * draw.pick((1, min(x.rank, 2)))))
+    return (x, amounts), ({"value": draw.number(x.dtype)} if draw.chance(0.4) else {})
+
+
+# ---- joining and splitting ----
+
+
+def join(new_dim: bool) -> Family:
+    def family(draw: Draw) -> Arguments:
+        x = draw.subject(range(4) if new_dim else NOT_0D)
+        dim = draw.dim(x.rank + new_dim)
+
+        def fits(other: Value) -> bool:
+            if new_dim or other.rank != x.rank:
+                return other.shape == x.shape and other.dtype == x.dtype
+            return resized(other.shape, dim, 0) == resized(x.shape, dim, 0) and other.dtype == x.dtype
+
+        parts = [x]
+        for _ in range(draw.pick((1, 1, 1, 2, 0))):
+            found = draw.builder.existing(lambda other: fits(other) and (other not in parts or draw.chance(0.3)))
+            shape = x.shape if new_dim else resized(x.shape, dim, inputs.size(draw.builder.choices))
+            parts.append(found or draw.builder.exactly(shape, draw.builder.dtype(like=x.dtype)))
+        parts = draw.builder.choices.shuffled(parts)
+        return ((parts,), {}) if dim == 0 and draw.chance(0.5) else draw.with_dim((parts,), dim)
+
+    return family
+
+
+def split(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    dim = draw.dim(x.rank)
+    size = x.shape[dim]
+    first = draw.pick(range(size + 1))
+    return draw.with_dim((x, [first, size - first] if draw.chance(0.4) else -(-size // draw.pick((2, 2, 3, 1)))), dim)
+
+
+def chunk(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    return draw.with_dim((x, draw.pick((2, 2, 3, 1))), draw.dim(x.rank))
+
+
+# ---- indexing and scatter ----
+
+
+def _slice(draw: Draw, size: int) -> slice:
+    start = draw.pick((None, None, 0, 1, size // 2, -1, -2))
+    stop = draw.pick((None, None, None, size, size // 2 or None, size - 1 or None, -1, size + 1))
+    return slice(start, stop, draw.pick((None, None, None, None, 2, 3)))
+
+
+def _basic_index(draw: Draw, shape: Shape) -> Any:
+    def one(size: int) -> Any:
+        if size and draw.chance(0.3):
+            return draw.pick(range(-size, size))
+        return slice(None) if draw.chance(0.2) else _slice(draw, size)
+
+    if not shape:
+        return draw.pick((..., None))
+    if draw.chance(0.2):
+        return (..., one(shape[-1]))
+    index = [one(size) for size in shape[: draw.pick(range(1, len(shape) + 1))]]
+    if draw.chance(0.1):
+        index.insert(draw.pick(range(len(index) + 1)), None)
+    return index[0] if len(index) == 1 else tuple(index)
+
+
+def subscript(draw: Draw) -> Arguments:
+    x = draw.subject()
+    return (x, _basic_index(draw, x.shape)), {}
+
+
+def _tensor_index(draw: Draw, x: Value, unique: bool) -> Any:
+    dim = draw.pick(range(x.rank))
+    index = draw.builder.indices((draw.pick((2, 1, 3)),), x.shape[dim], unique)
+    return (*[slice(None)] * dim, index) if dim else index
+
+
+def tensor_subscript(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    return (x, _tensor_index(draw, x, unique=False)), {}
+
+
+def _source(draw: Draw, x: Value, shape: Shape) -> Value:
+    return draw.builder.exactly(shape, draw.builder.dtype(like=x.dtype))
+
+
+def assign(draw: Draw) -> Arguments:
+    x = draw.builder.destination(draw.dtypes)
+    if x.rank and draw.chance(0.15):
+        mask = draw.chance(0.5)
+        index = draw.builder.exactly(x.shape, "bool") if mask else _tensor_index(draw, x, unique=True)
+        return (x, index, draw.number(x.dtype)), {}
+    index = _basic_index(draw, x.shape)
+    return (x, index, draw.number(x.dtype) if draw.chance(0.3) else _source(draw, x, tuple(x.real[index].shape))), {}
+
+
+def copy(draw: Draw) -> Arguments:
+    x = draw.subject()
+    return (x, draw.partner(x) if draw.chance(0.4) else _source(draw, x, x.shape)), {}
+
+
+def by_index(source: bool = False, fill: bool = False, unique: bool = False, **options: Sequence[Any]) -> Family:
+    def family(draw: Draw) -> Arguments:
+        x = draw.subject(NOT_0D)
+        dim, count = draw.dim(x.rank), draw.pick((2, 1, 3))
+        args: list[Any] = [x, dim, draw.builder.indices((count,), x.shape[dim], unique)]
+        if source:
+            args.append(draw.builder.exactly(resized(x.shape, dim, count), x.dtype))
+        return ([*args, draw.number(x.dtype)] if fill else args), draw.maybe(0.3, **options)
+
+    return family
+
+
+def by_element(source: bool = False, unique: bool = False, **required: Sequence[Any]) -> Family:
+    def family(draw: Draw) -> Arguments:
+        x = draw.subject(NOT_0D)
+        dim = draw.dim(x.rank)
+        shape = resized(tuple(min(size, 4) for size in x.shape), dim, draw.pick((1, 1, 2) if unique else (2, 1, 3)))
+        args = [x, dim, draw.builder.indices(shape, x.shape[dim])]
+        return ([*args, draw.builder.exactly(shape, x.dtype)] if source else args), draw.maybe(1.0, **required)
+
+    return family
+
+
+def index_put(draw: Draw) -> Arguments:
+    x, accumulate, count = draw.subject(NOT_0D), draw.chance(0.5), draw.pick((2, 1, 3))
+    index = draw.builder.indices((count,), x.shape[0], unique=not accumulate)
+    values = draw.builder.exactly(resized(x.shape, 0, count), x.dtype)
+    return (x, (index,), values), ({"accumulate": True} if accumulate else {})
+
+
+def embedding(draw: Draw) -> Arguments:
+    table = draw.subject(range(2, 3))
+    return (draw.builder.indices(draw.pick(((2,), (3,), (2, 2))), table.shape[0]), table), {}
+
+
+def select_scatter(draw: Draw) -> Arguments:
+    (x, dim, index), _ = select(draw)
+    return (x, draw.builder.exactly(tuple(x.real.select(dim, index).shape), x.dtype), dim, index), {}
+
+
+def slice_scatter(draw: Draw) -> Arguments:
+    (x, dim, start, length), _ = narrow(draw)
+    return (x, draw.builder.exactly(resized(x.shape, dim, length), x.dtype), dim, start, start + length), {}
+
+
+# ---- casts and constructors ----
+
+
+def cast(draw: Draw) -> Arguments:
+    x = draw.subject()
+    dtype = Constant(draw.builder.any_dtype(FLOATS if x.dtype in FLOATS and draw.chance(0.6) else DTYPES))
+    kwargs = draw.maybe(0.12, copy=(True,))
+    return ((x,), {"dtype": dtype, **kwargs}) if draw.chance(0.3) else ((x, dtype), kwargs)
+
+
+def named_cast(dtype: str) -> Family:
+    def family(draw: Draw) -> Arguments:
+        draw.builder.any_dtype((dtype,))
+        return (draw.subject(),), {}
+
+    return family
+
+
+def like_other(draw: Draw) -> Arguments:
+    return (draw.subject(), draw.builder.tensor()), {}
+
+
+def _constructed_dtype(draw: Draw, among: Sequence[str] = DTYPES) -> tuple[str, dict[str, Any]]:
+    dtype = draw.builder.dtype(among)
+    return dtype, ({} if dtype == "float32" and draw.chance(0.7) else {"dtype": Constant(dtype)})
+
+
+def constructor(filled: bool = False) -> Family:
+    def family(draw: Draw) -> Arguments:
+        dtype, kwargs = _constructed_dtype(draw)
+        return (draw.builder.shape(), *((draw.number(dtype),) if filled else ())), kwargs
+
+    return family
+
+
+def constructor_like(filled: bool = False, shaped: bool = False) -> Family:
+    def family(draw: Draw) -> Arguments:
+        x, kwargs = draw.subject(), draw.maybe_dtype(0.15)
+        fill = (draw.number(kwargs["dtype"].name if kwargs else x.dtype),) if filled else ()
+        return (x, *((draw.builder.shape(),) if shaped else ()), *fill), kwargs
+
+    return family
+
+
+def arange(draw: Draw) -> Arguments:
+    (count,), start, step = draw.builder.shape(range(1, 2)), draw.pick((0, 0, 1, -2)), draw.pick((1, 1, 2))
+    wide = ("int64", "int32", "float32", "float64")
+    bounds = (count,) if (start, step) == (0, 1) else (start, start + count * step, step)
+    return bounds, _constructed_dtype(draw, wide if count > 50 else FLOATS + INTEGERS[:-1])[1]
+
+
+def eye(draw: Draw) -> Arguments:
+    return (inputs.size(draw.builder.choices),), _constructed_dtype(draw)[1]
+
+
+def constant(draw: Draw) -> Arguments:
+    dtype = draw.builder.dtype()
+    values = [draw.number(dtype) for _ in range(draw.pick((1, 2, 3)))]
+    return (values[0] if draw.chance(0.5) else values,), {"dtype": Constant(dtype)}

@@ -1,0 +1,101 @@
+"""Shapes, values and memory layouts for new inputs."""
+
+from __future__ import annotations
+
+import math
+import random
+from dataclasses import replace
+
+from magi_fuzz.generators.choices import Choices
+from magi_fuzz.program.data import FLOATS, Fill, Scalar, TensorInput, row_major
+from magi_fuzz.program.tensors import EXPLICIT_LIMIT
+
+Shape = tuple[int, ...]
+
+_SIZES = (2, 3, 4, 1, 2, 3, 4, 2, 3, 4, 1, 5, 6, 8)
+# Either side of where Triton kernels change: a warp, a block, the largest persistent reduction, a split reduction.
+BOUNDARY_SIZES = (17, 31, 32, 33, 63, 65, 127, 129, 255, 257, 1023, 1024, 1025, 2049, 4097, 8193, 32769, 70001)
+
+_EXACT_FLOATS = (1.0, 2.0, 0.0, -1.0, 3.0, -2.0, 4.0, -3.0, 0.5, -0.5, 1.5, 5.0, -4.0, 0.25, -2.5, 6.0)
+_SPECIAL_FLOATS = (math.nan, math.inf, -math.inf, -0.0, 0.0)
+_LARGEST_FLOAT = {"float16": 6e4, "bfloat16": 3e38, "float32": 3e38, "float64": 1e308}
+_INTEGER_BITS = {"int8": 8, "uint8": 8, "int16": 16, "int32": 32, "int64": 64}
+
+
+def size(choices: Choices) -> int:
+    return 0 if choices.chance(0.015) else choices.pick(_SIZES)
+
+
+def shape(choices: Choices, ranks: range, large: bool) -> Shape:
+    rank = choices.weighted(ranks, [(2, 7, 12, 5, 2)[rank] for rank in ranks])
+    sizes = [size(choices)] * rank if choices.chance(0.2) else [size(choices) for _ in range(rank)]
+    while math.prod(sizes) > EXPLICIT_LIMIT // 2:
+        sizes[sizes.index(max(sizes))] //= 2
+    if large and rank:
+        sizes = [min(length, 3) for length in sizes]
+        long = choices.pick(BOUNDARY_SIZES)
+        if rank > 1 and long < 300 and choices.chance(0.5):
+            sizes[choices.below(rank)] = choices.pick(BOUNDARY_SIZES[:8])
+        if long > 5000:
+            sizes = [min(length, 2 if dim < 2 else 1) for dim, length in enumerate(sizes)]
+        sizes[choices.below(rank)] = long
+    return tuple(sizes)
+
+
+def _floats(draw: random.Random, dtype: str, count: int, exact: bool) -> list[Scalar]:
+    values: list[Scalar]
+    if exact:
+        values = list(draw.choices(_EXACT_FLOATS, k=count))
+    else:
+        scale = draw.choice((1e3, 1e3, 1e3, 1e3, 1e3, 1e2, 1e1, 1e6))
+        values = [int(draw.random() * 6000 - 3000) / scale for _ in range(count)]
+    style = draw.random()
+    if style < 0.12:
+        largest = _LARGEST_FLOAT[dtype]
+        odd = _SPECIAL_FLOATS if style < 0.09 or exact else (largest, -largest, 1 / largest, 300.0, 1e4)
+        values = [draw.choice(odd) if draw.random() < 0.4 else value for value in values]
+    elif style < 0.25:
+        values = [abs(value) or 1.0 for value in values]
+    return values
+
+
+def _integers(draw: random.Random, dtype: str, count: int) -> list[Scalar]:
+    bits = _INTEGER_BITS[dtype]
+    low, high = (0, 255) if dtype == "uint8" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    style = draw.random()
+    if style < 0.2:
+        return list(draw.choices((high, low, high - 1, low + 1, high // 2 + 2, 100, 1, 0), k=count))
+    if style < 0.35:
+        return list(draw.choices(range(max(low, -120), 121), k=count))
+    return list(draw.choices(range(1 if style < 0.6 else max(low, -4), 7), k=count))
+
+
+def data(choices: Choices, dtype: str, count: int, exact: bool) -> tuple[Scalar, ...] | Fill:
+    # One choice for a whole tensor: a choice for each element would swamp Hypothesis.
+    seed = choices.below(1 << 20)
+    if count > EXPLICIT_LIMIT:
+        if dtype in FLOATS:
+            return Fill(count, seed, -4, 4) if exact else Fill(count, seed, -3000, 3000, 1000)
+        return Fill(count, seed, *{"bool": (0, 1), "uint8": (0, 9)}.get(dtype, (-9, 9)))
+    draw = random.Random(seed)
+    if dtype == "bool":
+        return tuple(draw.choices((True, False), k=count))
+    return tuple(_floats(draw, dtype, count, exact) if dtype in FLOATS else _integers(draw, dtype, count))
+
+
+def tensor(choices: Choices, dtype: str, sizes: Shape, exact: bool) -> TensorInput:
+    """Mostly contiguous; otherwise permuted, with gaps, at an offset, or broadcast."""
+    spec = TensorInput(dtype, sizes, ())
+    count = spec.numel
+    if count > 1 and choices.chance(0.22):
+        order = choices.shuffled(range(len(sizes))) if choices.chance(0.7) else list(range(len(sizes)))
+        dense = row_major(tuple(sizes[dim] for dim in order))
+        strides = [dense[order.index(dim)] for dim in range(len(sizes))]
+        if choices.chance(0.3):
+            strides = [2 * stride for stride in strides]
+        elif choices.chance(0.15):
+            strides[choices.below(len(sizes))] = 0
+        offset = choices.pick((0, 0, 0, 1, 3))
+        count = offset + 1 + sum((length - 1) * stride for length, stride in zip(sizes, strides, strict=True))
+        spec = replace(spec, strides=None if tuple(strides) == row_major(sizes) else tuple(strides), offset=offset)
+    return TensorInput(dtype, sizes, data(choices, dtype, count, exact), spec.strides, spec.offset)

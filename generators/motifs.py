@@ -1,0 +1,118 @@
+"""Short sequences of steps that single ops would seldom form by chance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from magi_fuzz.generators.builder import Builder, Rejected, Value
+from magi_fuzz.generators.families import Draw
+from magi_fuzz.generators.table import GROUPS, OPS, Op
+from magi_fuzz.program.data import DTYPES
+
+Motif = Callable[[Builder], Any]
+
+_WRITERS = [op for op in OPS if op.in_place_spellings]
+_WRITER_WEIGHTS = [op.weight for op in _WRITERS]
+_ARITHMETIC = ("add", "mul", "sub", "truediv")
+_COMPARISONS = ("lt", "gt", "le", "ge", "eq", "ne")
+_WITH_NUMBERS = [op for op in OPS if op.operator in _ARITHMETIC + _COMPARISONS]
+
+
+def pick_op(builder: Builder, ops: tuple[Op, ...] | list[Op]) -> Op:
+    exact = builder.style.exact
+    return builder.choices.weighted(ops, [op.weight * (4 if op.exact or not exact else 1) for op in ops])
+
+
+def one_of(group: str) -> Motif:
+    def motif(builder: Builder) -> Any:
+        op = pick_op(builder, GROUPS[group])
+        return op.emit(builder, in_place=not op.spellings)
+
+    return motif
+
+
+def write(builder: Builder, into: Value | None = None) -> None:
+    builder.focus = into
+    builder.choices.weighted(_WRITERS, _WRITER_WEIGHTS).emit(builder, in_place=True)
+
+
+def write_through_view(builder: Builder) -> None:
+    """view = x[...]; view.op_(...)"""
+    builder.focus = builder.destination()
+    write(builder, one_of("view")(builder))
+
+
+def read_then_write(builder: Builder) -> None:
+    """y = f(x); x.op_(...), where y must keep what it read."""
+    builder.focus = source = builder.destination()
+    one_of(builder.choices.pick(("copy", "arithmetic", "cast", "index", "join")))(builder)
+    write(builder, source)
+
+
+def _item(builder: Builder) -> tuple[Value, Value]:
+    dtypes, choices = builder.style.item_dtypes, builder.choices
+    source = None
+    if choices.chance(0.25):
+        source = builder.existing(lambda value: value.dtype in dtypes and value.real.numel() == 1)
+    if source is None:
+        dtype = builder.dtype(dtypes) if choices.chance(0.4) else builder.any_dtype(dtypes)
+        source = builder.new_input(dtype, choices.pick(((), (1,), (), (1,), (1, 1))))
+    return source, builder.emit("Tensor.item", (source,), total=True)
+
+
+def _scalar_arithmetic(builder: Builder, number: Value) -> Value:
+    choices = builder.choices
+    floating = isinstance(number.real, float)
+    draw = Draw(builder, "", DTYPES, in_place=False)
+    other = choices.pick(builder.scalars) if choices.chance(0.2) else draw.number("float32" if floating else "int64")
+    if isinstance(number.real, bool) or isinstance(getattr(other, "real", other), bool):
+        raise Rejected
+    rare = (*_COMPARISONS, *(() if floating else ("floordiv", "mod")))
+    name = choices.pick(rare if choices.chance(0.12) else _ARITHMETIC)
+    result: Value = builder.emit(
+        f"operator.{name}", (other, number) if choices.chance(0.2) else (number, other), total=True
+    )
+    return result
+
+
+def python_scalar(builder: Builder) -> None:
+    """n = s.item(), perhaps some Python arithmetic or a write to s, then x OP n."""
+    choices = builder.choices
+    source, number = _item(builder)
+    if choices.chance(0.12):
+        write(builder, source)
+    while choices.chance(0.3):
+        number = _scalar_arithmetic(builder, number)
+    if choices.chance(0.93):
+        op = pick_op(builder, _WITH_NUMBERS)
+        spelling, x = choices.pick(op.spellings), builder.tensor(op.dtypes)
+        swap = spelling.startswith("operator.") and choices.chance(0.25)
+        builder.emit(spelling, (number, x) if swap else (x, number), total=True)
+
+
+def assertion(builder: Builder) -> None:
+    """A side effect that no result depends on."""
+    condition = builder.new_input("bool", (), [True])
+    builder.emit("torch._assert_async", (condition, "must hold"), total=True)
+
+
+# name: (motif, its weight in an ordinary program)
+THEMES: dict[str, tuple[Motif, int]] = {
+    "arithmetic": (one_of("arithmetic"), 60),
+    "unary": (one_of("unary"), 36),
+    "logic": (one_of("logic"), 14),
+    "reduction": (one_of("reduction"), 20),
+    "matmul": (one_of("matmul"), 14),
+    "view": (one_of("view"), 36),
+    "copy": (one_of("copy"), 14),
+    "join": (one_of("join"), 14),
+    "index": (one_of("index"), 12),
+    "cast": (one_of("cast"), 16),
+    "constructor": (one_of("constructor"), 12),
+    "write": (write, 10),
+    "write-through-view": (write_through_view, 5),
+    "read-then-write": (read_then_write, 4),
+    "python-scalar": (python_scalar, 5),
+    "assertion": (assertion, 1),
+}

@@ -1,0 +1,43 @@
+"""The generator as a Hypothesis strategy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import torch
+from hypothesis import strategies as st
+
+from magi_fuzz.generators.choices import Choices
+from magi_fuzz.generators.programs import Options, generate
+from magi_fuzz.program.data import DTYPES, Program
+from magi_fuzz.program.tensors import dtype_name
+
+
+class _DrawnChoices(Choices):
+    def __init__(self, draw: st.DrawFn) -> None:
+        self._draw = draw
+
+    def below(self, limit: int) -> int:
+        return self._draw(st.integers(0, limit - 1))
+
+
+def programs(
+    *, min_ops: int = 1, max_ops: int = 12, dtypes: Iterable[torch.dtype] | None = None, gradients: bool = True
+) -> st.SearchStrategy[Program]:
+    """Programs that eager PyTorch runs with no undefined behaviour.
+
+    `dtypes` limits the inputs and explicit casts; comparisons and promotion can still make others.
+    With `gradients`, some programs have inputs that require them.
+    """
+    if not 1 <= min_ops <= max_ops:
+        raise ValueError(f"need 1 <= min_ops <= max_ops, but they are {min_ops} and {max_ops}")
+    names = DTYPES if dtypes is None else tuple(map(dtype_name, dtypes))
+    if not names or not set(names) <= set(DTYPES):
+        raise ValueError(f"dtypes must be some of {', '.join(DTYPES)}, not {list(names)}")
+    options = Options(min_ops, max_ops, names, gradients)
+
+    @st.composite
+    def program(draw: st.DrawFn) -> Program:
+        return generate(_DrawnChoices(draw), options)
+
+    return program()

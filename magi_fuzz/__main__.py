@@ -1,0 +1,3 @@
+from magi_fuzz.cli import main
+
+main()

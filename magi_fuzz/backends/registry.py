@@ -1,0 +1,98 @@
+"""The backends, by name."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._dynamo
+import torch._functorch.config
+import torch._inductor.config
+from torch._inductor.cpp_builder import get_cpp_compiler
+
+from magi_fuzz.backends import emulation
+from magi_fuzz.errors import Unavailable, UsageError
+from magi_fuzz.targets.spec import import_object, suggestion
+
+
+def _no_kernels() -> contextlib.AbstractContextManager[list[str]]:
+    return contextlib.nullcontext([])
+
+
+@dataclass(frozen=True)
+class Backend:
+    # A `torch.compile` backend. None runs the graph as it is, which is the pass lane alone.
+    compiler: Callable[..., Any] | None
+    # Seconds added to the timeout, since a first compile also builds headers and probes the machine.
+    allowance: float = 0.0
+    # Roughly how many pass-lane cases take as long as one compile.
+    cost: int = 50
+    # Errors that mean that the backend cannot run a program, and not that it is wrong.
+    limits: tuple[type[Exception], ...] = ()
+    recorded_kernels: Callable[[], contextlib.AbstractContextManager[list[str]]] = _no_kernels
+
+
+def has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+def _eager(device: str) -> Backend:
+    return Backend(None)
+
+
+def _aot_eager(device: str) -> Backend:
+    return Backend(torch._dynamo.lookup_backend("aot_eager"))
+
+
+def _inductor(device: str) -> Backend:
+    if device != "cpu" and not has_triton():
+        raise Unavailable("Inductor needs Triton on a GPU; install the build that matches your torch")
+    if device == "cpu":
+        try:
+            get_cpp_compiler()
+        except Exception:
+            raise Unavailable("Inductor needs a C++ compiler on the CPU; install g++") from None
+    # A cached graph would hide an edited pass, and a pool of compile processes would compete with the workers.
+    torch._inductor.config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
+    torch._inductor.config.compile_threads = 1
+    return Backend(torch._dynamo.lookup_backend("inductor"), allowance=120, cost=400)
+
+
+def _emulated_gpu(device: str) -> Backend:
+    if device != "cpu":
+        raise UsageError("--backend emulated-gpu runs on the host; use it with --device cpu")
+    try:
+        emulation.self_check()
+    except emulation.EmulationUnavailable as reason:
+        raise Unavailable(f"{reason} Use --backend inductor instead.") from None
+    return Backend(emulation.compile_graph, 120, 150, (emulation.EmulationLimit,), emulation.recorded_kernels)
+
+
+BACKENDS = {"eager": _eager, "aot-eager": _aot_eager, "inductor": _inductor, "emulated-gpu": _emulated_gpu}
+
+
+def default_backend(device: str) -> str:
+    return "emulated-gpu" if device == "cpu" and has_triton() else "inductor"
+
+
+def check_name(name: str, root: Path) -> None:
+    if ":" in name:
+        import_object(name, root)
+    elif name not in BACKENDS:
+        raise UsageError(
+            f"there is no backend {name!r}.{suggestion(name, list(BACKENDS))} The backends are "
+            f"{', '.join(BACKENDS)}, or module:attr for any torch.compile backend"
+        )
+
+
+@functools.cache
+def load_backend(name: str, device: str, root: Path) -> Backend:
+    """Raises Unavailable if it cannot run on this machine."""
+    check_name(name, root)
+    return Backend(import_object(name, root)) if ":" in name else BACKENDS[name](device)

@@ -1,0 +1,68 @@
+"""Tries each device, backend and target, and says how to fix those that do not work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from magi_fuzz.campaign.messages import Plan
+from magi_fuzz.campaign.replay import Replayer
+from magi_fuzz.campaign.worker import WorkerDied
+from magi_fuzz.errors import UsageError
+from magi_fuzz.program.data import Program, Ref, Step, TensorInput
+from magi_fuzz.settings import Settings
+from magi_fuzz.trial.verdict import Case, Outcome, Target
+
+_PROBE = Program(
+    ({"x": TensorInput("float32", (3,), (1.0, 2.0, 3.0))},),
+    (Step("operator.add", (Ref("x"), 1), {}, "a"), Step("Tensor.sum", (Ref("a"),), {}, "b")),
+    ("b",),
+)
+
+
+@dataclass(frozen=True)
+class Check:
+    section: str
+    name: str
+    state: str
+    works: bool = True
+
+
+def _backend(replayer: Replayer, settings: Settings, name: str, device: str) -> tuple[str, bool]:
+    try:
+        verdict = replayer.worker(settings.root, name).judge(Case(_PROBE, Target(), name, device), settings.timeout)
+    except UsageError as reason:
+        return str(reason), False
+    if verdict.outcome is Outcome.PASSED:
+        return "works", True
+    return f"fails on `(x + 1).sum()`: {verdict.failure.difference.title if verdict.failure else verdict.reason}", False
+
+
+def examine(settings: Settings) -> Iterator[Check]:
+    with Replayer(replace(settings, device="auto")) as replayer:
+        worker = replayer.worker(settings.root)
+        plan: Plan = worker.call("plan", Settings(settings.root, settings.corpus))
+        for name, version in plan.versions.items():
+            yield Check("Versions", name, version)
+        if "triton" not in plan.versions:
+            yield Check("Versions", "triton", "not installed; `pip install triton` adds the emulated GPU", False)
+        yield Check("Devices", "cpu", "works")
+        for index, gpu in enumerate(replayer.gpus()):
+            yield Check("Devices", f"cuda:{index}", gpu)
+        if not replayer.gpus():
+            yield Check("Devices", "cuda", "no GPU is visible; one needs a driver and a CUDA build of torch", False)
+        yield Check("Backends", "eager", "works")
+        trials = [("aot-eager", "cpu"), ("inductor", "cpu"), ("emulated-gpu", "cpu")]
+        trials += [("inductor", "cuda:0")] * bool(replayer.gpus())
+        trials += [(settings.backend, plan.devices[0])] if settings.backend and ":" in settings.backend else []
+        for name, device in trials:
+            state, works = _backend(replayer, settings, name, device)
+            default = " (the default here)" * ((name, device) == (plan.backend, plan.devices[0]))
+            yield Check("Backends", f"{name} on {device}", state + default, works)
+        for spec in settings.passes or dict.fromkeys(target.name for target in plan.targets):
+            alone = Settings(settings.root, settings.corpus, passes=(spec,), stage=settings.stage)
+            try:
+                stages = [str(target.stage) for target in worker.call("plan", alone).targets]
+                yield Check("Targets", spec, f"loads, for {' and '.join(stages)}")
+            except (UsageError, WorkerDied) as reason:
+                yield Check("Targets", spec, str(reason), False)

@@ -1,0 +1,89 @@
+"""What the parent and its workers send each other."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+
+from magi_fuzz.trial.identity import Signature
+from magi_fuzz.trial.verdict import Case, Outcome, Suspect, Target, Verdict
+
+# theme: (cases tried, cases that fired)
+ThemeRecord = dict[str, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    targets: tuple[Target, ...]
+    backend: str
+    devices: tuple[str, ...]
+    versions: Mapping[str, str]
+
+
+@dataclass
+class Tally:
+    cases: int = 0
+    fired: int = 0
+    compiled: int = 0
+    undecided: int = 0
+    refused: int = 0
+    # Why cases were undecided or refused.
+    reasons: Counter[str] = field(default_factory=Counter)
+
+    def count_case(self, verdict: Verdict) -> None:
+        self.cases += 1
+        self.fired += verdict.fired
+        self.count_outcome(verdict)
+
+    def count_outcome(self, verdict: Verdict) -> None:
+        """Alone, for the compiled lane's verdict on a case that the pass lane has counted."""
+        self.compiled += verdict.compiled
+        self.undecided += verdict.outcome is Outcome.UNDECIDED
+        self.refused += verdict.outcome is Outcome.REFUSED
+        if verdict.outcome in (Outcome.UNDECIDED, Outcome.REFUSED):
+            self.reasons[verdict.reason[:80]] += 1
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+
+
+@dataclass(frozen=True)
+class SearchOrder:
+    target: Target
+    device: str
+    # A worker goes on with its sequence of cases for as long as this stays the same.
+    seed: str
+    themes: ThemeRecord
+    cases: int
+    seconds: float
+    timeout: float
+    # Stop at the first case that is worth compiling, and return it.
+    for_compiler: bool = False
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    tally: Tally
+    themes: ThemeRecord
+    suspect: Suspect | None = None
+    to_compile: Case | None = None
+
+
+@dataclass(frozen=True)
+class ReduceOrder:
+    suspect: Suspect
+    known: frozenset[Signature]
+    deadline: float
+    timeout: float
+    # Programs that killed an earlier worker.
+    avoid: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """`suspect` is None if the real pipeline does not show the failure."""
+
+    suspect: Suspect | None
+    # All the signatures that the fault was seen under.
+    signatures: tuple[Signature, ...] = ()

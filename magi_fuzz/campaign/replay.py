@@ -1,0 +1,130 @@
+"""Runs saved cases again, for `replay`, `show` and pytest."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from magi_fuzz.campaign.findings import is_excused
+from magi_fuzz.campaign.worker import Worker
+from magi_fuzz.corpus.format import SavedCase
+from magi_fuzz.corpus.store import read_case
+from magi_fuzz.errors import Unavailable, UsageError
+from magi_fuzz.settings import Settings, project_root
+from magi_fuzz.trial.verdict import Case, Outcome, Verdict
+
+
+@dataclass(frozen=True)
+class Replayed:
+    path: Path
+    # passed, failed, xfailed, xpassed, skipped or error
+    state: str
+    message: str
+    saved: SavedCase | None = None
+    verdict: Verdict | None = None
+    # The GPU on which an emulated finding has just been reproduced.
+    confirmed_on: str = ""
+
+
+def assess(saved: SavedCase, verdict: Verdict, fail_on: Collection[str]) -> tuple[str, str]:
+    """The state and message for a case that ran."""
+    if verdict.outcome is Outcome.INVALID:
+        return "error", verdict.reason
+    if verdict.outcome in (Outcome.UNDECIDED, Outcome.REFUSED):
+        return "skipped", f"cannot be judged here: {verdict.reason}"
+    if verdict.failure is None:
+        gone = "the fault is gone, so the case can be marked fixed"
+        return ("passed", "") if saved.status == "fixed" else ("xpassed" if saved.status == "known" else "passed", gone)
+    failure = verdict.failure
+    title = failure.difference.title
+    if saved.status == "known":
+        return "xfailed", f"known: {title}"
+    excused = is_excused(failure.kind, failure.blame, bool(saved.found_while_fuzzing), fail_on)
+    if saved.status == "fixed" and (not excused or (failure.kind, failure.blame) == (saved.kind, saved.blame)):
+        return "failed", f"regression: {title}"
+    if excused:
+        return "xfailed", f"{'a signed zero' if failure.kind == 'signed-zero' else 'blamed on the compiler'}: {title}"
+    return "failed", title
+
+
+class Replayer:
+    """Keeps a worker for each project and backend, so that only the first case pays for starting one."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._scratch = tempfile.TemporaryDirectory(prefix="magi-fuzz-", ignore_cleanup_errors=True)
+        self._workers: dict[tuple[Path, bool], Worker] = {}
+        self._gpus: list[str] | None = None
+
+    def __enter__(self) -> Replayer:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+        self._scratch.cleanup()
+
+    def worker(self, root: Path, backend: str = "eager") -> Worker:
+        emulated = backend == "emulated-gpu"
+        caches = Path(self._scratch.name) / ("emulated" if emulated else "stock")
+        return self._workers.setdefault((root, emulated), Worker(root, caches))
+
+    def gpus(self) -> list[str]:
+        if self._gpus is None:
+            self._gpus = [] if self._settings.device == "cpu" else self.worker(self._settings.root).call("gpus")
+        return self._gpus
+
+    def check_device(self) -> None:
+        if self._settings.device.startswith("cuda"):
+            self.worker(self._settings.root).call("devices", self._settings.device)
+
+    def _placed(self, case: Case) -> Case:
+        """The case as it runs here: an emulated one moves to a real GPU if there is one."""
+        if case.device == "cpu" and case.backend != "emulated-gpu":
+            return case
+        if not self.gpus():
+            if case.device == "cpu":
+                return case
+            raise Unavailable("it needs a GPU" + " and --device is cpu" * (self._settings.device == "cpu"))
+        device = self._settings.device if ":" in self._settings.device else "cuda:0"
+        if case.device != "cpu":
+            return replace(case, device=device)
+        settings = self.worker(self._settings.root).call("settings_for", device)
+        return replace(case, backend="inductor", device=device, settings=settings)
+
+    def replay(self, path: Path, explain: bool = False) -> Replayed:
+        """With `explain`, an ignored case runs too."""
+        try:
+            saved = read_case(path)
+        except UsageError as error:
+            return Replayed(path, "error", str(error))
+        if saved.status == "ignored" and not explain:
+            return Replayed(path, "skipped", f"ignored: {saved.note}".removesuffix(": "), saved)
+        root = project_root(path.absolute().parent) or self._settings.root
+        try:
+            case = self._placed(saved.case)
+            verdict = self.worker(root, case.backend).judge(case, self._settings.timeout, explain)
+        except Unavailable as reason:
+            return Replayed(path, "skipped", str(reason), saved)
+        except UsageError as error:
+            return Replayed(path, "error", str(error), saved)
+        state, message = assess(saved, verdict, self._settings.fail_on)
+        confirmed_on = ""
+        if saved.emulated and case.device != "cpu":
+            gpu = self.gpus()[int(case.device.partition(":")[2])]
+            confirmed_on = gpu if verdict.failure and verdict.failure.kind == saved.kind else ""
+            if verdict.failure is None and state != "skipped":
+                message = f"found under emulation, and does not happen on {gpu}"
+        elif saved.emulated and verdict.failure:
+            message += " (emulated)"
+        return Replayed(path, state, message, saved, verdict, confirmed_on)
+
+
+def exit_code(results: Collection[Replayed]) -> int:
+    states = {result.state for result in results}
+    return 2 if "error" in states else 1 if "failed" in states else 3 if states <= {"skipped"} else 0

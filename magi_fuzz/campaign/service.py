@@ -1,0 +1,140 @@
+"""The inside of a worker process: the jobs that it does for its parent."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import importlib
+import logging
+import multiprocessing
+import os
+import platform
+import signal
+import threading
+import warnings
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+import magi_fuzz
+from magi_fuzz.backends import devices, registry
+from magi_fuzz.campaign.flight import Flight
+from magi_fuzz.campaign.messages import Plan, Reduced, ReduceOrder, SearchOrder, SearchResult
+from magi_fuzz.campaign.reduction import reduce
+from magi_fuzz.campaign.search import Search
+from magi_fuzz.corpus.script import repro_script
+from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError
+from magi_fuzz.program.interpreter import check_ops
+from magi_fuzz.settings import Settings
+from magi_fuzz.stages import STAGES, find_stage
+from magi_fuzz.targets.loading import built_in_names, load_pass
+from magi_fuzz.trial.judge import Judge
+from magi_fuzz.trial.verdict import Case, Suspect, Target, Verdict
+
+
+class Service:
+    def __init__(self, root: Path, flight: Flight) -> None:
+        self._root, self._flight = root, flight
+        self._searches: dict[tuple[Target, str], Search] = {}
+
+    def _judge(self, timeout: float, device: str) -> Judge:
+        if ":" in device:
+            torch.cuda.set_device(device)
+        return Judge(self._root, timeout, self._flight.announce)
+
+    def _targets_of(self, spec: str, stage: str | None) -> list[Target]:
+        declared = load_pass(spec, self._root).stages
+        if stage is None and not declared:
+            raise UsageError(f"say which graphs {spec} expects, with --stage {' or --stage '.join(STAGES)}")
+        stages = [find_stage(name).name for name in ([stage] if stage else declared)]
+        if declared and stage and stage not in declared:
+            raise UsageError(f"{spec} works at {' and '.join(declared)}, not at {stage}")
+        return [Target((spec,), name) for name in stages]
+
+    def plan(self, settings: Settings) -> Plan:
+        """Raises UsageError for whatever would keep the run from starting."""
+        on_host = settings.device == "auto" and settings.backend == "emulated-gpu"
+        usable = self.devices("cpu" if on_host else settings.device)
+        backend = settings.backend or registry.default_backend(usable[0])
+        registry.check_name(backend, self._root)
+        if settings.stage:
+            find_stage(settings.stage)
+        if settings.no_pass and backend == "eager":
+            raise UsageError("--no-pass fuzzes the compiler, and --backend eager has none; try --backend inductor")
+        specs = () if settings.no_pass else settings.passes or built_in_names()
+        targets = [target for spec in specs for target in self._targets_of(spec, settings.stage)]
+        return Plan(tuple(targets) or (Target(),), backend, tuple(usable), self.versions(usable[0]))
+
+    def versions(self, device: str) -> dict[str, str]:
+        found = {
+            "magi-fuzz": magi_fuzz.__version__,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+        }
+        if registry.has_triton():
+            found["triton"] = str(importlib.import_module("triton").__version__)
+        return found if device == "cpu" else found | {"gpu": torch.cuda.get_device_name(device)}
+
+    def devices(self, asked: str) -> list[str]:
+        return devices.usable_devices(asked)
+
+    def gpus(self) -> list[str]:
+        return [torch.cuda.get_device_name(index) for index in range(devices.gpu_count())]
+
+    def settings_for(self, device: str) -> dict[str, bool]:
+        return devices.settings_for(device)
+
+    def prepare(self, backend: str, device: str) -> int:
+        """Raises Unavailable if the backend cannot run here, and otherwise gives its cost."""
+        return registry.load_backend(backend, device, self._root).cost
+
+    def search(self, order: SearchOrder) -> SearchResult:
+        key = order.target, order.seed
+        if key not in self._searches:
+            self._searches[key] = Search(order)
+        return self._searches[key].run(order, self._judge(order.timeout, order.device))
+
+    def reduce(self, order: ReduceOrder) -> Reduced:
+        return reduce(order, self._judge(order.timeout, order.suspect.case.device))
+
+    def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
+        check_ops(case.program)
+        return self._judge(timeout, case.device).real(case, explain=explain)
+
+    def script(self, suspect: Suspect, path: Path, timeout: float) -> str:
+        return repro_script(suspect, self._root, path, timeout)
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os.killpg(0, signal.SIGKILL)
+
+
+def serve(connection: Connection, folder: Path, root: Path) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # A pass that prints would otherwise do so hundreds of times a second.
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    torch.set_num_threads(1)
+    gc.freeze()
+    service = Service(root, Flight(folder / "flight"))
+    with (folder / "last-words").open("w") as last_words:
+        faulthandler.enable(last_words, all_threads=False)
+        while True:
+            job, arguments = connection.recv()
+            try:
+                reply = getattr(service, job)(*arguments)
+            except UsageError as error:
+                reply = error
+            except DevicePoisoned as error:
+                print(f"CUDA error: {str(error).removeprefix('CUDA error: ')}", file=last_words, flush=True)
+                os._exit(1)
+            except Exception as error:
+                reply = InternalError.from_error(error)
+            connection.send(reply)

@@ -1,0 +1,1 @@
+"""Saved findings: their format, their folder and their repro scripts."""

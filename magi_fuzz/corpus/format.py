@@ -1,0 +1,134 @@
+"""A saved case, to and from its JSON file. Every released version of this format must go on loading."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from magi_fuzz.errors import UsageError
+from magi_fuzz.oracles.difference import KINDS
+from magi_fuzz.program import codec
+from magi_fuzz.program.fields import one_of, record, typed
+from magi_fuzz.targets.spec import plain_name
+from magi_fuzz.trial.verdict import Case, Target
+
+FORMAT = 1
+STATUSES = ("new", "known", "fixed", "ignored")
+_LINE_WIDTH = 116
+
+
+@dataclass(frozen=True)
+class SavedCase:
+    id: str
+    case: Case
+    kind: str
+    blame: str
+    title: str
+    expected: str = ""
+    actual: str = ""
+    # The passes that were being fuzzed, which a compiler's failure usually does not need.
+    found_while_fuzzing: tuple[str, ...] = ()
+    versions: Mapping[str, str] = field(default_factory=dict)
+    status: str = "new"
+    note: str = ""
+    # The GPU that reproduced a failure which was found under emulation.
+    confirmed_on: str = ""
+
+    @property
+    def emulated(self) -> bool:
+        return self.case.backend == "emulated-gpu" and not self.confirmed_on
+
+
+def _layout(value: Any, indent: str = "") -> str:
+    """JSON with whatever fits on a line kept on one, so that a step or an input reads at a glance."""
+    compact = json.dumps(value, allow_nan=False)
+    nested = isinstance(value, dict) or (isinstance(value, list) and any(isinstance(v, dict | list) for v in value))
+    if not nested or len(indent) + len(compact) <= _LINE_WIDTH - 14:
+        return compact
+    inner = indent + "  "
+    if isinstance(value, dict):
+        items, brackets = [f"{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items()], "{}"
+    else:
+        items, brackets = [_layout(item, inner) for item in value], "[]"
+    return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{brackets[1]}"
+
+
+def dumps(saved: SavedCase) -> str:
+    case = saved.case
+    document = {
+        "format": FORMAT,
+        "id": saved.id,
+        "status": saved.status,
+        "note": saved.note,
+        "failure": {key: getattr(saved, key) for key in ("kind", "blame", "title", "expected", "actual")},
+        "target": list(case.target.passes),
+        "stage": case.target.stage,
+        "backend": case.backend,
+        "device": case.device,
+        "settings": dict(case.settings),
+        "found_while_fuzzing": list(saved.found_while_fuzzing),
+        **({"confirmed_on": saved.confirmed_on} if saved.confirmed_on else {}),
+        "versions": dict(saved.versions),
+        "program": codec.encode(case.program),
+    }
+    return _layout(document) + "\n"
+
+
+def _name(value: Any, where: str) -> str:
+    """A built-in name in its plain form; a `module:attr` as it is."""
+    return str(value) if ":" in typed(value, str, where) else plain_name(value)
+
+
+def _names(value: Any, where: str) -> tuple[str, ...]:
+    return tuple(_name(item, where) for item in typed(value, list, where))
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise UsageError("it is nested too deeply") from None
+    except ValueError as error:
+        if re.search(r"^(<{7}|>{7}) ", text, re.MULTILINE):
+            raise UsageError("it holds an unresolved merge conflict") from None
+        raise UsageError(f"it is not valid JSON, and may be cut short: {error}") from None
+
+
+def loads(text: str) -> SavedCase:
+    document = typed(_parse(text), dict, "a case")
+    if "format" not in document:
+        raise UsageError("it has no 'format', so it is not a magi-fuzz case")
+    if (version := typed(document["format"], int, "format")) != FORMAT:
+        raise UsageError(f"it is in format {version}, and this magi-fuzz reads format {FORMAT}; upgrade magi-fuzz")
+    required = ("format", "id", "status", "failure", "target", "stage", "backend", "device", "program")
+    record(document, "the case", required, ("note", "settings", "found_while_fuzzing", "confirmed_on", "versions"))
+    failure = record(document["failure"], "failure", ("kind", "blame", "title"), ("expected", "actual"))
+    passes = _names(document["target"], "target")
+    settings = typed(document.get("settings", {}), dict, "settings")
+    case = Case(
+        codec.decode(document["program"]),
+        Target(passes, _name(document["stage"], "stage") if passes else None),
+        _name(document["backend"], "backend"),
+        one_of(_name(document["device"], "device"), ("cpu", "cuda"), "device"),
+        {name: typed(value, bool, f"settings: {name}") for name, value in settings.items()},
+    )
+    if not passes and case.backend == "eager":
+        raise UsageError("it has neither a target nor a compiling backend, so there is nothing to replay")
+    versions = typed(document.get("versions", {}), dict, "versions")
+    return SavedCase(
+        id=typed(document["id"], str, "id"),
+        case=case,
+        kind=one_of(_name(failure["kind"], "kind"), KINDS, "kind"),
+        blame=one_of(_name(failure["blame"], "blame"), ("pass", "compiler"), "blame"),
+        title=typed(failure["title"], str, "title"),
+        expected=typed(failure.get("expected", ""), str, "expected"),
+        actual=typed(failure.get("actual", ""), str, "actual"),
+        found_while_fuzzing=_names(document.get("found_while_fuzzing", []), "found_while_fuzzing"),
+        versions={name: typed(value, str, f"versions: {name}") for name, value in versions.items()},
+        status=one_of(_name(document["status"], "status"), STATUSES, "status"),
+        note=typed(document.get("note", ""), str, "note"),
+        confirmed_on=typed(document.get("confirmed_on", ""), str, "confirmed_on"),
+    )

@@ -1,0 +1,72 @@
+"""Writes the stand-alone script that reproduces a finding."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from pathlib import Path
+
+import jinja2
+
+from magi_fuzz.program import tensors
+from magi_fuzz.program.data import Fill
+from magi_fuzz.program.printer import literal, program_source
+from magi_fuzz.targets.loading import load_pass
+from magi_fuzz.targets.spec import locate
+from magi_fuzz.trial.verdict import Phase, Suspect
+
+_STOCK_BACKENDS = {"aot-eager": "aot_eager", "inductor": "inductor"}
+
+
+def _comment(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)[:116].rstrip()
+
+
+def _finder(spec: str, root: Path, script: Path) -> str:
+    """An expression for the object that `spec` names, which holds in any checkout that has both it and the script."""
+
+    def from_script(path: Path) -> str:
+        inside = path.is_relative_to(root) and script.is_relative_to(root)
+        return repr(os.path.relpath(path, script.parent) if inside else str(path))
+
+    if ":" not in spec:
+        return f"BUILT_IN[{spec!r}]"
+    location = locate(spec, root)
+    module = from_script(location.module) if isinstance(location.module, Path) else repr(location.module)
+    folders = ", ".join(dict.fromkeys(map(from_script, (root, location.folder))))
+    return f"load({module}, {location.attribute!r}, [{folders}])"
+
+
+def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float) -> str:
+    case, failure = suspect.case, suspect.failure
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("magi_fuzz.corpus", "."),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(literal=literal, comment=_comment)
+    passes = [load_pass(spec, root) for spec in case.target.passes]
+    source = program_source(case.program, case.device)
+    if any(isinstance(spec.data, Fill) for spec in case.program.tensor_inputs):
+        source = f"{inspect.getsource(tensors.fill)}\n\n{source}"
+    compiler = None
+    if case.backend in _STOCK_BACKENDS:
+        compiler = f"torch._dynamo.lookup_backend({_STOCK_BACKENDS[case.backend]!r})"
+    elif case.backend != "eager":
+        compiler = "emulation.compile_graph" if case.backend == "emulated-gpu" else _finder(case.backend, root, script)
+    return environment.get_template("repro.py.jinja").render(
+        case=case,
+        failure=failure,
+        difference=failure.difference,
+        kind=failure.kind,
+        source=source,
+        passes=[(_finder(each.spec, root, script) + "()" * each.is_class, each.takes_module) for each in passes],
+        built_in=any(":" not in each.spec for each in passes),
+        loads=any(":" in spec for spec in (*case.target.passes, case.backend)),
+        compiler=compiler,
+        gradients=any(spec.requires_grad for spec in case.program.tensor_inputs),
+        seconds=timeout if failure.phase is Phase.PASS else timeout + 130,
+        in_pass=failure.phase is Phase.PASS,
+    )

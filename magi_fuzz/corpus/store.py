@@ -1,0 +1,87 @@
+"""The corpus folder."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from magi_fuzz.corpus.format import SavedCase, dumps, loads
+from magi_fuzz.errors import UsageError
+from magi_fuzz.trial.verdict import Case
+
+
+def read_case(path: Path) -> SavedCase:
+    try:
+        return loads(path.read_text(encoding="utf-8-sig"))
+    except (UsageError, OSError, UnicodeDecodeError, RecursionError) as error:
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def write_case(path: Path, saved: SavedCase) -> None:
+    write_whole(path, dumps(saved))
+
+
+def require_writable(folder: Path, what: str) -> None:
+    """Leaves nothing behind, so a run that finds nothing makes no folder."""
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        tempfile.NamedTemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise UsageError(f"cannot write {what} in {folder}: {existing}: {error.strerror}") from None
+
+
+def case_files(paths: Iterable[Path]) -> list[Path]:
+    found: list[Path] = []
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"there is no case or corpus at {path}")
+        if path.is_dir():
+            found += sorted(path.rglob("*.json"))
+        else:
+            found.append(path.with_suffix(".json") if path.suffix == ".py" else path)
+    return list(dict.fromkeys(found))
+
+
+def find_case(name: str, corpus: Path) -> Path:
+    """By its path, its script's path or its id."""
+    if Path(name).is_file():
+        return case_files([Path(name)])[0]
+    matches = [path for path in corpus.rglob("*.json") if f"-{path.stem}".endswith(f"-{name.lower()}")]
+    if len(matches) != 1:
+        raise UsageError(f"{name} is neither a case file nor the id of {'one' if matches else 'a'} case in {corpus}")
+    return matches[0]
+
+
+def _folder_name(passes: tuple[str, ...]) -> str:
+    def short(spec: str) -> str:
+        source, _, attribute = spec.rpartition(":")
+        module = Path(source).stem if source.endswith(".py") else source.rpartition(".")[2]
+        return module if attribute == "run" else attribute
+
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "-", "-".join(map(short, passes)))
+    return re.sub(r"[^a-z0-9]+", "-", words.lower()).strip("-")[:80] or "pass"
+
+
+def new_path(corpus: Path, case: Case, kind: str, blame: str) -> tuple[str, Path]:
+    """An id, and a file that does not exist yet."""
+    folder = corpus / ("compiler" if blame == "compiler" else _folder_name(case.target.passes))
+    digest = repr(case)
+    while True:
+        digest = hashlib.sha256(digest.encode()).hexdigest()
+        if not (path := folder / f"{kind}-{digest[:6]}.json").exists():
+            return digest[:6], path

@@ -1,0 +1,1 @@
+"""A test case as data. `data`, `codec` and `printer` work without torch, so the coordinator never imports it."""

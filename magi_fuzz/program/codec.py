@@ -1,0 +1,263 @@
+"""A program to and from strict JSON, in a form that survives reformatting by other tools.
+
+Such tools turn 2.0 into 2 and round integers past 2**53, so those numbers are written as text.
+"""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from magi_fuzz.errors import UsageError
+from magi_fuzz.program.data import (
+    DTYPES,
+    FLOATS,
+    MEMORY_FORMATS,
+    Call,
+    Constant,
+    Fill,
+    Input,
+    Program,
+    Ref,
+    Scalar,
+    Shared,
+    Step,
+    TensorInput,
+)
+from magi_fuzz.program.fields import one_of, record, typed
+from magi_fuzz.program.printer import OPERATORS
+
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# Names that the printed source needs for itself.
+_RESERVED = {"torch", "F", "fill", "calls", "program", "slice", "_", "__debug__"}
+_EXACT_IN_JSON = 2**53
+
+
+def _encode_element(value: Scalar) -> Any:
+    if isinstance(value, float):
+        plain = math.isfinite(value) and (value != 0 or math.copysign(1, value) > 0)
+        return value if plain else repr(value)
+    return value if abs(value) <= _EXACT_IN_JSON else str(value)
+
+
+def _decode_number(value: Any, kind: str, where: str) -> Scalar:
+    """`kind` is bool, int or float."""
+    accepted = {"bool": (bool,), "int": (int, str), "float": (int, float, str)}[kind]
+    try:
+        if type(value) in accepted:
+            number: Scalar = getattr(builtins, kind)(value)
+            return number
+    except (ValueError, OverflowError):
+        pass
+    raise UsageError(f"{where} holds {value!r:.60}, which is not of type {kind}")
+
+
+def _encode_argument(value: Any) -> Any:
+    match value:
+        case Ref(name):
+            return {"ref": name}
+        case Constant(name):
+            return {"torch": name}
+        case list():
+            return [_encode_argument(item) for item in value]
+        case tuple():
+            return {"tuple": _encode_argument(list(value))}
+        case slice():
+            return {"slice": _encode_argument([value.start, value.stop, value.step])}
+        case float() if not math.isfinite(value) or value.is_integer():
+            return {"float": repr(value)}
+        case int() if abs(value) > _EXACT_IN_JSON:
+            return {"int": str(value)}
+    return {"ellipsis": True} if value is ... else value
+
+
+def _decode_argument(value: Any, where: str) -> Any:
+    if isinstance(value, list):
+        return [_decode_argument(item, where) for item in value]
+    if not isinstance(value, dict):
+        return value
+    match list(value.items()):
+        case [("ref", name)]:
+            return Ref(_name(name, where))
+        case [("torch", name)]:
+            return Constant(one_of(name, DTYPES + MEMORY_FORMATS, where))
+        case [("tuple", list() as items)]:
+            return tuple(_decode_argument(items, where))
+        case [("slice", [_, _, _] as parts)]:
+            return slice(*_decode_argument(parts, where))
+        case [("float" | "int" as kind, number)]:
+            return _decode_number(number, kind, where)
+        case [("ellipsis", True)]:
+            return ...
+    raise UsageError(f"{where} has the unknown argument {value!r:.60}")
+
+
+def _identifier(value: Any, where: str) -> str:
+    if not _IDENTIFIER.fullmatch(typed(value, str, where)) or keyword.iskeyword(value):
+        raise UsageError(f"{where}: {value!r:.60} is not a name")
+    return str(value)
+
+
+def _name(value: Any, where: str) -> str:
+    if _identifier(value, where) in _RESERVED or value.endswith("_storage"):
+        raise UsageError(f"{where}: the name {value!r:.60} is reserved")
+    return str(value)
+
+
+def _count(value: Any, where: str) -> int:
+    if typed(value, int, where) < 0:
+        raise UsageError(f"{where} must not be negative")
+    return int(value)
+
+
+def _counts(value: Any, where: str) -> tuple[int, ...]:
+    return tuple(_count(item, where) for item in typed(value, list, where))
+
+
+def _encode_input(name: str, spec: Input) -> dict[str, Any]:
+    if not isinstance(spec, TensorInput):
+        return {"name": name, "scalar": _encode_argument(spec)}
+    entry: dict[str, Any] = {"name": name, "dtype": spec.dtype, "shape": list(spec.shape)}
+    if spec.strides is not None:
+        entry["strides"] = list(spec.strides)
+    entry |= {key: getattr(spec, key) for key in ("offset", "requires_grad") if getattr(spec, key)}
+    if isinstance(spec.data, Shared):
+        return entry | {"shares": spec.data.name}
+    if isinstance(spec.data, Fill):
+        return entry | {"fill": asdict(spec.data)}
+    return entry | {"values": [_encode_element(value) for value in spec.data]}
+
+
+def _decode_data(entry: dict[str, Any], earlier: Call, where: str) -> tuple[Scalar, ...] | Fill | Shared:
+    if sum(key in entry for key in ("values", "fill", "shares")) != 1:
+        raise UsageError(f"{where} needs exactly one of 'values', 'fill' and 'shares'")
+    if "shares" in entry:
+        owner = earlier.get(typed(entry["shares"], str, f"{where}: shares"))
+        if not isinstance(owner, TensorInput) or isinstance(owner.data, Shared):
+            raise UsageError(f"{where} must share with an earlier tensor that has values of its own")
+        return Shared(entry["shares"])
+    if "fill" in entry:
+        fields = record(entry["fill"], f"{where}: fill", ("count", "seed", "low", "high", "divisor"))
+        fill = Fill(**{key: typed(value, int, f"{where}: fill's {key}") for key, value in fields.items()})
+        if fill.count < 0 or fill.low > fill.high or fill.divisor < 1:
+            raise UsageError(f"{where}: a fill needs count >= 0, low <= high and divisor >= 1")
+        return fill
+    kind = "float" if entry["dtype"] in FLOATS else "bool" if entry["dtype"] == "bool" else "int"
+    return tuple(_decode_number(value, kind, where) for value in typed(entry["values"], list, f"{where}: values"))
+
+
+def _decode_tensor(entry: dict[str, Any], earlier: Call, where: str) -> TensorInput:
+    optional = ("strides", "offset", "requires_grad", "values", "fill", "shares")
+    record(entry, where, ("name", "dtype", "shape"), optional)
+    spec = TensorInput(
+        one_of(entry["dtype"], DTYPES, f"{where}: dtype"),
+        _counts(entry["shape"], f"{where}: shape"),
+        _decode_data(entry, earlier, where),
+        _counts(entry["strides"], f"{where}: strides") if "strides" in entry else None,
+        _count(entry.get("offset", 0), f"{where}: offset"),
+        typed(entry.get("requires_grad", False), bool, f"{where}: requires_grad"),
+    )
+    if len(spec.effective_strides) != len(spec.shape):
+        raise UsageError(f"{where} has {len(spec.shape)} sizes but {len(spec.effective_strides)} strides")
+    needed = spec.offset + 1 + sum((n - 1) * step for n, step in zip(spec.shape, spec.effective_strides, strict=True))
+    if spec.numel and not isinstance(spec.data, Shared) and spec.stored < needed:
+        raise UsageError(f"{where} needs {needed} values but has {spec.stored}")
+    return spec
+
+
+def _decode_call(entries: Any, where: str) -> Call:
+    call: dict[str, Input] = {}
+    for entry in typed(entries, list, where):
+        name = _name(typed(entry, dict, f"each input of {where}").get("name"), f"an input's name in {where}")
+        if name in call:
+            raise UsageError(f"{where} gives the input {name} twice")
+        if "scalar" in entry:
+            scalar = _decode_argument(record(entry, f"input {name}", ("name", "scalar"))["scalar"], f"input {name}")
+            if not isinstance(scalar, Scalar):
+                raise UsageError(f"input {name} must be a number")
+            call[name] = scalar
+        else:
+            call[name] = _decode_tensor(entry, call, f"input {name}")
+    return call
+
+
+def _encode_step(step: Step) -> dict[str, Any]:
+    entry: dict[str, Any] = {}
+    if step.result is not None:
+        entry["let"] = step.result if isinstance(step.result, str) else list(step.result)
+    entry |= {"op": step.op, "args": _encode_argument(list(step.args))}
+    if step.kwargs:
+        entry["kwargs"] = {key: _encode_argument(value) for key, value in step.kwargs.items()}
+    return entry
+
+
+def _decode_step(value: Any, where: str) -> Step:
+    entry = record(value, where, ("op", "args"), ("let", "kwargs"))
+    for part in typed(entry["op"], str, f"{where}: op").split("."):
+        _identifier(part, f"{where}: op")
+    result = entry.get("let")
+    if isinstance(result, list) and result:
+        result = tuple(_name(name, where) for name in result)
+    elif result is not None:
+        result = _name(result, where)
+    kwargs = typed(entry.get("kwargs", {}), dict, f"{where}: kwargs")
+    return Step(
+        entry["op"],
+        tuple(_decode_argument(typed(entry["args"], list, f"{where}: args"), where)),
+        {_identifier(key, where): _decode_argument(item, where) for key, item in kwargs.items()},
+        result,
+    )
+
+
+def _check_step(step: Step, where: str) -> None:
+    if not re.fullmatch(r"(operator|torch|Tensor|F|torch\.ops\.\w+\.\w+)\.\w+", step.op):
+        raise UsageError(f"{where}: {step.op!r:.60} is not a tensor operation")
+    if step.op.startswith("operator.") and (OPERATORS.get(step.name) != len(step.args) or step.kwargs):
+        raise UsageError(f"{where}: {step.op} with these arguments is not a Python operator")
+    if (step.op.startswith("Tensor.") or step.augments) and not (step.args and isinstance(step.args[0], Ref)):
+        raise UsageError(f"{where}: the first argument of {step.op} must be a tensor")
+    if step.op.startswith("operator.") and step.mutates and step.result is not None:
+        raise UsageError(f"{where}: {step.op} is a statement, and has no result")
+
+
+def check_form(program: Program) -> None:
+    """Raises UsageError unless the program can be printed, and every name is defined once, before its uses."""
+    defined = set(program.parameters)
+
+    def check_reads(names: Sequence[str], where: str) -> None:
+        for name in names:
+            if name not in defined:
+                raise UsageError(f"{where}: {name} is used before it is defined")
+
+    for number, step in enumerate(program.steps, 1):
+        _check_step(step, f"step {number}")
+        check_reads(step.reads, f"step {number}")
+        for name in step.defines:
+            if name in defined:
+                raise UsageError(f"step {number}: {name} is defined twice")
+            defined.add(name)
+    check_reads(program.outputs, "outputs")
+
+
+def encode(program: Program) -> dict[str, Any]:
+    return {
+        "calls": [[_encode_input(name, spec) for name, spec in call.items()] for call in program.calls],
+        "steps": [_encode_step(step) for step in program.steps],
+        "outputs": list(program.outputs),
+    }
+
+
+def decode(value: Any) -> Program:
+    entry = record(value, "the program", ("calls", "steps", "outputs"))
+    calls = tuple(_decode_call(call, f"call {n}") for n, call in enumerate(typed(entry["calls"], list, "calls"), 1))
+    if len({tuple(call) for call in calls}) != 1:
+        raise UsageError("the program needs at least one call, and every call must name the same inputs in order")
+    steps = tuple(_decode_step(step, f"step {n}") for n, step in enumerate(typed(entry["steps"], list, "steps"), 1))
+    program = Program(calls, steps, tuple(_name(name, "outputs") for name in typed(entry["outputs"], list, "outputs")))
+    check_form(program)
+    return program

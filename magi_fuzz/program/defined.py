@@ -1,0 +1,188 @@
+"""Refuses what eager leaves undefined. It watches ATen calls, so it holds for every spelling of an op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from magi_fuzz.program import interpreter
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.tensors import materialise, storage_key
+
+
+class UndefinedBehaviour(Exception):
+    pass
+
+
+class PlainDispatchMode(TorchDispatchMode):
+    """A mode that never runs under Dynamo, and so skips the costly wrapper that hides it from Dynamo."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def tensors_in(values: Any) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from tensors_in(value)
+
+
+def written_by(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+    if not op._schema.is_mutable:
+        return []
+    return list(
+        tensors_in(
+            args[position] if position < len(args) else kwargs.get(parameter.name)
+            for position, parameter in enumerate(op._schema.arguments)
+            if parameter.alias_info is not None and parameter.alias_info.is_write
+        )
+    )
+
+
+def _bytes_touched(tensor: Tensor) -> Tensor:
+    width = tensor.element_size()
+    every_byte = torch.arange(tensor.untyped_storage().nbytes())
+    strides = [stride * width for stride in tensor.stride()]
+    return every_byte.as_strided((*tensor.shape, width), (*strides, 1), tensor.storage_offset() * width).flatten()
+
+
+def overlaps_itself(tensor: Tensor) -> bool:
+    """Conservative: interleaved dimensions count as overlapping."""
+    reach = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1:
+            if stride < reach:
+                return True
+            reach += stride * (size - 1)
+    return False
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype
+
+
+def _unsafe_write(op: Any, target: Tensor, operands: list[Tensor]) -> str | None:
+    if torch.Tag.inplace_view in op.tags:
+        return None
+    if overlaps_itself(target):
+        return "a write through overlapping memory"
+    elementwise = torch.Tag.pointwise in op.tags or op is torch.ops.aten.copy_.default
+    del operands[next(position for position, operand in enumerate(operands) if operand is target)]
+    for operand in operands:
+        if not (operand.numel() and target.numel()) or storage_key(operand) != storage_key(target):
+            continue
+        if elementwise and _layout(operand) == _layout(target):
+            continue
+        if torch.isin(_bytes_touched(operand), _bytes_touched(target)).any():
+            return "an in-place op reading an operand that overlaps its result"
+    return None
+
+
+def _out_of_range_cast(source: Any, dtype: torch.dtype | None) -> bool:
+    if dtype is None or dtype.is_floating_point or dtype == torch.bool or not isinstance(source, Tensor | float):
+        return False
+    if isinstance(source, Tensor) and not source.is_floating_point():
+        return False
+    wide, limits = torch.as_tensor(source, dtype=torch.float64), torch.iinfo(dtype)
+    return not ((wide >= limits.min) & (wide < float(limits.max + 1))).all()
+
+
+def _cast_into(self: Tensor, source: Any, *_: Any, **__: Any) -> bool:
+    return _out_of_range_cast(source, self.dtype)
+
+
+def _integer_division(left: Any, right: Any, rounding_mode: str | None = "floor", **_: Any) -> bool:
+    dtype = torch.result_type(left, right)
+    if rounding_mode is None or dtype.is_floating_point or dtype == torch.bool:
+        return False
+    left, right = torch.as_tensor(left).to(dtype), torch.as_tensor(right).to(dtype)
+    overflows = dtype.is_signed and ((left == torch.iinfo(dtype).min) & (right == -1)).any()
+    return bool(overflows or (right == 0).any())
+
+
+def _oversized_shift(value: Any, amount: Any, **_: Any) -> bool:
+    amount = torch.as_tensor(amount).long()
+    return bool(((amount < 0) | (amount >= 8 * torch.as_tensor(value).element_size())).any())
+
+
+def _repeats(positions: Tensor) -> bool:
+    return bool(positions.unique().numel() < positions.numel())
+
+
+def _scatter_repeats(self: Tensor, dim: int, index: Tensor, *_: Any, reduce: str | None = None, **__: Any) -> bool:
+    return reduce is None and bool((index.sort(dim).values.diff(dim=dim) == 0).any()) if index.dim() else False
+
+
+def _put_repeats(self: Tensor, indices: list[Tensor | None], _: Any, accumulate: bool = False, *__: Any) -> bool:
+    positions = torch.arange(self.numel(), device=self.device).view(self.shape)
+    return not accumulate and _repeats(torch.ops.aten.index(positions, indices))
+
+
+_Rule = tuple[tuple[str, ...], str, Callable[..., bool]]
+_RULES: tuple[_Rule, ...] = (
+    (("copy", "fill"), "an out-of-range cast to an integer", _cast_into),
+    (
+        ("masked_fill",),
+        "an out-of-range cast to an integer",
+        lambda self, mask, value, **_: _cast_into(self, value),
+    ),
+    (("floor_divide", "remainder", "fmod"), "an integer division by zero, or one that overflows", _integer_division),
+    (
+        ("div",),
+        "an integer division by zero, or one that overflows",
+        lambda left, right, rounding_mode=None, **_: _integer_division(left, right, rounding_mode),
+    ),
+    (
+        ("bitwise_left_shift", "bitwise_right_shift", "lshift", "rshift", "ilshift", "irshift"),
+        "an oversized shift",
+        _oversized_shift,
+    ),
+    (("scatter",), "duplicate indices in a scatter", _scatter_repeats),
+    (("index_put", "index_put_impl"), "duplicate indices in a scatter", _put_repeats),
+    (("index_copy",), "duplicate indices in a scatter", lambda self, dim, index, *_, **__: _repeats(index)),
+)
+_RULE_FOR = {name: (reason, breaks) for names, reason, breaks in _RULES for name in names}
+
+
+class DefinedOnly(PlainDispatchMode):
+    """Raises UndefinedBehaviour before the offending op runs."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = op._opname.strip("_")
+        for target in written_by(op, args, kwargs):
+            if reason := _unsafe_write(op, target, list(tensors_in((*args, *kwargs.values())))):
+                raise UndefinedBehaviour(reason)
+        if name in _RULE_FOR and _RULE_FOR[name][1](*args, **kwargs):
+            raise UndefinedBehaviour(_RULE_FOR[name][0])
+        reads_values = not name.endswith("_like") and not name.startswith("new_")
+        if reads_values and args and _out_of_range_cast(args[0], kwargs.get("dtype")):
+            raise UndefinedBehaviour("an out-of-range cast to an integer")
+        return op(*args, **kwargs)
+
+
+def check_scalar(value: Any) -> None:
+    """Python's integers are unbounded, but a captured graph's are 64 bits wide."""
+    if isinstance(value, complex) or (isinstance(value, int) and not -(2**63) <= value < 2**63):
+        raise UndefinedBehaviour("a Python number that no graph can hold")
+
+
+def check_defined(program: Program) -> None:
+    """Runs the program on the host, and raises whatever eager or the rules above do."""
+    for call in program.calls:
+        values = dict(zip(call, materialise(call), strict=True))
+        with DefinedOnly():
+            for step in program.steps:
+                result = interpreter.call(step, values)
+                check_scalar(result)
+                interpreter.bind(step, result, values)

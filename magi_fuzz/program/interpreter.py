@@ -1,0 +1,59 @@
+"""Runs a program eagerly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from magi_fuzz.program.data import Constant, Program, Ref, Step
+from magi_fuzz.program.ops import resolve
+from magi_fuzz.program.printer import function_source
+
+
+def evaluate(argument: Any, values: dict[str, Any]) -> Any:
+    kind = type(argument)
+    if kind is Ref:
+        return values[argument.name]
+    if kind is tuple or kind is list:
+        return kind([evaluate(item, values) for item in argument])
+    if kind is Constant:
+        return getattr(torch, argument.name)
+    if kind is slice:
+        return slice(*evaluate((argument.start, argument.stop, argument.step), values))
+    return argument
+
+
+def call(step: Step, values: dict[str, Any]) -> Any:
+    kwargs = {key: evaluate(value, values) for key, value in step.kwargs.items()}
+    return resolve(step.op)(*evaluate(step.args, values), **kwargs)
+
+
+def bind(step: Step, result: Any, values: dict[str, Any]) -> None:
+    if isinstance(step.result, str):
+        values[step.result] = result
+    elif step.result is not None:
+        values.update(zip(step.result, result, strict=True))
+
+
+def run(program: Program, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    values = dict(zip(program.parameters, arguments, strict=True))
+    for step in program.steps:
+        bind(step, call(step, values), values)
+    return tuple(values[name] for name in program.outputs)
+
+
+def check_ops(program: Program) -> None:
+    """Raises UsageError if a step names anything but a tensor operation."""
+    for step in program.steps:
+        resolve(step.op)
+
+
+def as_function(program: Program) -> Callable[..., Any]:
+    """The printed source as a function, so that `torch.compile` sees what the repro script holds."""
+    check_ops(program)
+    scope: dict[str, Any] = {"torch": torch, "F": torch.nn.functional, "__name__": "program"}
+    exec(compile(function_source(program), "<program>", "exec"), scope)
+    function: Callable[..., Any] = scope["program"]
+    return function

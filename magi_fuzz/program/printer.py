@@ -1,0 +1,217 @@
+"""Writes a program as the PyTorch that a person would."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from magi_fuzz.program.data import Call, Constant, Fill, Input, Program, Ref, Shared, Step, TensorInput
+
+COMPARISON, UNARY, POWER, ATOM = 1, 8, 9, 10
+# name: (symbol, Python's precedence)
+BINARY = {
+    **{name: (symbol, COMPARISON) for name, symbol in [("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">=")]},
+    "eq": ("==", COMPARISON),
+    "ne": ("!=", COMPARISON),
+    "or_": ("|", 2),
+    "xor": ("^", 3),
+    "and_": ("&", 4),
+    "lshift": ("<<", 5),
+    "rshift": (">>", 5),
+    "add": ("+", 6),
+    "sub": ("-", 6),
+    "mul": ("*", 7),
+    "truediv": ("/", 7),
+    "floordiv": ("//", 7),
+    "mod": ("%", 7),
+    "matmul": ("@", 7),
+    "pow": ("**", POWER),
+}
+PREFIX = {"neg": "-", "pos": "+", "invert": "~"}
+AUGMENTED = {f"i{name.rstrip('_')}": f"{symbol}=" for name, (symbol, level) in BINARY.items() if level > COMPARISON}
+# name: how many arguments it takes
+OPERATORS = dict.fromkeys([*BINARY, *AUGMENTED, "getitem"], 2) | dict.fromkeys(PREFIX, 1) | {"setitem": 3}
+
+_LONGEST_INLINED = 44
+
+
+@dataclass(frozen=True)
+class _Expression:
+    text: str
+    precedence: int = ATOM
+
+    def binding(self, at_least: int) -> str:
+        return self.text if self.precedence >= at_least else f"({self.text})"
+
+
+def literal(value: Any) -> str:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "torch.nan" if math.isnan(value) else "torch.inf" if value > 0 else "-torch.inf"
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    return f"torch.{value.name}" if isinstance(value, Constant) else repr(value)
+
+
+class _Body:
+    """Writes steps as lines, folding a value that is used once into its user where order allows."""
+
+    def __init__(self, program: Program) -> None:
+        self.uses = Counter([name for step in program.steps for name in step.reads] + list(program.outputs))
+        self.lines: list[str] = []
+        self.waiting: list[tuple[str, _Expression]] = []
+        self.inlined: dict[str, _Expression] = {}
+
+    def add(self, step: Step) -> None:
+        reads = step.reads
+        if step.op == "operator.setitem":  # Python evaluates the assigned value first
+            reads = Step(step.op, (step.args[2], *step.args[:2])).reads
+        self.inline(reads[1:] if step.augments else reads)
+        expression = self.expression(step)
+        name = step.result
+        foldable = isinstance(name, str) and self.uses[name] == 1 and not step.mutates
+        if isinstance(name, str) and foldable and len(expression.text) <= _LONGEST_INLINED:
+            self.waiting.append((name, expression))
+            return
+        self.flush()
+        if isinstance(name, tuple):
+            names = [part if self.uses[part] else "_" for part in name]
+            self.lines.append(f"{', '.join(names) if len(names) > 1 else f'({names[0]},)'} = {expression.text}")
+        else:
+            self.lines.append(f"{name} = {expression.text}" if name and self.uses[name] else expression.text)
+
+    def finish(self, outputs: tuple[str, ...]) -> list[str]:
+        self.inline(list(outputs))
+        self.flush()
+        returned = ", ".join(self.argument(Ref(name)).text for name in outputs)
+        return [*self.lines, f"return {returned}"] if outputs else self.lines or ["pass"]
+
+    def inline(self, reads: list[str]) -> None:
+        for name in reversed(reads):
+            if self.waiting and self.waiting[-1][0] == name:
+                self.inlined[name] = self.waiting.pop()[1]
+        if any(name in reads for name, _ in self.waiting):
+            self.flush()
+
+    def flush(self) -> None:
+        self.lines += [f"{name} = {expression.text}" for name, expression in self.waiting]
+        self.waiting.clear()
+
+    def argument(self, value: Any) -> _Expression:
+        if isinstance(value, Ref):
+            return self.inlined.get(value.name) or _Expression(value.name)
+        if isinstance(value, list | tuple):
+            items = ", ".join(self.argument(item).text for item in value)
+            return _Expression(f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})")
+        if isinstance(value, slice):
+            return _Expression(f"slice{self.argument((value.start, value.stop, value.step)).text}")
+        text = "..." if value is ... else literal(value)
+        return _Expression(text, UNARY if text.startswith("-") else ATOM)
+
+    def subscript(self, index: Any) -> str:
+        def one(item: Any) -> str:
+            if not isinstance(item, slice):
+                return self.argument(item).text
+            start, stop, step = ("" if p is None else self.argument(p).text for p in (item.start, item.stop, item.step))
+            return f"{start}:{stop}:{step}" if step else f"{start}:{stop}"
+
+        if isinstance(index, tuple) and index:
+            return ", ".join(map(one, index)) + "," * (len(index) == 1)
+        return one(index)
+
+    def expression(self, step: Step) -> _Expression:
+        operands = [self.argument(value) for value in step.args]
+        if step.op.startswith("operator."):
+            return self.operator(step, operands)
+        function = step.op
+        if step.op.startswith("Tensor."):
+            function = f"{operands.pop(0).binding(ATOM)}.{step.name}"
+        keywords = [f"{key}={self.argument(value).text}" for key, value in step.kwargs.items()]
+        return _Expression(f"{function}({', '.join([operand.text for operand in operands] + keywords)})")
+
+    def operator(self, step: Step, operands: list[_Expression]) -> _Expression:
+        if step.name in PREFIX:
+            return _Expression(PREFIX[step.name] + operands[0].binding(POWER), UNARY)
+        if step.name in AUGMENTED:
+            return _Expression(f"{operands[0].text} {AUGMENTED[step.name]} {operands[1].text}")
+        if step.name in BINARY:
+            symbol, level = BINARY[step.name]
+            left = operands[0].binding(level + (level in (COMPARISON, POWER)))
+            return _Expression(f"{left} {symbol} {operands[1].binding(level + 1)}", level)
+        element = f"{operands[0].binding(ATOM)}[{self.subscript(step.args[1])}]"
+        return _Expression(element if step.name == "getitem" else f"{element} = {operands[2].text}")
+
+
+def _define(signature: str, lines: list[str]) -> str:
+    return "\n    ".join([f"def {signature}:", *lines]) + "\n"
+
+
+def function_source(program: Program) -> str:
+    body = _Body(program)
+    for step in program.steps:
+        body.add(step)
+    return _define(f"program({', '.join(program.parameters)})", body.finish(program.outputs))
+
+
+def _nested(values: list[Any], shape: tuple[int, ...]) -> Any:
+    if not shape:
+        return values[0]
+    size = len(values) // shape[0]
+    return [_nested(values[row * size : (row + 1) * size], shape[1:]) for row in range(shape[0])]
+
+
+def _storage(spec: TensorInput, device: str, shape: tuple[int, ...] | None = None) -> str:
+    """The input's data as a flat tensor, or as one of the given shape."""
+    place = "" if device == "cpu" else f".to({device!r})"
+    if isinstance(spec.data, Fill):
+        fill = spec.data
+        flat = f"fill({fill.count}, {fill.seed}, {fill.low}, {fill.high}, {fill.divisor}).to(torch.{spec.dtype}){place}"
+        return flat if shape is None or len(shape) == 1 else f"{flat}.reshape({shape}).detach()"
+    assert isinstance(spec.data, tuple)
+    implied = {"float32": float, "int64": int, "bool": bool}.get(spec.dtype)
+    obvious = (spec.dtype == "float32" or spec.data) and all(type(value) is implied for value in spec.data)
+    dtype = "" if obvious else f", dtype=torch.{spec.dtype}"
+    if shape is not None and not spec.data:
+        return f"torch.zeros({shape}{dtype}){place}"
+    values = list(spec.data) if shape is None else _nested(list(spec.data), shape)
+    return f"torch.tensor({literal(values)}{dtype}){place}"
+
+
+def input_lines(call: Call, device: str = "cpu") -> list[str]:
+    """Statements that bind each parameter to its argument."""
+    specs = {name: spec for name, spec in call.items() if isinstance(spec, TensorInput)}
+    owners = {spec.data.name for spec in specs.values() if isinstance(spec.data, Shared)}
+    lines = [f"{name}_storage = {_storage(spec, device)}" for name, spec in specs.items() if name in owners]
+
+    def value(name: str, spec: Input) -> str:
+        if not isinstance(spec, TensorInput):
+            return literal(spec)
+        suffix = ".requires_grad_()" * spec.requires_grad
+        if isinstance(spec.data, Shared):
+            same_dtype = specs[spec.data.name].dtype == spec.dtype
+            storage = f"{spec.data.name}_storage" + ("" if same_dtype else f".view(torch.{spec.dtype})")
+        elif name in owners:
+            storage, suffix = f"{name}_storage", ".detach()" * spec.is_plain + suffix
+        elif spec.is_plain:
+            return _storage(spec, device, spec.shape) + suffix
+        else:
+            storage = _storage(spec, device)
+        offset = f", {spec.offset}" if spec.offset else ""
+        return f"{storage}.as_strided({spec.shape}, {spec.effective_strides}{offset}){suffix}"
+
+    return lines + [f"{name} = {value(name, spec)}" for name, spec in call.items()]
+
+
+def program_source(program: Program, device: str = "cpu") -> str:
+    """A program file: `program`, `example_inputs` and, with several calls, `earlier_calls`."""
+    arguments = f"({', '.join(program.parameters)}{',' * (len(program.parameters) == 1)})"
+    *earlier, last = program.calls
+    parts = [
+        function_source(program.on(device)),
+        _define("example_inputs()", [*input_lines(last, device), f"return {arguments}"]),
+    ]
+    if earlier:
+        lines = [line for call in earlier for line in [*input_lines(call, device), f"calls.append({arguments})"]]
+        parts.append(_define("earlier_calls()", ["calls = []", *lines, "return calls"]))
+    return "\n\n".join(parts)

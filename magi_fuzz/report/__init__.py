@@ -1,0 +1,1 @@
+"""Tells the result: on the terminal, and as JSON."""

@@ -1,0 +1,69 @@
+"""One case in words: a sentence, the program, then the two results."""
+
+from __future__ import annotations
+
+from magi_fuzz.campaign.replay import Replayed
+from magi_fuzz.corpus.format import SavedCase
+from magi_fuzz.program.printer import function_source, input_lines
+from magi_fuzz.report.terminal import say, shown
+
+STATE_STYLES = {"passed": "green", "failed": "bold red", "error": "bold red", "xpassed": "green"}
+_LONGEST_INPUT_LINE = 240
+
+
+def sentence(saved: SavedCase) -> str:
+    case = saved.case
+    if saved.blame == "pass":
+        compiled = "" if case.backend == "eager" else f" and {case.backend}"
+        return f"After {case.target}{compiled}, {saved.title}."
+    label = " (emulated)" if saved.emulated else f" (confirmed on {saved.confirmed_on})" * bool(saved.confirmed_on)
+    after = f", on the correct graph that {case.target.name} makes" * bool(case.target.passes)
+    return f"With backend {case.backend} on {case.device}{label}{after}, {saved.title}."
+
+
+def program_and_results(saved: SavedCase) -> str:
+    program, device = saved.case.program, saved.case.device
+    lines = [function_source(program.on(device))]
+    for number, call in enumerate(program.calls, 1):
+        lines += [f"# call {number}"] * (len(program.calls) > 1)
+        for line in input_lines(call, device):
+            lines.append(line if len(line) <= _LONGEST_INPUT_LINE else f"{line[:150]} ... {line[-80:]}")
+    if saved.expected or saved.actual:
+        lines += ["", f"expected: {saved.expected}", "actual:   " + saved.actual.replace("\n", "\n" + " " * 10)]
+    return "\n".join(lines)
+
+
+def print_replayed(result: Replayed) -> None:
+    line = f"{result.state.upper():8} {shown(result.path)}"
+    confirmation = f"; now confirmed on {result.confirmed_on}" * bool(result.confirmed_on)
+    message = result.message.removeprefix(f"cannot read {result.path}: ")
+    say(f"{line}: {message}{confirmation}" if message else line, STATE_STYLES.get(result.state, "yellow"))
+
+
+def print_explained(result: Replayed) -> None:
+    saved, verdict = result.saved, result.verdict
+    assert saved is not None
+    say(f"{saved.kind} {saved.id}, {saved.status}, blamed on the {saved.blame}", "bold")
+    say(sentence(saved))
+    if saved.note:
+        say(f"Note: {saved.note}")
+    say(f"Found with {', '.join(f'{name} {version}' for name, version in saved.versions.items())}")
+    say()
+    say(program_and_results(saved), indent=4)
+    sections = []
+    for number, pair in enumerate(verdict.graphs if verdict else ()):
+        graph = "Backward graph" if number and len(saved.case.program.calls) == 1 else "Graph"
+        sections += [(f"{graph} {when} the pass", text) for when, text in zip(("before", "after"), pair, strict=True)]
+    sections += [(f"Kernel {number}", text) for number, text in enumerate(verdict.kernels if verdict else (), 1)]
+    for heading, text in sections:
+        if text:
+            say(f"\n{heading}", "bold")
+            say(text.strip("\n"), indent=4)
+    say("\nNow", "bold")
+    if verdict is None or verdict.failure is None:
+        say(result.message or "the fault is gone", indent=4)
+        return
+    difference = verdict.failure.difference
+    say(f"{difference.kind}: {difference.title}", indent=4)
+    if difference.expected or difference.actual:
+        say(f"expected: {difference.expected}\nactual:   {difference.actual}", indent=4)

@@ -1,0 +1,142 @@
+"""The end of a run, for people and for scripts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from magi_fuzz.campaign.findings import Finding
+from magi_fuzz.campaign.run import Progress
+from magi_fuzz.report.cases import program_and_results, sentence
+from magi_fuzz.report.terminal import plural, quoted, say
+from magi_fuzz.targets.spec import portable
+
+SUMMARY_FORMAT = 1
+_STATUS_WORDS = {"new": "already in the corpus", "fixed": "a regression: it was marked fixed"}
+
+
+def _finding_entry(finding: Finding, progress: Progress) -> dict[str, Any]:
+    saved, root = finding.saved, progress.settings.root
+    return {
+        "id": saved.id,
+        "target": ",".join(saved.case.target.passes or saved.found_while_fuzzing) or "compiler",
+        "kind": saved.kind,
+        "blame": saved.blame,
+        "new": finding.new,
+        "ops": len(saved.case.program.steps),
+        "hits": finding.hits,
+        "found_after": round(finding.found_after, 1),
+        "title": saved.title,
+        "case": portable(finding.path, root),
+        "repro": portable(finding.path.with_suffix(".py"), root),
+        "status": saved.status,
+        "fails_run": finding.fails_run,
+        "stage": saved.case.target.stage,
+        "backend": saved.case.backend,
+        "emulated": saved.emulated,
+    }
+
+
+def as_json(progress: Progress) -> dict[str, Any]:
+    total, plan = progress.total, progress.plan
+    return {
+        "format": SUMMARY_FORMAT,
+        "seed": progress.settings.seed,
+        "seconds": round(progress.seconds, 1),
+        **{name: getattr(total, name) for name in ("cases", "fired", "compiled", "undecided", "refused")},
+        "unconfirmed": progress.ledger.unconfirmed + progress.ledger.unexamined,
+        "exit_code": progress.exit_code,
+        "backend": plan and plan.backend,
+        "devices": list(plan.devices) if plan else [],
+        "versions": dict(plan.versions) if plan else {},
+        "targets": [
+            {"target": target.name, "stage": target.stage, "cases": tally.cases, "fired": tally.fired}
+            for target, tally in progress.tallies.items()
+        ],
+        "findings": [_finding_entry(finding, progress) for finding in progress.ledger.met],
+    }
+
+
+def _print_finding(finding: Finding) -> None:
+    saved = finding.saved
+    age = "new" if finding.new else _STATUS_WORDS[saved.status]
+    say(
+        f"\n{saved.kind} {saved.id} ({age}; {plural(finding.hits, 'hit')})", "bold red" if finding.fails_run else "bold"
+    )
+    say(sentence(saved), indent=2)
+    say()
+    say(program_and_results(saved), indent=4)
+    say()
+    say(f"magi-fuzz replay {quoted(finding.path)}", "cyan", indent=2)
+
+
+def _print_findings(progress: Progress) -> None:
+    met = progress.ledger.met
+    acknowledged = [finding for finding in met if finding.saved.status in ("known", "ignored")]
+    apart = [finding for finding in met if not finding.fails_run and finding not in acknowledged]
+    if apart:
+        reasons = dict.fromkeys("signed-zero" if f.saved.kind == "signed-zero" else "compiler" for f in apart)
+        say(f"\nListed apart. These fail the run only with --fail-on {','.join(reasons)}.", "yellow")
+    for finding in apart:
+        _print_finding(finding)
+    if apart and progress.ledger.failing():
+        say("\nThese fail the run.", "red")
+    for finding in met:
+        if finding.fails_run:
+            _print_finding(finding)
+    if acknowledged:
+        say("\nMet again, and already acknowledged:")
+    for finding in acknowledged:
+        say(f"{finding.saved.status}: {quoted(finding.path)} ({plural(finding.hits, 'hit')})", indent=2)
+
+
+def _print_counts(progress: Progress) -> None:
+    total, ledger = progress.total, progress.ledger
+    fired = "" if progress.settings.no_pass else f"{total.fired / max(total.cases, 1):.0%} fired, "
+    say(
+        f"\n{plural(total.cases, 'case')} in {progress.seconds:.1f} s (seed {progress.settings.seed}): {fired}"
+        f"{total.compiled:,} compiled, {total.undecided:,} undecided, {total.refused:,} refused by torch.compile."
+    )
+    for target, tally in progress.tallies.items() if len(progress.tallies) > 1 else ():
+        say(f"{target}: {plural(tally.cases, 'case')}, {tally.fired / max(tally.cases, 1):.0%} fired", indent=2)
+    if ledger.unconfirmed:
+        say(f"{plural(ledger.unconfirmed, 'failure')} did not repeat in the real torch.compile, and went unreported.")
+    if ledger.unexamined:
+        say(
+            f"The run ended before {plural(ledger.unexamined, 'failure')} could be confirmed. Run it for longer.",
+            "yellow",
+        )
+    for note in progress.notes:
+        say(note, "yellow")
+
+
+def _print_verdict(progress: Progress) -> None:
+    failing, total = progress.ledger.failing(), progress.total
+    if progress.interrupted:
+        say("Interrupted. What was found is saved.", "yellow")
+    if failing:
+        say(f"{plural(failing, 'finding')}. Fix, or acknowledge with: magi-fuzz corpus mark ID known", "bold red")
+    elif progress.exit_code == 0:
+        say(
+            "No fault found" + " beyond those above." * bool(progress.ledger.met) + "." * (not progress.ledger.met),
+            "bold green",
+        )
+    elif progress.exit_code == 3 and (not total.cases or progress.settings.no_pass):
+        say(
+            "Nothing was tested: no case was run to its end. Starting takes some seconds, so raise --budget.",
+            "bold yellow",
+        )
+    for name in progress.idle_passes if total.cases and not progress.interrupted else ():
+        say(f"{name} never changed a graph, so it was not tested. Things to try:", "bold yellow")
+        say(
+            "- another --stage: `dynamo` graphs call torch.add, operator.add and methods; `aten` graphs call\n"
+            "  torch.ops.aten.add.Tensor and the like\n"
+            "- check that it edits the graph that it is given, or returns the new one\n"
+            "- a longer --budget, if it matches a pattern of several ops",
+            indent=2,
+        )
+
+
+def print_summary(progress: Progress) -> None:
+    _print_findings(progress)
+    _print_counts(progress)
+    _print_verdict(progress)

@@ -1,0 +1,145 @@
+"""The settings of a command: its flags, over `[tool.magi-fuzz]` in the user's pyproject.toml, over the defaults."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from magi_fuzz.errors import UsageError
+from magi_fuzz.program.fields import one_of, typed
+from magi_fuzz.targets.spec import normalise, plain_name, suggestion
+
+DEFAULT_BUDGET = 60.0
+_NUMBER = r"(\d+\.?\d*|\.\d+)"
+_DURATION = re.compile(rf"(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMBER}s?)?")
+
+
+@dataclass(frozen=True)
+class Settings:
+    # The folder that saved paths are relative to.
+    root: Path
+    corpus: Path
+    cache: Path | None = None
+    json: Path | None = None
+    passes: tuple[str, ...] = ()
+    no_pass: bool = False
+    stage: str | None = None
+    backend: str | None = None
+    device: str = "auto"
+    budget: float | None = None
+    cases: int | None = None
+    seed: int = field(default_factory=lambda: secrets.randbelow(2**31))
+    workers: int | None = None
+    timeout: float = 10.0
+    max_findings: int | None = None
+    no_shrink: bool = False
+    fail_on: tuple[str, ...] = ()
+
+
+def project_root(start: Path) -> Path | None:
+    return next((folder for folder in (start, *start.parents) if (folder / "pyproject.toml").is_file()), None)
+
+
+def parse_duration(value: Any, where: str) -> float:
+    found = _DURATION.fullmatch(str(value).lower().replace(" ", ""))
+    seconds = (
+        sum(float(part or 0) * unit for part, unit in zip(found.groups(), (3600, 60, 1), strict=True)) if found else 0
+    )
+    if seconds <= 0:
+        raise UsageError(
+            f"{where} is {value!r}, which is not a length of time; write it as 90, 90s, 10m, 1.5h or 1h30m"
+        )
+    return seconds
+
+
+def _positive(value: Any, where: str) -> int:
+    if typed(value, int, where) < 1:
+        raise UsageError(f"{where} must be at least 1, not {value}")
+    return int(value)
+
+
+def _device(value: Any, where: str) -> str:
+    name = plain_name(typed(value, str, where))
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise UsageError(f"{where} is {value!r}, but must be auto, cpu, cuda or cuda:N")
+    return name
+
+
+def _texts(value: Any, where: str) -> list[str]:
+    return [typed(item, str, where) for item in (value if isinstance(value, list) else [value])]
+
+
+def _fail_on(value: Any, where: str) -> tuple[str, ...]:
+    names = [plain_name(name) for item in _texts(value, where) for name in item.split(",")]
+    return tuple(one_of(name, ("compiler", "signed-zero"), where) for name in names)
+
+
+def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
+    """How to read each setting that was written in `folder`."""
+
+    def path(value: Any, where: str) -> Path:
+        return Path(os.path.abspath(folder / Path(typed(value, str, where)).expanduser()))
+
+    def switch(value: Any, where: str) -> bool:
+        return typed(value, bool, where)
+
+    return {
+        "pass": lambda value, where: tuple(dict.fromkeys(normalise(s, folder, root) for s in _texts(value, where))),
+        "backend": lambda value, where: normalise(typed(value, str, where), folder, root),
+        "stage": lambda value, where: plain_name(typed(value, str, where)),
+        "seed": lambda value, where: typed(value, int, where),
+        "device": _device,
+        "fail-on": _fail_on,
+        **dict.fromkeys(("budget", "timeout"), parse_duration),
+        **dict.fromkeys(("cases", "workers", "max-findings"), _positive),
+        **dict.fromkeys(("corpus", "cache", "json"), path),
+        **dict.fromkeys(("no-pass", "no-shrink", "no-cache"), switch),
+    }
+
+
+def _configured(root: Path) -> dict[str, Any]:
+    file = root / "pyproject.toml"
+    try:
+        tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {}) if file.is_file() else {}
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read {file}: {error}") from None
+    table: Any = next((table for name, table in tools.items() if plain_name(name) == "magi-fuzz"), {})
+    readers, values = _readers(root, root), {}
+    for key, value in typed(table, dict, f"{file}: [tool.magi-fuzz]").items():
+        name = plain_name(key)
+        if name not in readers:
+            raise UsageError(f"{file}: [tool.magi-fuzz] has the unknown key {key!r}.{suggestion(name, list(readers))}")
+        values[name] = readers[name](value, f"{file}: {key}")
+    return values
+
+
+def load_settings(flags: Mapping[str, Any], folder: Path | None = None) -> Settings:
+    """`flags` is keyed by flag name without the dashes in front; None, False and [] mean not given."""
+    folder = folder or Path.cwd()
+    root = project_root(folder) or folder
+    readers = _readers(folder, root)
+    given = {
+        name: readers[name](value, f"--{name}")
+        for name, value in flags.items()
+        if value is not None and value is not False and value != []
+    }
+    configured = _configured(root)
+    for name in ("pass", "cache"):
+        for source in (given, configured):
+            if source.get(name) and source.get(f"no-{name}"):
+                raise UsageError(f"--{name} and --no-{name} cannot be used together")
+        if name in given or f"no-{name}" in given:
+            configured = {key: value for key, value in configured.items() if key not in (name, f"no-{name}")}
+    values: dict[str, Any] = {"corpus": root / "corpus", "cache": root / ".magi-fuzz"} | configured | given
+    if values.pop("no-cache", False):
+        values["cache"] = None
+    if "cases" not in values:
+        values.setdefault("budget", DEFAULT_BUDGET)
+    values["passes"] = values.pop("pass", ())
+    return Settings(root, **{name.replace("-", "_"): value for name, value in values.items()})

@@ -1,0 +1,112 @@
+"""Tries what the reductions propose, and keeps what is simpler and fails in the same way."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from magi_fuzz.program import codec
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.defined import check_defined
+from magi_fuzz.shrink import arguments, inputs, steps
+from magi_fuzz.shrink.order import complexity
+from magi_fuzz.trial.identity import has_same_origin, is_same_failure
+from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect
+
+Reduction = Callable[[Program], Iterator[Program]]
+
+# These are enough to recognise a fault that has been seen before.
+STRUCTURE: tuple[Reduction, ...] = (
+    steps.drop_calls,
+    steps.drop_outputs,
+    steps.return_earlier,
+    steps.drop_steps,
+    steps.freeze_steps,
+    steps.freeze_writes,
+    steps.bypass_steps,
+    steps.write_to_result,
+    arguments.drop_arguments,
+)
+EVERYTHING: tuple[Reduction, ...] = (
+    *STRUCTURE,
+    inputs.plain_layouts,
+    inputs.fill_empty,
+    inputs.lower_ranks,
+    inputs.shorten_sizes,
+    inputs.simpler_dtypes,
+    arguments.simplify_ops,
+    arguments.simplify_arguments,
+    inputs.simpler_values,
+)
+# One wrong value shows as several kinds of failure, depending on what uses it. These lead back to the first.
+_CAUSED_BY = {
+    "value": ("dtype", "shape", "mutation"),
+    "mutation": ("dtype", "shape", "value"),
+    "gradient": ("dtype", "shape", "value"),
+    "stride": ("shape",),
+    "alias": ("dtype", "shape", "stride"),
+    "stale-meta": ("dtype", "shape", "type"),
+    "crash": ("dtype", "shape", "type", "value", "stride", "gradient"),
+}
+# These only cut the program short or fix what it computed anyway, so they cannot bring in another fault.
+_EXPOSING: tuple[Reduction, ...] = (steps.return_earlier, steps.drop_outputs, steps.freeze_steps, steps.write_to_result)
+
+
+def _is_valid(program: Program) -> bool:
+    try:
+        codec.check_form(program)
+        check_defined(program)
+    except Exception:
+        return False
+    return True
+
+
+class Shrinker:
+    """`judge` gives a case's failure, if any. `deadline` is on the `time.monotonic` clock."""
+
+    def __init__(self, suspect: Suspect, judge: Callable[[Case], Failure | None], deadline: float) -> None:
+        self.best, self._judge, self._deadline = suspect, judge, deadline
+        self._verdicts: dict[str, Failure | None] = {}
+
+    def shrink(self, reductions: Sequence[Reduction]) -> Suspect:
+        while True:
+            start = self.best
+            for reduction in reductions:
+                while self._take_first(reduction, self._is_simpler, is_same_failure):
+                    pass
+            if self.best is start and not self._find_cause():
+                return self.best
+
+    def _find_cause(self) -> bool:
+        """In a minimal program, an earlier value that is wrong is the cause of the later symptom."""
+        failure = self.best.failure
+        if failure.phase is not Phase.REWRITTEN or failure.fatal:
+            return False
+
+        def is_cause(candidate: Failure, symptom: Failure) -> bool:
+            return candidate.kind in _CAUSED_BY.get(symptom.kind, ()) and has_same_origin(candidate, symptom)
+
+        # Nothing leads back to these two kinds, so they can move to a program that is no simpler.
+        allowed = (lambda program: True) if failure.kind in ("stale-meta", "crash") else self._is_simpler
+        return any(self._take_first(reduction, allowed, is_cause) for reduction in _EXPOSING)
+
+    def _is_simpler(self, program: Program) -> bool:
+        return complexity(program) < self._complexity
+
+    def _take_first(
+        self, reduction: Reduction, allowed: Callable[[Program], bool], keeps: Callable[[Failure, Failure], bool]
+    ) -> bool:
+        self._complexity = complexity(self.best.case.program)
+        for program in reduction(self.best.case.program):
+            if time.monotonic() > self._deadline:
+                break
+            if not program.steps or not allowed(program):
+                continue
+            case, key = replace(self.best.case, program=program), repr(program)
+            if key not in self._verdicts:
+                self._verdicts[key] = self._judge(case) if _is_valid(program) else None
+            if (failure := self._verdicts[key]) and keeps(failure, self.best.failure):
+                self.best = Suspect(case, failure)
+                return True
+        return False

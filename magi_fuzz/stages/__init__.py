@@ -1,0 +1,16 @@
+"""A stage is a point in `torch.compile` where a pass runs, and so the kind of graph that the pass is given."""
+
+from __future__ import annotations
+
+from magi_fuzz.errors import UsageError
+from magi_fuzz.stages.aten import Aten
+from magi_fuzz.stages.dynamo import Dynamo
+from magi_fuzz.stages.stage import Stage
+
+STAGES: dict[str, Stage] = {stage.name: stage for stage in (Dynamo(), Aten())}
+
+
+def find_stage(name: str) -> Stage:
+    if name not in STAGES:
+        raise UsageError(f"there is no stage {name!r}; the stages are {', '.join(STAGES)}")
+    return STAGES[name]

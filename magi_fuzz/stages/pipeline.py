@@ -1,0 +1,59 @@
+"""The real `torch.compile`, set up as every stage needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch._dynamo import exc
+from torch._subclasses import fake_tensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.interpreter import as_function
+from magi_fuzz.stages.stage import Compiler
+
+_REFUSALS = (
+    exc.Unsupported,
+    exc.UserError,
+    GuardOnDataDependentSymNode,
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+    fake_tensor.UnsupportedOperatorException,
+)
+# AOTAutograd states its limits in plain assertions.
+_STATED_LIMITS = ("does not yet handle", "do not support this", "not currently supported", "currently unsupported")
+
+
+def compile_function(function: Callable[..., Any], backend: Compiler) -> Callable[..., Any]:
+    compiled = torch.compile(function, backend=backend, fullgraph=True, dynamic=False)
+
+    def call(*arguments: Any) -> Any:
+        with torch._dynamo.config.patch(capture_scalar_outputs=True):
+            return compiled(*arguments)
+
+    return call
+
+
+def compile_program(program: Program, device: str, backend: Compiler) -> Callable[..., Any]:
+    torch._dynamo.reset()
+    return compile_function(as_function(program.on(device)), backend)
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """The error, then each that it wraps."""
+    seen: list[BaseException] = []
+    current: BaseException | None = error
+    while current is not None and current not in seen:
+        seen.append(current)
+        yield current
+        current = getattr(current, "inner_exception", None) or current.__cause__ or current.__context__
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether torch said that it does not support the program, which is no fault."""
+    return any(
+        isinstance(cause, _REFUSALS) or any(limit in str(cause) for limit in _STATED_LIMITS) for cause in causes(error)
+    )

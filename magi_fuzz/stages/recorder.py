@@ -1,0 +1,84 @@
+"""Records the functional ATen calls that a program makes while it runs on real tensors."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from magi_fuzz.program.defined import PlainDispatchMode
+
+aten = torch.ops.aten
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """A future node. Entries are cheap, and most of the dead ones never become nodes."""
+
+    op: str
+    target: Any
+    args: Any
+    kwargs: Any
+    # A real tensor, a tuple or list of them, or a symbolic number.
+    value: Any
+    operands: list[Entry] = field(default_factory=list)
+
+
+class Recorder(PlainDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries: list[Entry] = []
+        # A Python number has no identity to follow, so each computed one is replaced by a value that nothing else has.
+        self.stand_ins: dict[int | float, Entry] = {}
+        self._tensors: dict[int, Entry] = {}
+
+    def add(self, op: str, target: Any, args: Any, kwargs: Any, value: Any) -> Entry:
+        operands: list[Entry] = []
+        args = tuple([self._trace(argument, operands, True) for argument in args])
+        kwargs = {key: self._trace(argument, operands, True) for key, argument in kwargs.items()}
+        entry = Entry(op, target, args, kwargs, value, operands)
+        self.entries.append(entry)
+        if isinstance(value, torch.Tensor):
+            self._tensors[id(value)] = entry
+        return entry
+
+    def entry_of(self, tensor: torch.Tensor) -> Entry:
+        if id(tensor) not in self._tensors:  # made by `torch.tensor`, or for `x[i] = 1`
+            constant = self.add("get_attr", None, (), {}, tensor.clone())
+            self.add("call_function", aten.lift_fresh_copy.default, (constant,), {}, tensor)
+        return self._tensors[id(tensor)]
+
+    def _trace(self, argument: Any, operands: list[Entry], top: bool) -> Any:
+        kind = type(argument)
+        if kind is torch.Tensor:
+            argument = self.entry_of(argument)
+        elif kind is list or kind is tuple:
+            return kind([self._trace(item, operands, False) for item in argument])
+        elif top and self.stand_ins and (kind is int or kind is float):
+            argument = self.stand_ins.get(argument, argument)
+        if type(argument) is Entry:
+            operands.append(argument)
+        return argument
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op is aten._unsafe_view.default:  # AOTAutograd's matmul makes a plain view
+            op = aten.view.default
+        result = op(*args, **kwargs)
+        if op is not aten.lift_fresh.default:
+            entry = self.add("call_function", op, args, kwargs, result)
+            for position, part in enumerate(result if isinstance(result, tuple | list) else ()):
+                if part is not None:
+                    self.add("call_function", operator.getitem, (entry, position), {}, part)
+        return result
+
+
+def live(roots: list[Entry]) -> set[Entry]:
+    found, waiting = set(roots), list(roots)
+    while waiting:
+        fresh = [operand for operand in waiting.pop().operands if operand not in found]
+        found.update(fresh)
+        waiting += fresh
+    return found

@@ -1,0 +1,65 @@
+"""What every stage provides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from torch.fx import Graph, GraphModule
+from torch.fx._lazy_graph_module import _LazyGraphModule
+
+from magi_fuzz.oracles.observation import Observation
+from magi_fuzz.program.data import Program
+
+Compiler = Callable[[GraphModule, Sequence[Any]], Callable[..., Any]]
+
+
+class NeedsRealCapture(Exception):
+    """Only `torch.compile` itself can make this program's graph faithfully."""
+
+
+@dataclass(frozen=True)
+class DirectGraphs:
+    """A program's graphs, built without `torch.compile`."""
+
+    # The forward graph, then the backward graph if there is one.
+    modules: Sequence[GraphModule]
+    # Runs one callable for each module on the program's arguments.
+    run: Callable[[Sequence[Callable[..., Any]], Sequence[Any]], Observation]
+
+
+class Stage(Protocol):
+    name: str
+    meta_key: str
+    # The dtypes whose `.item()` can be built directly.
+    direct_item_dtypes: tuple[str, ...]
+
+    def build(self, program: Program, device: str) -> DirectGraphs:
+        """Raises NeedsRealCapture, or whatever eager does."""
+
+    def hook(self, compiler: Compiler) -> Compiler:
+        """A `torch.compile` backend that hands this stage's graphs to `compiler`."""
+
+    def lower(self, module: GraphModule, example_inputs: Sequence[Any], backend: Compiler) -> Callable[..., Any]:
+        """Compiles one of this stage's graphs with a `torch.compile` backend."""
+
+
+def as_module(graph: Graph, attributes: Any) -> GraphModule:
+    # Lazy, since generating code costs more than the rest of a case.
+    module: GraphModule = _LazyGraphModule(attributes, graph)
+    return module
+
+
+def copy_module(module: GraphModule) -> GraphModule:
+    graph = Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    copy = as_module(graph, module)
+    copy.meta.update(module.meta)
+    return copy
+
+
+def inputs_by_first_use(program: Program) -> list[str]:
+    """Dynamo makes a placeholder for an input when it is first read."""
+    read = dict.fromkeys([name for step in program.steps for name in step.reads] + list(program.outputs))
+    return [name for name in read if name in program.calls[0]]

@@ -1,0 +1,1 @@
+"""Finds, loads and calls a user's pass."""

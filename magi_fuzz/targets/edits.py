@@ -1,0 +1,50 @@
+"""Which lines of a pass changed the graph. Two failures from different lines are different faults."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+from typing import Any
+
+import torch.fx
+from torch.fx import Graph, Node
+
+Line = tuple[str, int]
+
+_FX_FOLDER = os.path.dirname(torch.fx.__file__) + os.sep
+_FX_CORE = tuple(_FX_FOLDER + name for name in ("graph.py", "node.py", "graph_module.py"))
+_EDITORS = frozenset(
+    function.__code__
+    for owner, names in (
+        (Graph, ("create_node", "erase_node")),
+        (Node, ("__setattr__", "replace_all_uses_with", "replace_input_with", "insert_arg", "prepend", "append")),
+    )
+    for function in (getattr(owner, name) for name in names)
+    if hasattr(function, "__code__")
+)
+
+
+class EditWatch:
+    """Collects every line, in frames below the one that enters it, that led to a change of an FX graph."""
+
+    def __init__(self) -> None:
+        self.lines: set[Line] = set()
+
+    def __enter__(self) -> None:
+        base, lines = sys._getframe(1), self.lines
+
+        def on_call(frame: FrameType, event: str, argument: Any) -> None:
+            if frame.f_code not in _EDITORS:
+                return
+            caller = frame.f_back
+            while caller is not None and caller is not base and caller.f_code not in _EDITORS:
+                if caller.f_code.co_filename not in _FX_CORE:
+                    lines.add((caller.f_code.co_filename, caller.f_lineno))
+                caller = caller.f_back
+
+        self._previous = sys.gettrace()
+        sys.settrace(on_call)
+
+    def __exit__(self, *_: object) -> None:
+        sys.settrace(self._previous)

@@ -1,0 +1,116 @@
+"""The names of passes and backends: `built-in`, `package.module:attr` or `path/file.py:attr`."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+import importlib
+import importlib.util
+import operator
+import os
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from magi_fuzz.errors import UsageError
+
+
+def plain_name(name: str) -> str:
+    """Names accept either case, and `-` or `_`."""
+    return name.strip().lower().replace("_", "-")
+
+
+def portable(path: Path, root: Path) -> str:
+    """Relative to the project if inside it, so that it holds in another checkout."""
+    path = Path(os.path.abspath(path))
+    return path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
+
+
+def normalise(spec: str, folder: Path, root: Path) -> str:
+    """The form that is saved, for a spec that was written in `folder`."""
+    source, colon, attribute = spec.strip().rpartition(":")
+    if not colon:
+        if spec.endswith(".py"):
+            raise UsageError(f"{spec} names a file; add the function or class in it, as in {spec}:run")
+        return plain_name(spec)
+    if source.endswith(".py"):
+        source = portable(folder / Path(source).expanduser(), root)
+    return f"{source}:{attribute}"
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(word, known, n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+@dataclass(frozen=True)
+class Location:
+    """How to import what a spec names."""
+
+    # Put on `sys.path` first, as running a script does.
+    folder: Path
+    attribute: str
+    # A dotted name, or a file that is in no package.
+    module: str | Path
+
+
+def locate(spec: str, root: Path) -> Location:
+    source, _, attribute = spec.rpartition(":")
+    if not source.endswith(".py"):
+        return Location(root, attribute, source)
+    file = root / source
+    if not file.is_file():
+        raise UsageError(f"cannot load {spec}: there is no file {file}")
+    folder = file.parent
+    while (folder / "__init__.py").is_file():
+        folder = folder.parent
+    if folder == file.parent:
+        return Location(folder, attribute, file)
+    parts = file.relative_to(folder).with_suffix("").parts
+    return Location(folder, attribute, ".".join(parts).removesuffix(".__init__"))
+
+
+def _import_file(file: Path) -> ModuleType:
+    # Two files may have one name, or that of an installed module.
+    name = f"{file.stem}_{hashlib.sha1(str(file).encode()).hexdigest()[:8]}"
+    if name not in sys.modules:
+        found = importlib.util.spec_from_file_location(name, file)
+        assert found is not None and found.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(found)
+        try:
+            found.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def explain(error: BaseException) -> str:
+    """The error, and the line of the user's code that raised it."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    theirs = [f for f in frames if f.filename not in (importlib.__file__, __file__) and "magi_fuzz" not in f.filename]
+    where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def import_object(spec: str, root: Path) -> Any:
+    location = locate(spec, root)
+    for folder in (root, location.folder):
+        if str(folder) not in sys.path:
+            sys.path.insert(0, str(folder))
+    try:
+        source = location.module
+        module = _import_file(source) if isinstance(source, Path) else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"cannot import {spec}: {explain(error)}") from None
+    try:
+        found = operator.attrgetter(location.attribute)(module)
+    except AttributeError:
+        hint = suggestion(location.attribute, dir(module))
+        raise UsageError(f"cannot load {spec}: the module has no {location.attribute!r}.{hint}") from None
+    if not callable(found):
+        raise UsageError(f"cannot load {spec}: it is of type {type(found).__name__}, which cannot be called")
+    return found

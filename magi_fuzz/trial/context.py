@@ -1,0 +1,120 @@
+"""What the lanes share during one trial."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from magi_fuzz.backends.devices import is_out_of_memory, poisons_device
+from magi_fuzz.errors import DevicePoisoned, UsageError
+from magi_fuzz.oracles.behaviour import Comparison, first_difference
+from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.oracles.observation import Observation
+from magi_fuzz.program.defined import UndefinedBehaviour, check_defined
+from magi_fuzz.stages.pipeline import causes
+from magi_fuzz.trial.verdict import Case, Outcome, Phase
+
+# Told the case, whose code runs next, and how many seconds it may take.
+Watch = Callable[[Case, Phase, float], None]
+
+
+class Failed(Exception):
+    def __init__(self, difference: Difference, phase: Phase, in_graph: bool = False) -> None:
+        self.difference, self.phase, self.in_graph = difference, phase, in_graph
+
+
+class NoVerdict(Exception):
+    def __init__(self, outcome: Outcome, reason: object = "") -> None:
+        self.outcome, self.reason = outcome, first_line(reason)
+
+
+def first_line(message: object) -> str:
+    return next(iter(str(message).strip().splitlines()), "")[:300]
+
+
+def crash(subject: str, error: BaseException, cause: str = "") -> Difference:
+    kind = type(error).__name__
+    title = f"{subject} raises {kind}: {first_line(error)}".removesuffix(": ")
+    return Difference(
+        "crash", title, "no error", f"{kind}: {str(error).strip()[:600]}", cause=f"{kind} {cause}".strip()
+    )
+
+
+def raised_at(
+    error: BaseException, wanted: Callable[[str], bool] = lambda filename: True
+) -> traceback.FrameSummary | None:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if wanted(frame.filename)]
+    return frames[-1] if frames else None
+
+
+def short_location(frame: traceback.FrameSummary) -> str:
+    return f"{os.path.basename(frame.filename)}:{frame.lineno}"
+
+
+def screen(error: BaseException) -> None:
+    """Raises if the error says nothing about the code under test, or if the process is no longer usable."""
+    for cause in causes(error):
+        if isinstance(cause, Failed | NoVerdict | UsageError | DevicePoisoned):
+            raise cause
+        if poisons_device(cause):
+            raise DevicePoisoned(first_line(cause))
+        if is_out_of_memory(cause):
+            raise NoVerdict(Outcome.UNDECIDED, "out of memory")
+
+
+@dataclass
+class Context:
+    case: Case
+    root: Path
+    timeout: float
+    watch: Watch
+    # Extra seconds for the phases that include a compile.
+    allowance: float = 0.0
+    undecided: str = ""
+    phase: Phase = field(default=Phase.OURS, init=False)
+
+    def enter(self, phase: Phase) -> None:
+        self.phase = phase
+        self.watch(self.case, phase, self.timeout + (0 if phase is Phase.PASS else self.allowance))
+
+    @contextlib.contextmanager
+    def running(self, phase: Phase) -> Iterator[None]:
+        previous = self.phase
+        self.enter(phase)
+        yield
+        self.enter(previous)  # not on an error: if that is fatal, the phase says whose it was
+
+    @contextlib.contextmanager
+    def reference(self) -> Iterator[None]:
+        """Around code that runs the program as written, whose errors mean that there is nothing to compare with."""
+        try:
+            yield
+        except Exception as error:
+            screen(error)
+            raise NoVerdict(Outcome.INVALID, f"eager raises {type(error).__name__}: {error}") from error
+
+    def compare(
+        self,
+        expected: Observation,
+        actual: Observation,
+        rerun: Callable[[], Observation],
+        parameters: tuple[str, ...] | None = None,
+        fused: bool = False,
+    ) -> Difference | None:
+        comparison = Comparison(expected, actual, parameters or self.case.program.parameters, rerun, fused)
+        difference = first_difference(comparison)
+        if comparison.undecided is not None:
+            self.undecided = str(comparison.undecided)
+        return difference
+
+    def require_defined(self) -> None:
+        try:
+            check_defined(self.case.program)
+        except UndefinedBehaviour as reason:
+            raise NoVerdict(Outcome.INVALID, f"eager leaves this undefined: {reason}") from None
+        except Exception as error:
+            raise NoVerdict(Outcome.INVALID, f"eager raises {type(error).__name__}: {error}") from None

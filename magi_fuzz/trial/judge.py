@@ -1,0 +1,117 @@
+"""One case in, one verdict out, with the blame settled."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from magi_fuzz.backends.devices import apply_settings
+from magi_fuzz.backends.registry import BACKENDS, Backend, load_backend
+from magi_fuzz.program.snapshot import Row
+from magi_fuzz.stages.stage import NeedsRealCapture
+from magi_fuzz.trial.compiled_lane import judge_compiled
+from magi_fuzz.trial.context import Context, Failed, NoVerdict, Watch
+from magi_fuzz.trial.pass_lane import judge_captured, judge_direct
+from magi_fuzz.trial.rewriting import Rewriter
+from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, Target, Verdict
+
+# The first capture in a process imports much of the compiler stack.
+_CAPTURE_ALLOWANCE = 10.0
+
+
+def _is_torch_own(row: Row) -> bool:
+    if isinstance(row.target, torch._ops.OpOverload):
+        return row.target.namespace in ("aten", "prims")
+    owner = str(getattr(row.target, "__module__", "")).partition(".")[0]
+    return row.op == "call_method" or owner in ("torch", "_operator")
+
+
+@dataclass(frozen=True)
+class Judge:
+    root: Path
+    timeout: float = 10.0
+    watch: Watch = lambda case, phase, seconds: None
+
+    def direct(self, case: Case, check_stability: bool = False) -> Verdict | None:
+        """The pass lane on a directly built graph, or None if there can be none. A failure is only a suspicion."""
+        context = self._context(case, allowance=0)
+        rewriter = Rewriter(context, check_stability)
+        try:
+            judge_direct(context, rewriter)
+        except NeedsRealCapture:
+            return None
+        except (Failed, NoVerdict) as stop:
+            return self._verdict(context, rewriter, stop)
+        return self._verdict(context, rewriter)
+
+    def real(self, case: Case, check_stability: bool = True, explain: bool = False) -> Verdict:
+        """Both lanes, through the real torch.compile. With `explain`, the verdict holds graphs and kernels."""
+        backend = load_backend(case.backend, case.device, self.root)
+        verdict = Verdict(Outcome.PASSED)
+        if case.target.passes:
+            context = self._context(case, _CAPTURE_ALLOWANCE)
+            rewriter = Rewriter(context, check_stability, keep_text=explain)
+            try:
+                judge_captured(context, rewriter)
+            except (Failed, NoVerdict) as stop:
+                return self._verdict(context, rewriter, stop)
+            verdict = self._verdict(context, rewriter)
+        if backend.compiler is None or verdict.outcome is not Outcome.PASSED:
+            return verdict
+        with backend.recorded_kernels() if explain else contextlib.nullcontext([]) as kernels:
+            compiled = self._compiled(case, backend)
+        compiled = replace(compiled, graphs=verdict.graphs, kernels=tuple(kernels))
+        if compiled.failure is None or not case.target.passes or self._pass_is_to_blame(case, backend):
+            return compiled
+        return replace(compiled, failure=replace(compiled.failure, blame="compiler"))
+
+    def _compiled(self, case: Case, backend: Backend, afresh: bool = False) -> Verdict:
+        context = self._context(case, _CAPTURE_ALLOWANCE + backend.allowance)
+        rewriter = Rewriter(context, check_stability=False) if case.target.passes else None
+        try:
+            judge_compiled(context, backend, rewriter, afresh)
+        except Failed as stop:
+            return replace(self._verdict(context, rewriter, stop), compiled=True)
+        except NoVerdict as stop:
+            return self._verdict(context, rewriter, stop)
+        return replace(self._verdict(context, rewriter), compiled=True)
+
+    def _pass_is_to_blame(self, case: Case, backend: Backend) -> bool:
+        """For a rewritten graph that is right when run eagerly, and wrong when compiled."""
+        if self._compiled(replace(case, target=Target()), backend).failure:
+            return False
+        # A pass that writes a correct graph of torch's own ops has not caused torch's mistake in compiling it.
+        context = self._context(case, _CAPTURE_ALLOWANCE)
+        rewriter = Rewriter(context, check_stability=False)
+        with contextlib.suppress(Failed, NoVerdict):
+            judge_captured(context, rewriter)
+        plain = all(_is_torch_own(row) for rewrite in rewriter.rewrites for row in rewrite.after.calls())
+        return not (plain and case.backend in BACKENDS and self._compiled(case, backend, afresh=True).failure)
+
+    def _context(self, case: Case, allowance: float) -> Context:
+        apply_settings(case.settings)
+        context = Context(case, self.root, self.timeout, self.watch, allowance)
+        context.enter(Phase.OURS)
+        return context
+
+    def _verdict(self, context: Context, rewriter: Rewriter | None, stop: Failed | NoVerdict | None = None) -> Verdict:
+        context.enter(Phase.OURS)
+        fired, graphs = (rewriter.fired, tuple(rewriter.texts)) if rewriter else (False, ())
+        if isinstance(stop, Failed):
+            try:
+                context.require_defined()
+            except NoVerdict as undefined:
+                stop = undefined
+        if isinstance(stop, NoVerdict):
+            return Verdict(stop.outcome, reason=stop.reason, fired=fired, graphs=graphs)
+        if stop is None:
+            idle = rewriter is not None and not fired
+            outcome = Outcome.IDLE if idle else Outcome.UNDECIDED if context.undecided else Outcome.PASSED
+            return Verdict(outcome, reason=context.undecided, fired=fired, graphs=graphs)
+        failure = Failure(stop.difference, "compiler", stop.phase, in_graph=stop.in_graph)
+        if rewriter is not None:
+            failure = replace(failure, blame="pass", rewrite=rewriter.summary(), edits=frozenset(rewriter.edits.lines))
+        return Verdict(Outcome.FAILED, failure, fired=rewriter is not None, graphs=graphs)

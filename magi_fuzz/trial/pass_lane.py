@@ -1,0 +1,144 @@
+"""The pass lane: the stage's graph, run eagerly, before and after the pass."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch.fx import GraphModule
+
+from magi_fuzz.oracles.observation import Observation, observe
+from magi_fuzz.oracles.structure import MetaWatch
+from magi_fuzz.program import interpreter
+from magi_fuzz.program.data import Call
+from magi_fuzz.program.tensors import duplicate, materialise
+from magi_fuzz.stages.pipeline import compile_program
+from magi_fuzz.stages.stage import NeedsRealCapture
+from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, screen
+from magi_fuzz.trial.rewriting import Rewrite, Rewriter
+from magi_fuzz.trial.verdict import Outcome, Phase
+
+# Runs one callable for each graph, on fresh inputs.
+Run = Callable[[Sequence[Callable[..., Any]]], Observation]
+
+
+def run_eagerly(context: Context, call: Call) -> Observation:
+    program, device = context.case.program.on(context.case.device), context.case.device
+    return observe(lambda *arguments: interpreter.run(program, arguments), materialise(call, device))
+
+
+def _run_rewritten(context: Context, run: Callable[[], Observation], in_graph: bool = False) -> Observation:
+    try:
+        with context.running(Phase.REWRITTEN):
+            return run()
+    except Exception as error:
+        screen(error)
+        raise Failed(crash("the rewritten graph", error), Phase.REWRITTEN, in_graph) from None
+
+
+def _judge_graphs(
+    context: Context, rewrites: Sequence[Rewrite], run: Run, names: tuple[str, ...] | None = None
+) -> None:
+    """With `names` for their inputs, the graphs are being judged apart from the program."""
+    originals, in_graph = [rewrite.before for rewrite in rewrites], names is not None
+    with context.reference():
+        expected = run(originals)
+    meta = MetaWatch()
+    watched = [functools.partial(rewrite.after, watch=meta) for rewrite in rewrites]
+    actual = _run_rewritten(context, lambda: run(watched), in_graph)
+    difference = context.compare(expected, actual, lambda: run(originals), names)
+    if difference is None or difference.kind == "signed-zero":
+        difference = _newly_stale(meta, rewrites, run) or difference
+    if difference is not None:
+        raise Failed(difference, Phase.REWRITTEN, in_graph)
+
+
+def _newly_stale(meta: MetaWatch, rewrites: Sequence[Rewrite], run: Run) -> Any:
+    if meta.stale is None:
+        return None
+    earlier = MetaWatch()  # torch's own metadata is sometimes wrong
+    run([functools.partial(rewrite.before, watch=earlier) for rewrite in rewrites])
+    return meta.stale if earlier.stale is None else None
+
+
+def judge_direct(context: Context, rewriter: Rewriter) -> None:
+    """On graphs built without torch.compile. Raises Failed, NoVerdict or NeedsRealCapture."""
+    program, device = context.case.program, context.case.device
+    try:
+        graphs = rewriter.stage.build(program, device)
+    except NeedsRealCapture:
+        raise
+    except Exception as error:  # the real pipeline will say whether eager or our own building is at fault
+        screen(error)
+        raise NeedsRealCapture from error
+    rewrites = [rewriter(module) for module in graphs.modules]
+    if rewriter.fired:
+        _judge_graphs(context, rewrites, lambda each: graphs.run(each, materialise(program.calls[0], device)))
+
+
+class _Switch:
+    """A compiler that applies the pass, and whose result runs the graph from before it or from after."""
+
+    def __init__(self, rewriter: Rewriter) -> None:
+        self._rewriter = rewriter
+        self.use_rewritten = False
+        self.calls: list[tuple[Rewrite, list[Any]]] = []
+
+    def __call__(self, module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        rewrite = self._rewriter(module)
+
+        def run(*arguments: Any) -> Any:
+            if self.use_rewritten:
+                rewrite.module.recompile()
+                return rewrite.module.forward(*arguments)
+            self.calls.append((rewrite, duplicate(arguments)))
+            return rewrite.before(*arguments)
+
+        return run
+
+
+def _run_alone(arguments: list[Any], graphs: Sequence[Callable[..., Any]]) -> Observation:
+    return observe(graphs[0], duplicate(arguments))
+
+
+def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[Any]) -> None:
+    if not any(spec.requires_grad for spec in context.case.program.tensor_inputs):
+        names = tuple(row.node.name for row in rewrite.before.rows if row.op == "placeholder")
+        _judge_graphs(context, [rewrite], functools.partial(_run_alone, arguments), names)
+        return
+
+    # What a forward graph saves is no result, so only the metadata can be judged graph by graph.
+    def run(graphs: Sequence[Callable[..., Any]]) -> Observation:
+        graphs[0](*[value.detach() if hasattr(value, "detach") else value for value in duplicate(arguments)])
+        return Observation((), (), (), ())
+
+    _judge_graphs(context, [rewrite], run, ())
+
+
+def judge_captured(context: Context, rewriter: Rewriter) -> None:
+    """Inside the real torch.compile, with the pass at its real hook. Raises Failed or NoVerdict."""
+    program, device = context.case.program, context.case.device
+    switch = _Switch(rewriter)
+    compiled = compile_program(program, device, rewriter.stage.hook(switch))
+
+    def run(call: Call, use_rewritten: bool) -> Observation:
+        switch.use_rewritten = use_rewritten
+        return observe(compiled, materialise(call, device))
+
+    for call in program.calls:
+        rerun = functools.partial(run_eagerly, context, call)
+        with context.reference():
+            rerun()
+        try:
+            expected = run(call, use_rewritten=False)
+        except Exception as error:
+            screen(error)
+            raise NoVerdict(Outcome.REFUSED, f"torch.compile cannot capture it: {error}") from error
+        if rewriter.fired:
+            actual = _run_rewritten(context, functools.partial(run, call, use_rewritten=True))
+            if difference := context.compare(expected, actual, rerun):
+                raise Failed(difference, Phase.REWRITTEN)
+    for rewrite, arguments in switch.calls:
+        if rewrite.fired:
+            _judge_captured_graph(context, rewrite, arguments)

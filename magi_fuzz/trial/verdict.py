@@ -1,0 +1,93 @@
+"""What goes into a trial and what comes out. Plain data, which crosses between processes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+
+from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.program.data import Program
+
+
+@dataclass(frozen=True)
+class Target:
+    """Passes applied in order at a stage. With none, the compiler itself is the target."""
+
+    passes: tuple[str, ...] = ()
+    stage: str | None = None
+
+    @property
+    def name(self) -> str:
+        return ",".join(self.passes) or "compiler"
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.stage}" if self.passes else "torch.compile"
+
+
+@dataclass(frozen=True)
+class Case:
+    program: Program
+    target: Target
+    backend: str = "eager"
+    device: str = "cpu"
+    settings: Mapping[str, bool] = field(default_factory=dict)
+
+
+class Phase(IntEnum):
+    """Whose code is running, and so who is blamed if the process dies."""
+
+    OURS = 0
+    PASS = 1
+    REWRITTEN = 2
+    COMPILER = 3
+
+
+@dataclass(frozen=True)
+class Failure:
+    difference: Difference
+    blame: str
+    phase: Phase
+    # The ops that the pass removed (-) and added (+), and its lines that did so.
+    rewrite: frozenset[str] = frozenset()
+    edits: frozenset[tuple[str, int]] = frozenset()
+    # Seen in the graph's own results, where torch's wrappers around the graph cover it up.
+    in_graph: bool = False
+    # It took the process with it.
+    fatal: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.difference.kind
+
+
+class Outcome(Enum):
+    PASSED = "passed"
+    FAILED = "failed"
+    # The pass left the graph as it was.
+    IDLE = "idle"
+    UNDECIDED = "undecided"
+    # torch.compile says that it does not support the program.
+    REFUSED = "refused"
+    # Eager refuses the program, or leaves it undefined.
+    INVALID = "invalid"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    failure: Failure | None = None
+    reason: str = ""
+    fired: bool = False
+    compiled: bool = False
+    # For `show`: each graph before and after the pass, and the generated kernels.
+    graphs: tuple[tuple[str, str], ...] = ()
+    kernels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A failing case that has yet to be confirmed."""
+
+    case: Case
+    failure: Failure

@@ -1,0 +1,239 @@
+"""Oracles over what two runs did. Each is one function, and they are asked in the order of ORACLES."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from magi_fuzz.oracles.difference import Difference, Place, Undecided
+from magi_fuzz.oracles.envelope import Envelope, Fit, as_tensor, same_values
+from magi_fuzz.oracles.observation import Observation
+from magi_fuzz.program.tensors import dtype_name, storage_key
+
+_SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@dataclass
+class Comparison:
+    expected: Observation
+    actual: Observation
+    parameters: Sequence[str]
+    rerun: Callable[[], Observation]
+    # Whether `actual` came from a compiler, which may keep intermediates in higher precision.
+    fused: bool = False
+    undecided: Undecided | None = None
+    zero_signs: list[Difference] = field(default_factory=list)
+
+    @cached_property
+    def rounding(self) -> Envelope:
+        return Envelope(self.rerun, self.fused)
+
+    @cached_property
+    def rounding_and_zero_signs(self) -> Envelope:
+        return Envelope(self.rerun, self.fused, flip_zeros=True)
+
+    def name(self, place: Place) -> str:
+        if place.part == "output":
+            return f"output {place.index}"
+        parameter = self.parameters[place.index]
+        return f"input {parameter}" if place.part == "input" else f"the gradient of {parameter}"
+
+    def outputs(self) -> Iterator[tuple[Place, Any, Any]]:
+        for index, pair in enumerate(zip(self.expected.outputs, self.actual.outputs, strict=True)):
+            yield Place("output", index), *pair
+
+    def tensor_outputs(self) -> Iterator[tuple[Place, Tensor, Tensor]]:
+        return (row for row in self.outputs() if isinstance(row[1], Tensor))
+
+    def difference(self, kind: str, place: Place, predicate: str, **details: Any) -> Difference:
+        expected, actual = describe(self.expected.at(place)), describe(self.actual.at(place))
+        return Difference(kind, f"{self.name(place)} {predicate}", expected, actual, place, **details)
+
+
+def describe(value: Any) -> str:
+    if not isinstance(value, Tensor):
+        return repr(value)
+    flat = [_number(item, value.dtype) for item in value.detach().flatten()[:12].tolist()]
+    more = ", ..." if value.numel() > 12 else ""
+    layout = "" if value.is_contiguous() else f" strides {list(value.stride())}"
+    grad = " requires_grad" * value.requires_grad
+    return f"{dtype_name(value.dtype)}{list(value.shape)}{layout}{grad} = [{', '.join(flat)}{more}]"
+
+
+def _number(value: Any, dtype: torch.dtype) -> str:
+    """The shortest text that reads back as the same value of `dtype`."""
+    if isinstance(value, float) and not value.is_integer():
+        for digits in range(3, 10):
+            if torch.tensor(float(f"{value:.{digits}g}"), dtype=dtype).item() == value:
+                return f"{value:.{digits}g}"
+    return repr(value)
+
+
+def _identical(left: Any, right: Any) -> bool:
+    if not isinstance(left, Tensor):
+        return repr(left) == repr(right)
+    if left.is_floating_point():
+        bits = _SAME_WIDTH[left.element_size()]
+        left, right = left.view(bits), right.view(bits)
+    return torch.equal(left, right)
+
+
+def _worst(comparison: Comparison, kind: str, place: Place, expected: Tensor, actual: Tensor, fit: Fit) -> Difference:
+    distance = (actual.double() - expected.double()).abs().nan_to_num(torch.inf, torch.inf).where(fit.outside, -1.0)
+    element = tuple(int(index) for index in torch.unravel_index(distance.argmax(), distance.shape or (1,)))
+    element = element[: expected.dim()]
+    got, wanted = (_number(side[element].item(), side.dtype) for side in (actual, expected))
+    at = f" at {list(element)}" if expected.numel() > 1 else ""
+    whole = fit.slack.max() < distance[element] or fit.slack.max() == 0
+    tolerance = float(fit.slack.max() if whole else min(fit.slack[element], distance[element] * 0.99))
+    predicate = f"{'ends as' if place.part == 'input' else 'is'} {got}{at}, expected {wanted}"
+    return comparison.difference(kind, place, predicate, tolerance=tolerance, element=None if whole else element)
+
+
+def _numbers(comparison: Comparison, kind: str, place: Place) -> Iterator[Difference]:
+    """A difference in values that neither rounding nor the sign of a zero explains."""
+    left, right = comparison.expected.at(place), comparison.actual.at(place)
+    if _identical(left, right):
+        return
+    expected, actual = as_tensor(left), as_tensor(right)
+    if same_values(expected, actual).all():
+        if ((expected == 0) & (expected.signbit() != actual.signbit())).any():
+            comparison.zero_signs.append(comparison.difference("signed-zero", place, "has a zero of the other sign"))
+        return
+    try:
+        fit = comparison.rounding.fit(place, expected, actual)
+        if not fit.outside.any():
+            if fit.too_wide:
+                raise Undecided("rounding could change the result entirely")
+        elif _may_follow_from_zero_signs(comparison, place, expected, actual):
+            comparison.zero_signs.append(_worst(comparison, "signed-zero", place, expected, actual, fit))
+        else:
+            yield _worst(comparison, kind, place, expected, actual, fit)
+    except Undecided as reason:
+        comparison.undecided = reason
+
+
+def _may_follow_from_zero_signs(comparison: Comparison, place: Place, expected: Tensor, actual: Tensor) -> bool:
+    if not comparison.rounding.reads_zero_signs:
+        return False
+    return not comparison.rounding_and_zero_signs.fit(place, expected, actual).outside.any()
+
+
+def types(comparison: Comparison) -> Iterator[Difference]:
+    wanted, got = len(comparison.expected.outputs), len(comparison.actual.outputs)
+    if wanted != got:
+        yield Difference("type", f"there are {got} outputs, expected {wanted}")
+        return
+    for place, expected, actual in comparison.outputs():
+        left, right = ("Tensor" if isinstance(side, Tensor) else type(side).__name__ for side in (expected, actual))
+        if left == right == "Tensor" and expected.device != actual.device:
+            yield comparison.difference("type", place, f"is on {actual.device}, expected {expected.device}")
+        elif left != right:
+            yield comparison.difference("type", place, f"is of type {right}, expected {left}")
+
+
+def dtypes(comparison: Comparison) -> Iterator[Difference]:
+    for place, expected, actual in comparison.tensor_outputs():
+        if expected.dtype != actual.dtype:
+            predicate = f"is {dtype_name(actual.dtype)}, expected {dtype_name(expected.dtype)}"
+            yield comparison.difference("dtype", place, predicate)
+
+
+def shapes(comparison: Comparison) -> Iterator[Difference]:
+    for place, expected, actual in comparison.tensor_outputs():
+        if expected.shape != actual.shape:
+            predicate = f"has shape {list(actual.shape)}, expected {list(expected.shape)}"
+            yield comparison.difference("shape", place, predicate)
+
+
+def values(comparison: Comparison) -> Iterator[Difference]:
+    for place, expected, _ in comparison.outputs():
+        if expected is not None:
+            yield from _numbers(comparison, "value", place)
+
+
+def _significant_strides(tensor: Tensor) -> list[int]:
+    return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1 and tensor.numel()]
+
+
+def mutations(comparison: Comparison) -> Iterator[Difference]:
+    for index, (expected, actual) in enumerate(zip(comparison.expected.inputs, comparison.actual.inputs, strict=True)):
+        if not isinstance(expected, Tensor):
+            continue
+        place = Place("input", index)
+        if expected.shape != actual.shape or expected.dtype != actual.dtype:
+            yield comparison.difference("mutation", place, "ends with another shape or dtype")
+        elif expected.stride() != actual.stride() and _significant_strides(expected) != _significant_strides(actual):
+            yield comparison.difference("mutation", place, "ends with other strides")
+        else:
+            yield from _numbers(comparison, "mutation", place)
+
+
+def _storages(observation: Observation) -> dict[Place, int]:
+    return {
+        Place(part, index): storage_key(value)
+        for part, group in (("input", observation.inputs), ("output", observation.outputs))
+        for index, value in enumerate(group)
+        if isinstance(value, Tensor) and value.numel()
+    }
+
+
+def aliases(comparison: Comparison) -> Iterator[Difference]:
+    expected, actual = _storages(comparison.expected), _storages(comparison.actual)
+    if len(set(expected.values())) == len(set(actual.values())) == len(expected):
+        return
+    for first, second in combinations(expected, 2):
+        shared = expected[first] == expected[second]
+        if shared != (actual[first] == actual[second]):
+            title = f"{comparison.name(second)} {'no longer' if shared else 'now'} shares storage with "
+            states = ("shared storage", "separate storage")
+            yield Difference("alias", title + comparison.name(first), states[not shared], states[shared], second)
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.permute(sorted(range(tensor.dim()), key=lambda dim: -tensor.stride()[dim])).is_contiguous()
+
+
+def strides(comparison: Comparison) -> Iterator[Difference]:
+    for place, expected, actual in comparison.tensor_outputs():
+        if expected.stride() == actual.stride() or not _is_dense(expected):
+            continue
+        if _significant_strides(expected) != _significant_strides(actual):
+            predicate = f"has strides {list(actual.stride())}, expected {list(expected.stride())}"
+            yield comparison.difference("stride", place, predicate)
+
+
+def gradients(comparison: Comparison) -> Iterator[Difference]:
+    expected, actual = comparison.expected, comparison.actual
+    for index, (wanted, got) in enumerate(zip(expected.requires_grad, actual.requires_grad, strict=True)):
+        if wanted != got:
+            predicate = f"{'now' if got else 'no longer'} requires a gradient"
+            yield comparison.difference("gradient", Place("output", index), predicate)
+    for index, pair in enumerate(zip(expected.gradients, actual.gradients, strict=True)):
+        if pair[0] is None and pair[1] is None:
+            continue
+        place = Place("gradient", index)
+        left, right = expected.at(place), actual.at(place)
+        if not isinstance(right, Tensor) or left.shape != right.shape or left.dtype != right.dtype:
+            yield comparison.difference("gradient", place, "has another shape or dtype")
+        else:
+            yield from _numbers(comparison, "gradient", place)
+
+
+def signed_zeros(comparison: Comparison) -> Iterator[Difference]:
+    return iter(comparison.zero_signs)
+
+
+# Each may assume that those before it found nothing.
+ORACLES = (types, dtypes, shapes, values, mutations, aliases, strides, gradients, signed_zeros)
+
+
+def first_difference(comparison: Comparison) -> Difference | None:
+    """With None, `comparison.undecided` says whether some value could not be judged."""
+    return next((difference for oracle in ORACLES for difference in oracle(comparison)), None)
