@@ -141,7 +141,7 @@ class Builder:
             for value in self.tensors
             if value.dtype in dtypes
             and value.rank in ranks
-            and not (value.real.requires_grad and value.real.is_leaf)
+            and not (value.is_input and value.real.requires_grad)
             and not overlaps_itself(value.real)
         ]
         if focus is not None and focus in found:
@@ -200,10 +200,11 @@ class Builder:
             with contextlib.nullcontext() if total and not mutates else DefinedOnly():
                 result = interpreter.call(step, self._reals)
             check_scalar(result)
+            parts = () if mutates or result is None else result if isinstance(result, tuple | list) else (result,)
+            acceptable = len(parts) <= 4 and all(map(self._acceptable, parts))
         except Exception as refusal:
             raise Rejected from refusal
-        parts = () if mutates or result is None else result if isinstance(result, tuple | list) else (result,)
-        if len(parts) > 4 or not all(map(self._acceptable, parts)):
+        if not acceptable:
             raise Rejected
         names = [f"v{len(self._values) + position}" for position in range(len(parts))]
         for name in step.reads:

@@ -16,6 +16,7 @@ class GraphPass(CustomGraphPass):
     """A subclass handles one flat graph; this class applies it to the nested ones too."""
 
     stages: ClassVar[tuple[str, ...]] = ("dynamo", "aten")
+    idempotent: ClassVar[bool] = True
 
     @abstractmethod
     def would_rewrite(self, graph: Graph) -> bool:

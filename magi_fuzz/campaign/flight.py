@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
 import pickle
 import struct
@@ -19,10 +20,14 @@ _OUR_OWN_SECONDS = 300.0
 class Flight:
     def __init__(self, path: Path) -> None:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT)
+        if not os.fstat(self._file).st_size:
+            os.ftruncate(self._file, _HEADER.size)
+        # Mapped, since the phase changes several times in every case.
+        self._header = mmap.mmap(self._file, _HEADER.size)
         self._written: Case | None = None
 
     def clear(self) -> None:
-        os.pwrite(self._file, _HEADER.pack(math.inf, 0, Phase.OURS), 0)
+        self._header[:] = _HEADER.pack(math.inf, 0, Phase.OURS)
 
     def announce(self, case: Case, phase: Phase, seconds: float) -> None:
         if phase is Phase.OURS:
@@ -31,10 +36,10 @@ class Flight:
             os.pwrite(self._file, pickle.dumps(case), _HEADER.size)
             self._written = case
         # The margin lets the worker's own timer, which counts CPU time, end a loop in Python first.
-        os.pwrite(self._file, _HEADER.pack(time.monotonic() + 1.25 * seconds + 1, seconds, phase), 0)
+        self._header[:] = _HEADER.pack(time.monotonic() + 1.25 * seconds + 1, seconds, phase)
 
     def state(self) -> tuple[float, float, Phase]:
-        deadline, seconds, phase = _HEADER.unpack(os.pread(self._file, _HEADER.size, 0))
+        deadline, seconds, phase = _HEADER.unpack(self._header[:])
         return deadline, seconds, Phase(phase)
 
     def case(self) -> Case:
@@ -42,4 +47,5 @@ class Flight:
         return case
 
     def close(self) -> None:
+        self._header.close()
         os.close(self._file)

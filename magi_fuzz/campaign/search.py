@@ -69,11 +69,20 @@ class Search:
         captured = self._number % _CAPTURE_EVERY == 0
         theme = choose_theme(self._choices, self._themes)
         case = self.generate(order, theme, captured)
-        verdict = judge.real(case) if captured else judge.direct(case, self._number % _STABILITY_EVERY == 1)
+        verdict = judge.real(case) if captured else self._judge_directly(case, judge)
         if verdict is not None:
             tried, fired = self._themes.get(theme, (0, 0))
             self._themes[theme] = tried + 1, fired + verdict.fired
         return case, verdict
+
+    def _judge_directly(self, case: Case, judge: Judge) -> Verdict | None:
+        check_stability = self._number % _STABILITY_EVERY == 1
+        verdict = judge.direct(case, check_stability, trace=False)
+        if verdict is None or verdict.failure is None or verdict.failure.kind == "hang":
+            return verdict
+        traced = judge.direct(case, check_stability)
+        # A failure that does not repeat suggests a pass that does something else each time.
+        return traced if traced and traced.failure else judge.direct(case, check_stability=True)
 
     def _is_new(self, case: Case) -> bool:
         ops = tuple(sorted({step.name for step in case.program.steps}))

@@ -59,6 +59,10 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
     def _start(self) -> BaseProcess:
         self._caches.mkdir(parents=True, exist_ok=True)
         self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=self._caches))

@@ -22,7 +22,7 @@ class PlainDispatchMode(TorchDispatchMode):
     """A mode that never runs under Dynamo, and so skips the costly wrapper that hides it from Dynamo."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import textwrap
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from magi_fuzz.trial.verdict import Case, Outcome, Phase
 
 # Told the case, whose code runs next, and how many seconds it may take.
 Watch = Callable[[Case, Phase, float], None]
+_LONGEST_MESSAGE = 160
 
 
 class Failed(Exception):
@@ -33,7 +35,11 @@ class NoVerdict(Exception):
 
 
 def first_line(message: object) -> str:
-    return next(iter(str(message).strip().splitlines()), "")[:300]
+    """Cut to its first sentence, or at a word, if it is long."""
+    line = next(iter(str(message).strip().splitlines()), "")
+    if len(line) > _LONGEST_MESSAGE:
+        line = line.partition(". ")[0]
+    return textwrap.shorten(line, _LONGEST_MESSAGE, placeholder=" ...").removesuffix(".")
 
 
 def crash(subject: str, error: BaseException, cause: str = "") -> Difference:

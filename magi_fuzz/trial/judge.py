@@ -35,10 +35,13 @@ class Judge:
     timeout: float = 10.0
     watch: Watch = lambda case, phase, seconds: None
 
-    def direct(self, case: Case, check_stability: bool = False) -> Verdict | None:
-        """The pass lane on a directly built graph, or None if there can be none. A failure is only a suspicion."""
+    def direct(self, case: Case, check_stability: bool = False, trace: bool = True) -> Verdict | None:
+        """The pass lane on a directly built graph, or None if there can be none. A failure is only a suspicion.
+
+        Without `trace` the pass runs twice as fast, but a failure does not say which of its lines edited the graph.
+        """
         context = self._context(case, allowance=0)
-        rewriter = Rewriter(context, check_stability)
+        rewriter = Rewriter(context, check_stability, trace=trace)
         try:
             judge_direct(context, rewriter)
         except NeedsRealCapture:

@@ -36,23 +36,23 @@ class _OutOfTime(BaseException):
     pass
 
 
+def _expire(*_: object) -> None:
+    raise _OutOfTime
+
+
 @contextlib.contextmanager
 def _cpu_limit(seconds: float) -> Iterator[None]:
     """Stops a loop in Python without losing the worker. Any other hang is for the parent process to end."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-
-    def expire(*_: object) -> None:
-        raise _OutOfTime
-
-    previous = signal.signal(signal.SIGPROF, expire)
+    if signal.getsignal(signal.SIGPROF) is not _expire:
+        signal.signal(signal.SIGPROF, _expire)
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, previous)
 
 
 def _pass_crash(error: BaseException) -> Difference:
@@ -79,7 +79,7 @@ def _ops(graph: Snapshot) -> Counter[str]:
 
 
 class Rewriter:
-    def __init__(self, context: Context, check_stability: bool, keep_text: bool = False) -> None:
+    def __init__(self, context: Context, check_stability: bool, keep_text: bool = False, trace: bool = True) -> None:
         target = context.case.target
         self._context, self._check_stability, self._keep_text = context, check_stability, keep_text
         self._passes = [load_pass(spec, context.root) for spec in target.passes]
@@ -87,6 +87,7 @@ class Rewriter:
         self.rewrites: list[Rewrite] = []
         self.texts: list[tuple[str, str]] = []
         self.edits = EditWatch()
+        self._watch = self.edits if trace else contextlib.nullcontext()
 
     @property
     def fired(self) -> bool:
@@ -106,7 +107,7 @@ class Rewriter:
         pristine = copy_module(module) if self._check_stability else None
         if self._keep_text:
             self.texts.append((_text(module), ""))
-        module = self._apply(module, self.edits)
+        module = self._apply(module, self._watch)
         if self._keep_text:
             self.texts[-1] = self.texts[-1][0], _text(module)
         try:
