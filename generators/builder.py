@@ -206,6 +206,8 @@ class Builder:
             raise Rejected from refusal
         if not acceptable:
             raise Rejected
+        if mutates and self.style.gradients:
+            self.tensors = [value for value in self.tensors if _still_usable(value.real)]
         names = [f"v{len(self._values) + position}" for position in range(len(parts))]
         for name in step.reads:
             self._values[name].uses += 1
@@ -260,6 +262,15 @@ class Builder:
         except RuntimeError:
             return False
         return True
+
+
+def _still_usable(tensor: torch.Tensor) -> bool:
+    """Autograd forbids any use of a piece from `split` or the like once its base has been written to."""
+    try:
+        _ = tensor.grad_fn
+    except RuntimeError:
+        return False
+    return True
 
 
 def _refs(argument: Any) -> Any:

@@ -59,7 +59,9 @@ class Ledger:
 
     def match(self, signatures: Collection[Signature]) -> Finding | None:
         with self.lock:
-            return next((self.by_signature[each] for each in signatures if each in self.by_signature), None)
+            matches = [found for old, found in self.by_signature.items() if any(map(old.matches, signatures))]
+        # Of two saved cases of one fault, the one that someone has acknowledged speaks for it.
+        return min(matches, key=lambda found: found.saved.status not in ("known", "ignored"), default=None)
 
     def failing(self) -> int:
         return sum(finding.fails_run for finding in self.met)

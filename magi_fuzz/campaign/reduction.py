@@ -33,7 +33,7 @@ def reduce(order: ReduceOrder, judge: Judge) -> Reduced:
     shrinker = Shrinker(original, cheapest, order.deadline)
     for reductions in (STRUCTURE, EVERYTHING):
         small = shrinker.shrink(reductions)
-        if signature(small) in order.known:
+        if any(map(signature(small).matches, order.known)):
             return Reduced(small, (signature(small),))
     # Running a fatal case again would end this worker too, and a hang is only proven by the full timeout.
     if small.failure.fatal or small.failure.kind == "hang" or small.case.backend != "eager":

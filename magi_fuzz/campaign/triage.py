@@ -140,8 +140,7 @@ class Triage:
     def _register(self, finding: Finding, suspect: Suspect) -> None:
         with self.ledger.lock:
             other = self.ledger.by_signature.get(signature(suspect))
-            # Of two saved cases of one fault, the one that someone has acknowledged speaks for it.
-            if other is None or (other.saved.status == "new" and not other.hits):
+            if other is None or (other.saved.status in ("new", "fixed") and not other.hits):
                 self.ledger.by_signature[signature(suspect)] = finding
         if suspect.failure.kind == "hang" and suspect.failure.phase is Phase.PASS:
             self.hanging.add(suspect.case.target)

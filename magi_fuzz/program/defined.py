@@ -185,4 +185,6 @@ def check_defined(program: Program) -> None:
             for step in program.steps:
                 result = interpreter.call(step, values)
                 check_scalar(result)
+                if step.result and isinstance(step.result, tuple) != isinstance(result, tuple | list):
+                    raise TypeError(f"each result of {step.op} needs a name of its own")
                 interpreter.bind(step, result, values)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.utils._mode_utils import no_dispatch
 
 from magi_fuzz.program.data import Call, Fill, Shared, TensorInput, row_major
 
@@ -46,12 +47,13 @@ def materialise(call: Call, device: str = "cpu") -> list[Any]:
     """Fresh arguments for one call, with their strides and shared storages."""
     storages: dict[str, torch.Tensor] = {}
     arguments: list[Any] = []
-    for name, spec in call.items():
-        if isinstance(spec, TensorInput):
-            storages[name] = storage_of(spec, storages, device)
-            arguments.append(view_of(spec, storages[name]))
-        else:
-            arguments.append(spec)
+    with no_dispatch():  # making the inputs is no part of the program that a mode is watching
+        for name, spec in call.items():
+            if isinstance(spec, TensorInput):
+                storages[name] = storage_of(spec, storages, device)
+                arguments.append(view_of(spec, storages[name]))
+            else:
+                arguments.append(spec)
     return arguments
 
 
@@ -95,4 +97,5 @@ def duplicate(arguments: Sequence[Any]) -> list[Any]:
         twin = empty.set_(storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
         return twin.requires_grad_(tensor.requires_grad)
 
-    return [copy(value) if isinstance(value, torch.Tensor) else value for value in arguments]
+    with no_dispatch():
+        return [copy(value) if isinstance(value, torch.Tensor) else value for value in arguments]

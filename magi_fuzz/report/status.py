@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.live import Live
 from rich.text import Text
 
-from magi_fuzz.campaign.run import Progress
+from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.report.terminal import console, plural, say
 
 _PLAIN_EVERY = 10.0

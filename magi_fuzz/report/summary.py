@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from magi_fuzz.campaign.findings import Finding
-from magi_fuzz.campaign.run import Progress
+from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.report.terminal import plural, quoted, say
 from magi_fuzz.targets.spec import portable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -172,3 +173,13 @@ def simpler_values(program: Program) -> Iterator[Program]:
         for index, value in enumerate(data if len(data) <= _EDITED_ONE_BY_ONE else ()):
             for simpler in simpler_numbers(value):
                 yield _with(program, {name: replace(spec, data=(*data[:index], simpler, *data[index + 1 :]))})
+
+
+def other_values(program: Program) -> Iterator[Program]:
+    """[1.0, 1.0]  ->  [-3.0, 5.0], which is no simpler, but shows a wrong value where the first hid it"""
+    floats = {n: s for n, s in _specs(program).items() if s.dtype in FLOATS and isinstance(s.data, tuple)}
+    for turn in range(2):
+        numbers = itertools.islice(itertools.cycle((-3.0, 5.0, -7.0, 4.0)), turn, None)
+        yield _with(
+            program, {n: replace(s, data=tuple(itertools.islice(numbers, s.stored))) for n, s in floats.items()}
+        )

@@ -45,12 +45,20 @@ _CAUSED_BY = {
     "mutation": ("dtype", "shape", "value"),
     "gradient": ("dtype", "shape", "value"),
     "stride": ("shape",),
-    "alias": ("dtype", "shape", "stride"),
+    "alias": ("dtype", "shape", "stride", "value"),
+    "signed-zero": ("dtype", "shape", "value", "mutation", "gradient"),
     "stale-meta": ("dtype", "shape", "type"),
     "crash": ("dtype", "shape", "type", "value", "stride", "gradient"),
 }
-# These only cut the program short or fix what it computed anyway, so they cannot bring in another fault.
-_EXPOSING: tuple[Reduction, ...] = (steps.return_earlier, steps.drop_outputs, steps.freeze_steps, steps.write_to_result)
+# These leave the rewritten ops as they are, so what they bring to light comes from the same rewrite.
+_EXPOSING: tuple[Reduction, ...] = (
+    steps.return_earlier,
+    steps.drop_outputs,
+    steps.return_another,
+    steps.freeze_steps,
+    steps.write_to_result,
+    inputs.other_values,
+)
 
 
 def _is_valid(program: Program) -> bool:
@@ -87,8 +95,8 @@ class Shrinker:
         def is_cause(candidate: Failure, symptom: Failure) -> bool:
             return candidate.kind in _CAUSED_BY.get(symptom.kind, ()) and has_same_origin(candidate, symptom)
 
-        # Nothing leads back to these two kinds, so they can move to a program that is no simpler.
-        allowed = (lambda program: True) if failure.kind in ("stale-meta", "crash") else self._is_simpler
+        # These two lead to each other, so they must also make progress.
+        allowed = self._is_simpler if failure.kind in ("value", "mutation") else lambda program: True
         return any(self._take_first(reduction, allowed, is_cause) for reduction in _EXPOSING)
 
     def _is_simpler(self, program: Program) -> bool:

@@ -88,6 +88,13 @@ def return_earlier(program: Program) -> Iterator[Program]:
             yield from _tidied(replace(program, steps=program.steps[: index + 1], outputs=outputs))
 
 
+def return_another(program: Program) -> Iterator[Program]:
+    """a = f(x); return g(a)  ->  a = f(x); g(a); return a"""
+    for step in program.steps:
+        for name in step.defines:
+            yield replace(program, outputs=(name,))
+
+
 def drop_steps(program: Program) -> Iterator[Program]:
     """x.add_(1); return x * 2  ->  return x * 2, with whatever depends on the dropped step"""
     for dropped in reversed(program.steps):

@@ -17,7 +17,7 @@ from magi_fuzz.program.data import INTEGERS, Program, Shared, Step, TensorInput,
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.tensors import materialise, storage_key
 from magi_fuzz.stages.fakes import Fakes
-from magi_fuzz.stages.pipeline import compile_function
+from magi_fuzz.stages.pipeline import compile_afresh
 from magi_fuzz.stages.recorder import Entry, Recorder, aten, live
 from magi_fuzz.stages.stage import Compiler, DirectGraphs, NeedsRealCapture, as_module, inputs_by_first_use
 
@@ -207,4 +207,4 @@ class Aten:
 
     def lower(self, module: GraphModule, example_inputs: Sequence[Any], backend: Compiler) -> Callable[..., Any]:
         # No backend has a hook here, so the graph is compiled afresh, as a program of ATen calls, when it is called.
-        return compile_function(module, backend)
+        return compile_afresh(module, backend)

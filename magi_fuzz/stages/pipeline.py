@@ -9,6 +9,7 @@ import torch
 import torch._dynamo
 from torch._dynamo import exc
 from torch._subclasses import fake_tensor
+from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from magi_fuzz.program.data import Program
@@ -35,6 +36,11 @@ def compile_function(function: Callable[..., Any], backend: Compiler) -> Callabl
             return compiled(*arguments)
 
     return call
+
+
+def compile_afresh(module: GraphModule, backend: Compiler) -> Callable[..., Any]:
+    """A graph as a program in its own right. It is copied since Dynamo does not trace a lazy module."""
+    return compile_function(GraphModule(module, module.graph), backend)
 
 
 def compile_program(program: Program, device: str, backend: Compiler) -> Callable[..., Any]:

@@ -14,7 +14,7 @@ from magi_fuzz.backends.registry import Backend
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.program.tensors import materialise
-from magi_fuzz.stages.pipeline import causes, compile_function, compile_program, is_refusal
+from magi_fuzz.stages.pipeline import causes, compile_afresh, compile_program, is_refusal
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, raised_at, screen
 from magi_fuzz.trial.pass_lane import run_eagerly
 from magi_fuzz.trial.rewriting import Rewriter
@@ -40,7 +40,7 @@ def judge_compiled(context: Context, backend: Backend, rewriter: Rewriter | None
         module = rewriter(module).module
         module.recompile()
         if afresh:
-            return compile_function(module, compiler)
+            return compile_afresh(module, compiler)
         return rewriter.stage.lower(module, example_inputs, compiler)
 
     compiled = compile_program(program, device, rewriter.stage.hook(rewrite_then_compile) if rewriter else compiler)

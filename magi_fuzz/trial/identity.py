@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from magi_fuzz.trial.verdict import Failure, Phase, Suspect, Target
 
@@ -12,32 +12,36 @@ class Signature:
     target: Target
     kind: str
     cause: str = ""
-    rewrite: frozenset[str] = frozenset()
-    edits: frozenset[tuple[str, int]] = frozenset()
-    # One rewrite can lack two guards. Needing a write is the sign that tells them apart most steadily.
+    # One rewrite can lack two guards. Needing a write, or losing a keyword, tells them apart most steadily.
     mutates: bool = False
+    keywords: frozenset[str] = frozenset()
+    # The program's ops, where nothing else says what went wrong.
     ops: frozenset[str] = frozenset()
+    # The rule that fired: the pass's lines that edited the graph, and the ops that they added.
+    rule: frozenset[object] = frozenset()
+
+    def matches(self, other: Signature) -> bool:
+        """A rule can take an extra step on one graph, such as erasing an operand that nothing else uses."""
+        nested = self.rule <= other.rule or other.rule <= self.rule
+        return nested and replace(self, rule=other.rule) == other
 
 
 def signature(suspect: Suspect) -> Signature:
     """Meant for a shrunk case, in which everything left is needed for the failure."""
-    failure, program = suspect.failure, suspect.case.program
-    kind, cause = failure.kind, failure.difference.cause
-    ops = frozenset(step.name.rstrip("_") for step in program.steps)
+    failure, program, target = suspect.failure, suspect.case.program, suspect.case.target
+    kind, cause, change = failure.kind, failure.difference.cause, failure.change
     if failure.blame == "compiler":
+        ops = frozenset(step.name.rstrip("_") for step in program.steps)
         return Signature(Target(), kind, cause, ops=frozenset() if cause or kind == "signed-zero" else ops)
-    target = suspect.case.target
-    if failure.fatal or kind == "hang":
-        return Signature(target, kind, cause, ops=ops)
-    if failure.phase is Phase.PASS and kind == "crash":
+    if _stopped_midway(failure) or failure.fatal:
         return Signature(target, kind, cause)
-    return Signature(target, kind, cause, failure.rewrite, failure.edits, program.mutates)
+    rule = frozenset({*change.lines, *change.added})
+    return Signature(target, kind, cause, program.mutates, change.lost_keywords, change.erased_whole, rule)
 
 
 def bucket(suspect: Suspect) -> Signature:
     """A rough grouping of unshrunk cases, which decides how often to spend time shrinking one."""
-    exact = signature(suspect)
-    return Signature(exact.target, exact.kind, exact.cause, exact.rewrite, exact.edits, exact.mutates)
+    return replace(signature(suspect), ops=frozenset())
 
 
 def is_same_failure(candidate: Failure, original: Failure) -> bool:
@@ -47,5 +51,10 @@ def is_same_failure(candidate: Failure, original: Failure) -> bool:
 
 
 def has_same_origin(candidate: Failure, original: Failure) -> bool:
-    stopped_midway = original.phase is Phase.PASS and original.kind in ("crash", "hang")
-    return candidate.blame == original.blame and (stopped_midway or candidate.edits <= original.edits)
+    new, old = candidate.change, original.change
+    same_rule = new.lines <= old.lines and new.added <= old.after and new.erased_whole <= old.before
+    return candidate.blame == original.blame and (same_rule or _stopped_midway(original))
+
+
+def _stopped_midway(failure: Failure) -> bool:
+    return failure.phase is Phase.PASS and failure.kind in ("crash", "hang")

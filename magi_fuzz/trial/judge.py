@@ -116,5 +116,5 @@ class Judge:
             return Verdict(outcome, reason=context.undecided, fired=fired, graphs=graphs)
         failure = Failure(stop.difference, "compiler", stop.phase, in_graph=stop.in_graph)
         if rewriter is not None:
-            failure = replace(failure, blame="pass", rewrite=rewriter.summary(), edits=frozenset(rewriter.edits.lines))
+            failure = replace(failure, blame="pass", change=rewriter.change())
         return Verdict(Outcome.FAILED, failure, fired=rewriter is not None, graphs=graphs)

@@ -6,7 +6,6 @@ import contextlib
 import os
 import signal
 import threading
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -22,14 +21,13 @@ from magi_fuzz.stages.fakes import tracing_context
 from magi_fuzz.stages.stage import copy_module
 from magi_fuzz.targets.edits import EditWatch
 from magi_fuzz.targets.loading import load_pass
+from magi_fuzz.trial.change import describe_change
 from magi_fuzz.trial.context import Context, Failed, crash, raised_at, screen, short_location
-from magi_fuzz.trial.verdict import Phase
+from magi_fuzz.trial.verdict import Change, Phase
 
 _STABILITY_TRIES = 6
 _LIBRARIES = (os.path.dirname(torch.__file__), os.path.dirname(os.__file__), "<")
 _CALLERS = tuple(os.path.join(os.path.dirname(magi_fuzz.__file__), folder) for folder in ("trial", "targets"))
-# They come with every overload's call, and say nothing about which rule fired.
-_PLUMBING_KEYWORDS = frozenset({"device", "layout", "pin_memory", "dim"})
 
 
 class _OutOfTime(BaseException):
@@ -70,14 +68,6 @@ class Rewrite:
     fired: bool
 
 
-def _ops(graph: Snapshot) -> Counter[str]:
-    return Counter(
-        f"{row.name}({','.join(sorted(set(row.kwargs) - _PLUMBING_KEYWORDS))})"
-        for row in graph.calls()
-        if row.name != "getitem" or isinstance(getattr(row.args[0], "meta", {}).get(graph.meta_key), torch.Tensor)
-    )
-
-
 class Rewriter:
     def __init__(self, context: Context, check_stability: bool, keep_text: bool = False, trace: bool = True) -> None:
         target = context.case.target
@@ -86,20 +76,16 @@ class Rewriter:
         self.stage = find_stage(str(target.stage))
         self.rewrites: list[Rewrite] = []
         self.texts: list[tuple[str, str]] = []
-        self.edits = EditWatch()
-        self._watch = self.edits if trace else contextlib.nullcontext()
+        self._edits = EditWatch()
+        self._watch = self._edits if trace else contextlib.nullcontext()
 
     @property
     def fired(self) -> bool:
         return any(rewrite.fired for rewrite in self.rewrites)
 
-    def summary(self) -> frozenset[str]:
-        """The ops that the passes removed and added."""
-        changes: set[str] = set()
-        for rewrite in self.rewrites:
-            before, after = _ops(rewrite.before), _ops(rewrite.after)
-            changes |= {f"-{op}" for op in before - after} | {f"+{op}" for op in after - before}
-        return frozenset(changes)
+    def change(self) -> Change:
+        before, after = ([getattr(rewrite, side) for rewrite in self.rewrites] for side in ("before", "after"))
+        return describe_change(before, after, self._edits.lines)
 
     def __call__(self, module: GraphModule) -> Rewrite:
         """Raises Failed."""

@@ -44,13 +44,29 @@ class Phase(IntEnum):
 
 
 @dataclass(frozen=True)
+class Change:
+    """What a pass did to a program's graphs. Ops are named without their spelling or overload."""
+
+    # The pass's lines that led to an edit.
+    lines: frozenset[tuple[str, int]] = frozenset()
+    before: frozenset[str] = frozenset()
+    after: frozenset[str] = frozenset()
+    # The ops that there are more of afterwards, and the keywords that there are fewer of.
+    added: frozenset[str] = frozenset()
+    lost_keywords: frozenset[str] = frozenset()
+
+    @property
+    def erased_whole(self) -> frozenset[str]:
+        """The ops of a graph that the pass emptied. With nothing around them, they are the fault."""
+        return frozenset() if self.after or self.lost_keywords else self.before
+
+
+@dataclass(frozen=True)
 class Failure:
     difference: Difference
     blame: str
     phase: Phase
-    # The ops that the pass removed (-) and added (+), and its lines that did so.
-    rewrite: frozenset[str] = frozenset()
-    edits: frozenset[tuple[str, int]] = frozenset()
+    change: Change = Change()
     # Seen in the graph's own results, where torch's wrappers around the graph cover it up.
     in_graph: bool = False
     # It took the process with it.

@@ -1,0 +1,137 @@
+"""One core's worth of a run: how its time is split between searching, compiling and triage."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from magi_fuzz.campaign.messages import SearchOrder, SearchResult, Tally
+from magi_fuzz.campaign.state import Campaign
+from magi_fuzz.campaign.triage import SHORT_TIMEOUT
+from magi_fuzz.campaign.worker import Abandoned, Worker, WorkerDied
+from magi_fuzz.errors import InternalError
+from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, Target
+
+_SLICE_SECONDS, _SLICE_CASES = 0.25, 40
+# The most that compiling, and looking again at familiar failures, may each take of a slot's time.
+_COMPILE_SHARE, _TRIAGE_SHARE = 0.35, 0.5
+_LONGEST_SHRINK = 300.0
+_LOST_WORKERS_TOLERATED = 10
+
+
+class Slot:
+    """Its two workers take turns, so a compiler's crash never costs the search."""
+
+    def __init__(self, campaign: Campaign, number: int, searcher: Worker, compiler: Worker) -> None:
+        self._campaign, self._number, self._searcher, self._compiler = campaign, number, searcher, compiler
+        self._settings, self._plan = campaign.settings, campaign.plan
+        self._device = self._plan.devices[number % len(self._plan.devices)]
+        self._started = time.monotonic()
+        self._spent: Counter[str] = Counter()
+        self._fired: Counter[Target] = Counter()
+        self._compiles: Counter[Target] = Counter()
+        self._deaths = self._lost_in_a_row = 0
+
+    def run(self) -> None:
+        campaign = self._campaign
+        with self._searcher, self._compiler, contextlib.suppress(Abandoned):
+            for target in itertools.cycle(self._plan.targets):
+                if campaign.out_of_time() or not (cases := campaign.take_cases(_SLICE_CASES)):
+                    break
+                tally = Tally()
+                try:
+                    self._work(target, cases, tally)
+                finally:
+                    campaign.take_cases(tally.cases - cases)
+                if campaign.triage.ledger.failing() >= (self._settings.max_findings or math.inf):
+                    campaign.stop.set()
+
+    @contextlib.contextmanager
+    def _charged_to(self, account: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._spent[account] += time.monotonic() - start  # type: ignore[assignment]
+
+    def _share(self, account: str) -> float:
+        return self._spent[account] / (time.monotonic() - self._started)
+
+    def _compile_is_due(self, target: Target) -> bool:
+        if self._plan.backend == "eager" or not target.passes:
+            return not target.passes
+        if self._settings.cases:  # by count, so that a seed always gives the same run
+            return self._compiles[target] * self._campaign.compile_cost <= self._fired[target]
+        # A first compile can be slow, so the pass lane goes first.
+        head_start = min(5.0, 0.3 * (self._campaign.deadline - self._started))
+        return time.monotonic() - self._started > head_start and self._share("compile") < _COMPILE_SHARE
+
+    def _work(self, target: Target, cases: int, tally: Tally) -> None:
+        campaign = self._campaign
+        result = self._search(target, cases)
+        tally.cases = result.tally.cases
+        self._fired[target] += result.tally.fired
+        campaign.count(target, result.tally)
+        if result.suspect is not None:
+            with self._charged_to("triage"):
+                self._triage(result.suspect, self._searcher)
+        if result.to_compile is not None:
+            with self._charged_to("compile"):
+                self._compile(replace(result.to_compile, backend=self._plan.backend), tally)
+
+    def _search(self, target: Target, cases: int) -> SearchResult:
+        campaign, key = self._campaign, str(target)
+        order = SearchOrder(
+            target,
+            self._device,
+            seed=f"{self._settings.seed}/{self._number}/{self._deaths}/{target.stage}",
+            themes=campaign.themes.get(key, {}),
+            cases=cases,
+            seconds=_SLICE_SECONDS if not self._settings.cases else math.inf,
+            timeout=SHORT_TIMEOUT if target in campaign.triage.hanging else self._settings.timeout,
+            for_compiler=self._compile_is_due(target),
+        )
+        try:
+            result: SearchResult = self._searcher.call("search", order)
+        except WorkerDied as death:
+            self._deaths += 1
+            self._lost_in_a_row += death.suspect is None
+            if self._lost_in_a_row > _LOST_WORKERS_TOLERATED:
+                raise InternalError(f"worker after worker {death}, outside the code under test") from None
+            met = int(death.suspect is not None)
+            return SearchResult(Tally(cases=met, fired=met), order.themes, death.suspect)
+        self._lost_in_a_row = 0
+        campaign.themes[key] = result.themes
+        return result
+
+    def _compile(self, case: Case, taken: Tally) -> None:
+        self._compiles[case.target] += 1
+        patient = self._compiler.give_up
+        self._compiler.give_up = self._campaign.out_of_time  # no grace for a case that has not failed yet
+        try:
+            verdict = self._compiler.judge(case, self._settings.timeout)
+        finally:
+            self._compiler.give_up = patient
+        tally = Tally()
+        if case.target.passes:
+            tally.count_outcome(verdict)
+        elif verdict.outcome is not Outcome.INVALID:
+            tally.count_case(verdict)
+            taken.cases += 1
+        self._campaign.count(case.target, tally)
+        if verdict.failure is not None:
+            self._triage(Suspect(case, verdict.failure), self._compiler)
+
+    def _triage(self, suspect: Suspect, worker: Worker) -> None:
+        now, end = time.monotonic(), self._campaign.deadline
+        allowed = _LONGEST_SHRINK
+        if suspect.failure.phase is Phase.COMPILER and self._settings.budget:
+            allowed = min(allowed, self._settings.budget / 4)
+        # Time is left for the confirmation, which for a hang takes the whole timeout.
+        confirmation = self._settings.timeout if suspect.failure.kind == "hang" else 0
+        hurried = not self._settings.cases and self._share("triage") > _TRIAGE_SHARE
+        deadline = min(now + allowed, max(end - confirmation - 1, now + 1))
+        self._campaign.triage.handle(suspect, worker, deadline, hurried)

@@ -1,0 +1,61 @@
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+
+from magi_fuzz import cli
+from magi_fuzz.trial.judge import Judge
+
+REPOSITORY = Path(__file__).parents[1]
+# Frozen cases are data for the tests beside them.
+collect_ignore_glob = ["corpus/format-*"]
+pytest_plugins = ["pytester"]
+
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device, and torch finds none")
+
+
+@pytest.fixture
+def repository():
+    return REPOSITORY
+
+
+@pytest.fixture
+def judge():
+    return Judge(REPOSITORY)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The working folder of a user who has some faulty passes."""
+    (tmp_path / "pyproject.toml").write_text("")
+    for source in ("tests/support/planted.py", "examples/naive_remove_item.py"):
+        (tmp_path / Path(source).name).write_text((REPOSITORY / source).read_text())
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command line in this process, whose fork server then imports torch once for all tests."""
+
+    def run(line, *more):
+        monkeypatch.setattr(sys, "argv", ["magi-fuzz", *line.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return Result(stop.value.code or 0, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,33 @@
+import pytest
+import torch
+from hypothesis import find, given, settings
+
+from magi_fuzz import Program, programs
+from magi_fuzz.program.defined import check_defined
+
+SEEDED = settings(max_examples=100, derandomize=True, database=None, deadline=None)
+
+
+@SEEDED
+@given(programs())
+def test_drawn_programs_are_defined(program):
+    assert isinstance(program, Program)
+    check_defined(program)
+
+
+@SEEDED
+@given(programs(min_ops=2, max_ops=4, dtypes=[torch.float16], gradients=False))
+def test_options_are_honoured(program):
+    assert 2 <= len(program.steps) <= 4
+    assert all(x.dtype == torch.float16 and not x.requires_grad for x in program.example_inputs())
+
+
+def test_hypothesis_shrinks_a_program():
+    smallest = find(programs(), lambda program: program.mutates, settings=settings(SEEDED, max_examples=500))
+    assert len(smallest.steps) <= 2
+
+
+@pytest.mark.parametrize("options", [{"min_ops": 0}, {"min_ops": 5, "max_ops": 4}, {"dtypes": [torch.complex64]}])
+def test_impossible_options_are_refused(options):
+    with pytest.raises(ValueError):
+        programs(**options)

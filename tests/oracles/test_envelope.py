@@ -1,0 +1,103 @@
+"""Rounding is excused and small real errors are not. `fused` stands in for a compiler that keeps float32."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from magi_fuzz.oracles.behaviour import Comparison, first_difference
+from magi_fuzz.oracles.observation import observe
+from magi_fuzz.program.tensors import duplicate
+
+
+def verdict(original, changed, *inputs, fused=False):
+    def rerun():
+        return observe(original, duplicate(inputs))
+
+    expected, actual = rerun(), observe(changed, duplicate(inputs))
+    pairs = zip([*expected.outputs, *expected.gradients], [*actual.outputs, *actual.gradients], strict=True)
+    same = all(a is b or (torch.equal(a, b) and torch.equal(a.signbit(), b.signbit())) for a, b in pairs)
+    assert not same, "the two sides must differ for this test to mean anything"
+    comparison = Comparison(expected, actual, "xyz", rerun, fused)
+    difference = first_difference(comparison)
+    return difference.kind if difference else "undecided" if comparison.undecided else "rounding"
+
+
+def widened(program, dtype=torch.float32):
+    return lambda *inputs: program(*(x.to(dtype) for x in inputs)).to(inputs[0].dtype)
+
+
+def wave(*shape):
+    return torch.arange(float(torch.Size(shape).numel())).sin().reshape(shape)
+
+
+def bfloat16(values, **options):
+    return torch.tensor(values, dtype=torch.bfloat16, **options)
+
+
+BIG = wave(500) * 1e6
+TRAPS = {
+    "cancellation": (lambda x, y: (x + y) - x, bfloat16([512.0, 300.0]), bfloat16([1.0, 0.5])),
+    "kink": (lambda x, y: ((x + y) - y).relu(), bfloat16([0.5, 8.0], requires_grad=True), bfloat16([256.0, 256.0])),
+    "centring": (lambda x: x - x.mean(1, keepdim=True), 1e5 + wave(4, 300)),
+    "floor": (lambda x: x.softmax(1).sum(1).floor(), wave(16, 40) * 3),
+    "overflow": (lambda x: (x * x) / x, torch.tensor([300.0, 2.0], dtype=torch.float16)),
+    "order": (lambda x: x.sum(), torch.cat([BIG, torch.ones(3), -BIG.flip(0)])),
+    "comparison": (lambda x: (x * 0.1 * 10 > x).float(), wave(200)),
+}
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_higher_precision_is_no_fault(name):
+    program, *inputs = TRAPS[name]
+    assert verdict(program, widened(program, torch.float64), *inputs) in ("rounding", "undecided")
+
+
+def test_reassociation_is_rounding_and_is_decided():
+    assert verdict(lambda x, y: (x * y) * 3.3, lambda x, y: x * (y * 3.3), wave(50), wave(50) + 2) == "rounding"
+
+
+def test_the_sign_of_a_nan_is_no_fault():
+    def changed(x):
+        return torch.ones_like(x).copysign(-x.sqrt())
+
+    assert verdict(lambda x: torch.ones_like(x).copysign(x.sqrt()), changed, -torch.ones(3)) == "undecided"
+
+
+def test_the_order_of_ties_is_no_fault():
+    x = torch.tensor([1.0, 1.0])
+    assert verdict(lambda x: x.topk(1).indices, lambda x: 1 - x.topk(1).indices, x) == "undecided"
+
+
+def test_a_tanh_gelu_is_not_the_erf_one():
+    assert verdict(F.gelu, lambda x: F.gelu(x, approximate="tanh"), wave(20) * 3) == "value"
+
+
+def test_on_exact_data_one_bit_is_a_fault():
+    x = torch.tensor([1.0, 2.0, 0.5])
+    assert verdict(lambda x: x * 3 + 1, lambda x: (x * 3 + 1).nextafter(x * 9), x) == "value"
+
+
+def test_a_moved_nan_is_a_fault():
+    assert verdict(lambda x: x * 0, torch.zeros_like, torch.tensor([torch.inf, 1.0])) == "value"
+
+
+def test_a_dropped_cast_is_a_fault_of_a_pass_but_not_of_a_compiler():
+    sides = lambda x: x.bfloat16().float(), torch.clone, wave(9)
+    assert (verdict(*sides), verdict(*sides, fused=True)) == ("value", "rounding")
+
+
+def test_gradients_have_an_envelope_too():
+    x = wave(30).requires_grad_()
+
+    def program(x):
+        return x.softmax(0).log()
+
+    def slightly_wrong(x):
+        return program(x + (x - x.detach()) * 1e-3)
+
+    assert verdict(program, lambda x: x.log_softmax(0), x) == "rounding"
+    assert verdict(program, slightly_wrong, x) == "gradient"
+
+
+def test_what_follows_from_a_zeros_sign_is_a_signed_zero():
+    assert verdict(lambda x: 1 / (x + 0), lambda x: 1 / x, torch.tensor([-0.0])) == "signed-zero"

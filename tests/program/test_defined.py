@@ -1,0 +1,32 @@
+import pytest
+import torch
+from building import parse
+
+from magi_fuzz.program.defined import UndefinedBehaviour, check_defined
+
+INPUTS = {
+    "x": [1.0, 2.0, 3.0, 4.0],
+    "n": torch.tensor([4, 0], dtype=torch.int8),
+    "same": [1, 1],
+    "distinct": [1, 0],
+}
+
+
+@pytest.mark.parametrize(
+    ("undefined", "defined", "reason"),
+    [
+        ("x.unfold(0, 2, 1).add_(1)", "x.unfold(0, 2, 2).add_(1)", "overlapping memory"),
+        ("x[::2].add_(x[:2])", "x[::2].add_(x[1::2])", "operand that overlaps"),
+        ("x.scatter(0, same, x)", "x.scatter_add(0, same, x)", "duplicate indices"),
+        ("x[same] = x[:2] + 1", "x[distinct] = x[:2] + 1", "duplicate indices"),
+        ("(x * 100).to(torch.int8)", "(x * 10).to(torch.int8)", "out-of-range cast"),
+        ("n.copy_(x[:2] / 0)", "n.copy_(x[:2] / 2)", "out-of-range cast"),
+        ("n // n", "x // 0", "division by zero"),
+        ("n << 8", "n << 7", "oversized shift"),
+        ("same[0].item() << 70", "same[0].item() << 7", "no graph can hold"),
+    ],
+)
+def test_undefined_behaviour_is_told_from_its_near_miss(undefined, defined, reason):
+    check_defined(parse(defined, **INPUTS))
+    with pytest.raises(UndefinedBehaviour, match=reason):
+        check_defined(parse(undefined, **INPUTS))

@@ -1,0 +1,43 @@
+"""For each planted pass, its kind of fault and a case that shows it."""
+
+import torch
+from building import parse
+
+from magi_fuzz.trial.verdict import Case, Target
+
+NEGATION = parse("return -x", x=[1.0, 2.0])
+_DIFFERENTIABLE = torch.tensor([1.0, -2.0], requires_grad=True)
+
+
+def planted(name, stage="dynamo"):
+    return Target((f"tests/support/planted.py:{name}",), stage)
+
+
+def _fault(name, kind, program=NEGATION, stage="dynamo"):
+    return name, (kind, Case(program, planted(name, stage)))
+
+
+FAULTS = dict(
+    [
+        _fault("value", "value"),
+        _fault("dtype", "dtype"),
+        _fault("shape", "shape"),
+        _fault("python_type", "type"),
+        _fault("stride", "stride", parse("return -x.t()", x=[[1.0, 2.0], [3.0, 4.0]])),
+        _fault("alias", "alias", parse("return x.clone()", x=[1.0])),
+        _fault("mutation", "mutation"),
+        _fault("no_gradient", "gradient", parse("return -x", x=_DIFFERENTIABLE)),
+        _fault("wrong_gradient", "gradient", parse("return -x", x=_DIFFERENTIABLE)),
+        _fault("wrong_backward", "gradient", parse("return x.relu()", x=_DIFFERENTIABLE), "aten"),
+        _fault("signed_zero", "signed-zero", parse("return -x", x=[0.0])),
+        _fault("out_of_order", "invalid-graph"),
+        _fault("drops_output", "invalid-graph", parse("return -x, x + 1", x=[1.0])),
+        _fault("drops_assertion", "invalid-graph", parse("torch._assert_async(x > 0, 'no'); return -x", x=[1.0])),
+        _fault("stale_meta", "stale-meta"),
+        _fault("raises", "crash"),
+        _fault("graph_raises", "crash"),
+        _fault("spins", "hang"),
+        _fault("unstable", "unstable"),
+        _fault("not_idempotent", "unstable"),
+    ]
+)

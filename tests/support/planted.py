@@ -1,0 +1,119 @@
+"""Passes and backends with one planted fault each. The passes take Dynamo's graphs, and most rewrite `-x`."""
+
+import ctypes
+import itertools
+import operator
+import os
+import time
+
+import torch
+
+_calls = itertools.count()
+
+
+def _tensor_calls(graph, *targets):
+    return [node for node in graph.nodes if node.target in targets and torch.is_tensor(node.meta.get("example_value"))]
+
+
+def _replace(graph, target, rule, keep_meta=False):
+    for node in _tensor_calls(graph, target):
+        with graph.inserting_before(node):
+            result = rule(*(torch.fx.Proxy(a) if isinstance(a, torch.fx.Node) else a for a in node.args))
+        node.replace_all_uses_with(result.node)
+        result.node.meta.update(node.meta if keep_meta else {})
+        graph.erase_node(node)
+
+
+def _negations(rule):
+    return lambda graph: _replace(graph, operator.neg, rule)
+
+
+def _on_negation(act):
+    return lambda graph: [act(graph, node) for node in _tensor_calls(graph, operator.neg)]
+
+
+def _spin(*_):
+    while True:
+        pass
+
+
+def _use_before_definition(graph, node):
+    node.next.append(node)
+
+
+def _misrecord(graph, node):
+    node.meta["example_value"] = node.meta["example_value"].to(torch.complex64)
+
+
+def _sometimes(graph, node):
+    node.target = (torch.neg, torch.negative)[next(_calls) % 2]
+
+
+sound = _negations(lambda x: x.neg())
+value = _negations(lambda x: x.neg().abs())
+dtype = _negations(lambda x: x.neg().double())
+shape = _negations(lambda x: x.neg().unsqueeze(0))
+python_type = _negations(lambda x: x.neg().tolist())
+stride = _negations(lambda x: x.neg().contiguous())
+mutation = _negations(lambda x: x.neg_().clone())
+no_gradient = _negations(lambda x: x.detach().neg())
+wrong_gradient = _negations(lambda x: x - 2 * x.detach())
+signed_zero = _negations(lambda x: 0 - x)
+graph_raises = _negations(lambda x: x.view(7, 11))
+raises = _on_negation(lambda graph, node: node.meta["no such key"])
+spins = _on_negation(_spin)
+sleeps = _on_negation(lambda graph, node: time.sleep(3600))
+segfaults = _on_negation(lambda graph, node: ctypes.string_at(0))
+exits = _on_negation(lambda graph, node: os._exit(7))
+out_of_order = _on_negation(_use_before_definition)
+stale_meta = _on_negation(_misrecord)
+unstable = _on_negation(_sometimes)
+
+
+def idle(graph):
+    pass
+
+
+def alias(graph):
+    _replace(graph, "clone", lambda x: x)
+
+
+def drops_assertion(graph):
+    for node in graph.find_nodes(op="call_function", target=torch._assert_async):
+        graph.erase_node(node)
+
+
+def drops_output(graph):
+    (output,) = graph.find_nodes(op="output")
+    output.args = (output.args[0][:-1],)
+
+
+def not_idempotent(graph):
+    _replace(graph, operator.neg, lambda x: -x.clone(), keep_meta=True)
+
+
+not_idempotent.idempotent = True
+
+
+def wrong_backward(graph):
+    """For stage aten, where only a backward graph has this op."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.threshold_backward.default):
+        node.replace_all_uses_with(node.args[0])
+
+
+def _wrong_under_compile(x):
+    return x if torch.compiler.is_compiling() or type(x) is not torch.Tensor else -x
+
+
+def only_when_compiled(graph):
+    for node in _tensor_calls(graph, operator.neg):
+        node.target = _wrong_under_compile
+
+
+def miscompiling_backend(module, example_inputs):
+    """Takes tanh for sin."""
+    for node in module.graph.nodes:
+        if node.target in ("tanh", torch.tanh):
+            node.op, node.target = "call_function", torch.sin
+    module.recompile()
+    return module.forward

@@ -1,0 +1,71 @@
+"""Each oracle can fail, on a directly built graph and in the real torch.compile, and the blame is right."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from building import parse
+from faults import FAULTS, NEGATION, planted
+
+from magi_fuzz.oracles.difference import KINDS
+from magi_fuzz.trial.verdict import Case, Outcome, Target
+
+MISCOMPILER = "tests/support/planted.py:miscompiling_backend"
+
+
+def test_every_kind_has_a_planted_fault():
+    assert {kind for kind, _ in FAULTS.values()} == set(KINDS) - {"guard"}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_blamed_on_the_pass(judge, name):
+    kind, case = FAULTS[name]
+    judge = replace(judge, timeout=0.3) if kind == "hang" else judge
+    for verdict in (judge.direct(case, check_stability=True), judge.real(case)):
+        assert (verdict.failure.kind, verdict.failure.blame) == (kind, "pass")
+
+
+@pytest.mark.parametrize("name", [name for name, (_, case) in FAULTS.items() if case.target.stage == "dynamo"])
+def test_a_sound_pass_clears_the_same_program(judge, name):
+    case = replace(FAULTS[name][1], target=planted("sound"))
+    assert judge.direct(case, check_stability=True).outcome in (Outcome.PASSED, Outcome.IDLE)
+
+
+def test_a_pass_that_changes_nothing_is_idle(judge):
+    case = Case(NEGATION, planted("idle"))
+    assert [(v.outcome, v.fired) for v in (judge.direct(case), judge.real(case))] == [(Outcome.IDLE, False)] * 2
+
+
+def test_a_failure_that_remains_without_the_pass_is_the_compilers(judge):
+    program = parse("return (-x).tanh()", x=[1.0, 2.0])
+    for target in (planted("sound"), Target()):
+        failure = judge.real(Case(program, target, MISCOMPILER)).failure
+        assert (failure.kind, failure.blame) == ("value", "compiler")
+
+
+def test_a_failure_that_needs_both_the_pass_and_a_compile_is_the_passes(judge):
+    case = Case(NEGATION, planted("only_when_compiled"))
+    assert judge.real(case).outcome is Outcome.PASSED
+    verdict = judge.real(replace(case, backend="aot-eager"))
+    assert (verdict.failure.blame, verdict.compiled) == ("pass", True)
+
+
+def test_undefined_behaviour_is_never_a_finding(judge):
+    program = parse("return (-x).to(torch.int8)", x=[1e9])
+    assert judge.real(Case(program, planted("dtype"))).outcome is not Outcome.FAILED
+    assert judge.real(Case(program, planted("raises"))).outcome is Outcome.INVALID
+
+
+def test_what_torch_does_not_support_is_refused_and_no_finding(judge):
+    program = parse("return x.sum(n.item())", x=[[1.0]], n=torch.tensor(1))
+    assert judge.real(Case(program, Target(), "aot-eager")).outcome is Outcome.REFUSED
+
+
+@pytest.mark.parametrize("stage", ["dynamo", "aten"])
+@pytest.mark.parametrize("backend", ["aot-eager", "inductor"])
+def test_the_built_in_pass_goes_through_each_backend(judge, stage, backend):
+    program = parse(
+        "return x * (s.item() + 100)", x=torch.ones(2, requires_grad=stage == "dynamo"), s=torch.tensor([100]).char()
+    )
+    verdict = judge.real(Case(program, Target(("remove-item",), stage), backend))
+    assert (verdict.outcome, verdict.fired, verdict.compiled) == (Outcome.PASSED, True, True)
