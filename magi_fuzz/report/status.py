@@ -22,7 +22,7 @@ def status_line(progress: Progress) -> str:
     if progress.plan is None:
         return f"{time} | loading torch and the target"
     rate = total.cases / max(progress.seconds, 1e-9)
-    parts = [time, f"{total.cases:,} cases, {rate:,.{1 if rate < 10 else 0}f}/s"]
+    parts = [time, f"{plural(total.cases, 'case')}, {rate:,.{1 if rate < 10 else 0}f}/s"]
     if not settings.no_pass:
         parts.append(f"{total.fired / max(total.cases, 1):.0%} fired")
     return " | ".join([*parts, f"{total.compiled:,} compiled", plural(len(progress.ledger.met), "finding")])

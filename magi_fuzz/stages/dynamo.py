@@ -18,15 +18,19 @@ from magi_fuzz.stages.fakes import Fakes
 from magi_fuzz.stages.stage import Compiler, DirectGraphs, NeedsRealCapture, as_module, inputs_by_first_use
 
 _META_KEY = "example_value"
-_TRACED_THROUGH = {"F.pad": torch._C._nn.pad}
+# Python wrappers that Dynamo inlines: the function inside, and the parameters that it is given by position.
+_TRACED_THROUGH: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+    "F.pad": (torch._C._nn.pad, {"input": None, "pad": None, "mode": "constant", "value": None}),
+    "F.rms_norm": (torch.rms_norm, {"input": None, "normalized_shape": None, "weight": None, "eps": None}),
+}
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def _as_dynamo_reads(step: Step) -> Step:
     """2 < x  ->  x > 2;  F.pad(x, p)  ->  F.pad(x, p, "constant", None)"""
-    if step.op == "F.pad" and len(step.args) == 2:
-        rest = step.kwargs.get("mode", "constant"), step.kwargs.get("value")
-        return Step(step.op, (*step.args, *rest), {}, step.result)
+    if step.op in _TRACED_THROUGH:
+        defaults = list(_TRACED_THROUGH[step.op][1].items())[len(step.args) :]
+        return Step(step.op, (*step.args, *(step.kwargs.get(*default) for default in defaults)), {}, step.result)
     if step.op.startswith("operator.") and step.name in _MIRRORED and not isinstance(step.args[0], Ref):
         return Step(f"operator.{_MIRRORED[step.name]}", step.args[::-1], {}, step.result)
     return step
@@ -57,7 +61,8 @@ class _Builder:
         self.kept_alive.append(result)
         args = interpreter.evaluate(step.args, self.nodes)
         kwargs = {key: interpreter.evaluate(value, self.nodes) for key, value in step.kwargs.items()}
-        target = step.name if step.op.startswith("Tensor.") else _TRACED_THROUGH.get(step.op) or resolve(step.op)
+        function = _TRACED_THROUGH[step.op][0] if step.op in _TRACED_THROUGH else resolve(step.op)
+        target = step.name if step.op.startswith("Tensor.") else function
         node = self.call(target, args, kwargs, self.fake(step, args, result))
         if step.augments:
             self.nodes[step.args[0].name] = node

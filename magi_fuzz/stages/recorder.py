@@ -64,8 +64,8 @@ class Recorder(PlainDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if op is aten._unsafe_view.default:  # AOTAutograd's matmul makes a plain view
-            op = aten.view.default
+        if op is aten._unsafe_view.default and self.entry_of(args[0]).target is aten.bmm.default:
+            op = aten.view.default  # as AOTAutograd's own matmul does
         result = op(*args, **kwargs)
         if op is not aten.lift_fresh.default:
             entry = self.add("call_function", op, args, kwargs, result)

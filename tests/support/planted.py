@@ -78,6 +78,10 @@ def alias(graph):
     _replace(graph, "clone", lambda x: x)
 
 
+def wrong_sine(graph):
+    _replace(graph, "sin", lambda x: x.cos())
+
+
 def drops_assertion(graph):
     for node in graph.find_nodes(op="call_function", target=torch._assert_async):
         graph.erase_node(node)
@@ -115,5 +119,12 @@ def miscompiling_backend(module, example_inputs):
     for node in module.graph.nodes:
         if node.target in ("tanh", torch.tanh):
             node.op, node.target = "call_function", torch.sin
+    module.recompile()
+    return module.forward
+
+
+def negation_dropping_backend(module, example_inputs):
+    for node in _tensor_calls(module.graph, "neg", operator.neg):
+        node.op, node.target = "call_method", "clone"
     module.recompile()
     return module.forward

@@ -1,0 +1,129 @@
+"""Whole runs, as a user makes them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+QUICK = "--stage dynamo --backend eager --workers 1 --no-cache"
+
+
+@pytest.fixture
+def fuzz(project, command):
+    def run(flags):
+        result = command(f"run {flags} --json summary.json")
+        return result, json.loads((project / "summary.json").read_text())
+
+    return run
+
+
+def test_a_finding_is_shrunk_told_saved_and_replayed(project, command, fuzz):
+    result, summary = fuzz(f"--pass planted.py:dtype {QUICK} --cases 200 --seed 1")
+    (finding,) = summary["findings"]
+    assert (result.code, summary["format"], summary["seed"], summary["cases"]) == (1, 1, 1, 200)
+    assert 0 < finding["hits"] <= summary["fired"] < 200
+    assert finding.items() >= {"target": "planted.py:dtype", "kind": "dtype", "blame": "pass", "ops": 1}.items()
+    assert finding["new"]
+    assert (project / finding["repro"]).is_file()
+    for part in (
+        "After planted.py:dtype at dynamo, output 0 is float64, expected float32.",
+        "    def program(x):\n        return -x\n\n    x = torch.tensor(1.0)\n",
+        "expected: float32[] = [-1.0]\n    actual:   float64[] = [-1.0]",
+        f"magi-fuzz replay {finding['case']}",
+    ):
+        assert part in result.out
+    assert command(f"replay {finding['case']}").code == 1
+
+    result, summary = fuzz(f"--pass planted.py:dtype {QUICK} --cases 200 --seed 2")
+    assert (result.code, [(f["id"], f["new"]) for f in summary["findings"]]) == (1, [(finding["id"], False)])
+
+
+def test_a_known_fault_fails_no_run_and_hides_no_other_of_its_kind(project, command, fuzz):
+    mine = project / "mine.py"
+    mine.write_text("import planted\n\ndef run(graph):\n    planted.value(graph)\n")
+    flags = f"--pass mine.py:run {QUICK}"
+    _, summary = fuzz(f"{flags} --cases 200 --seed 0")
+    for finding in summary["findings"]:
+        assert command(f"corpus mark {finding['id']} known").code == 0
+    (known,) = summary["findings"]
+    for seed in range(1, 6):
+        result, summary = fuzz(f"{flags} --cases 200 --seed {seed}")
+        assert (result.code, [finding["id"] for finding in summary["findings"]]) == (0, [known["id"]])
+
+    mine.write_text("# Every line has moved.\n\n" + mine.read_text() + "    planted.wrong_sine(graph)\n")
+    result, summary = fuzz(f"{flags} --cases 600 --seed 6")
+    assert result.code == 1
+    assert {("value", False), ("value", True)} <= {(f["kind"], f["new"]) for f in summary["findings"]}
+
+
+def test_the_naive_example_shows_its_faults_in_a_few_small_reports(fuzz):
+    result, summary = fuzz(f"--pass naive_remove_item.py:run {QUICK} --cases 1200 --seed 1")
+    findings = summary["findings"]
+    assert result.code == 1
+    assert {"shape", "dtype", "value", "type", "gradient"} <= {finding["kind"] for finding in findings}
+    assert len(findings) <= 12
+    assert max(finding["ops"] for finding in findings) <= 4
+
+
+def test_the_built_in_pass_is_cleared_in_both_lanes_at_both_stages(project, fuzz):
+    result, summary = fuzz("--backend aot-eager --device cpu --workers 2 --cases 600 --seed 1")
+    assert (result.code, [f for f in summary["findings"] if f["blame"] == "pass"]) == (0, [])
+    assert [target["stage"] for target in summary["targets"]] == ["dynamo", "aten"]
+    assert all(target["fired"] > 0.3 * target["cases"] for target in summary["targets"])
+    assert 0 < summary["compiled"] < summary["fired"] / 10
+    assert (project / ".magi-fuzz/themes.json").is_file()
+
+
+def test_a_seed_gives_the_same_run(fuzz):
+    def outcome(seed, corpus):
+        _, summary = fuzz(f"--pass planted.py:value {QUICK} --cases 150 --seed {seed} --no-shrink --corpus {corpus}")
+        return summary["fired"], [(finding["id"], finding["hits"]) for finding in summary["findings"]]
+
+    assert outcome(3, "a") == outcome(3, "b") != outcome(4, "c")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "words"),
+    [
+        ("segfaults", "crash", "dies of SIGSEGV"),
+        ("exits", "crash", "exit code 7"),
+        ("spins", "hang", "does not finish"),
+        ("sleeps", "hang", "does not finish"),
+    ],
+)
+def test_a_pass_that_takes_its_worker_with_it_is_a_finding(command, fuzz, name, kind, words):
+    result, summary = fuzz(f"--pass planted.py:{name} {QUICK} --cases 200 --seed 1 --timeout 1 --max-findings 1")
+    (finding,) = summary["findings"]
+    assert (result.code, finding["kind"], finding["blame"], finding["ops"]) == (1, kind, "pass", 1)
+    assert words in finding["title"]
+    assert command("replay --timeout 1").code == 1
+
+
+def test_a_signed_zero_fails_the_run_only_when_asked(fuzz):
+    flags = f"--pass planted.py:signed_zero {QUICK} --cases 300 --seed 1"
+    result, summary = fuzz(flags)
+    assert (result.code, [finding["kind"] for finding in summary["findings"]]) == (0, ["signed-zero"])
+    assert "Listed apart" in result.out
+    assert fuzz(f"{flags} --fail-on signed-zero")[0].code == 1
+
+
+def test_a_compilers_fault_fails_only_a_run_that_targets_the_compiler(command, fuzz):
+    flags = "--backend planted.py:negation_dropping_backend --device cpu --workers 1 --no-cache --seed 1"
+    result, summary = fuzz(f"--pass planted.py:sound --stage dynamo --cases 60 {flags}")
+    assert (result.code, {finding["blame"] for finding in summary["findings"]}) == (0, {"compiler"})
+    assert (command("replay").code, command("replay --fail-on compiler").code) == (0, 1)
+    result, again = fuzz(f"--no-pass --cases 200 --max-findings 1 {flags}")
+    assert (result.code, again["findings"][0]["blame"]) == (1, "compiler")
+
+
+def test_ctrl_c_keeps_what_was_found(project):
+    line = f"run --pass planted.py:dtype {QUICK} --budget 10m --seed 1 --json summary.json"
+    with subprocess.Popen([sys.executable, "-m", "magi_fuzz", *line.split()], stdout=subprocess.PIPE) as child:
+        assert any(b"1 finding" in status for status in child.stdout)
+        os.kill(child.pid, signal.SIGINT)
+        assert b"Interrupted" in child.stdout.read()
+    assert child.returncode == 130
+    assert (project / json.loads((project / "summary.json").read_text())["findings"][0]["case"]).is_file()
