@@ -16,6 +16,10 @@ pytest_plugins = ["pytester"]
 torch.set_num_threads(1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--programs-per-op", type=int, default=1, help="For each sort of dtype, in the op-by-op test.")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device, and torch finds none")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib.util
 from collections.abc import Callable
@@ -21,10 +20,6 @@ from magi_fuzz.errors import Unavailable, UsageError
 from magi_fuzz.targets.spec import import_object, suggestion
 
 
-def _no_kernels() -> contextlib.AbstractContextManager[list[str]]:
-    return contextlib.nullcontext([])
-
-
 @dataclass(frozen=True)
 class Backend:
     # A `torch.compile` backend. None runs the graph as it is, which is the pass lane alone.
@@ -35,7 +30,6 @@ class Backend:
     cost: int = 50
     # Errors that mean that the backend cannot run a program, and not that it is wrong.
     limits: tuple[type[Exception], ...] = ()
-    recorded_kernels: Callable[[], contextlib.AbstractContextManager[list[str]]] = _no_kernels
 
 
 def has_triton() -> bool:
@@ -71,7 +65,7 @@ def _emulated_gpu(device: str) -> Backend:
         emulation.self_check()
     except emulation.EmulationUnavailable as reason:
         raise Unavailable(f"{reason} Use --backend inductor instead.") from None
-    return Backend(emulation.compile_graph, 120, 150, (emulation.EmulationLimit,), emulation.recorded_kernels)
+    return Backend(emulation.compile_graph, 120, 150, (emulation.EmulationLimit,))
 
 
 BACKENDS = {"eager": _eager, "aot-eager": _aot_eager, "inductor": _inductor, "emulated-gpu": _emulated_gpu}

@@ -86,4 +86,5 @@ def run(settings: Settings, on_tick: Callable[[Progress], None] = lambda progres
         progress.seconds = campaign.elapsed()
     if progress.error is not None and progress.plan is None and not progress.interrupted:
         raise progress.error
+    on_tick(progress)
     return progress

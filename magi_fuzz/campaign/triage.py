@@ -23,10 +23,11 @@ SHORT_TIMEOUT = 0.25
 _DEATHS_TOLERATED = 5
 
 
-def _cheaper(suspect: Suspect) -> Iterator[Callable[[Case], Case]]:
+def _cheaper(suspect: Suspect, keep_passes: bool) -> Iterator[Callable[[Case], Case]]:
     """Changes that would make a failure cheaper to replay."""
     if suspect.failure.phase is Phase.COMPILER:
-        if suspect.case.target.passes and (suspect.failure.blame == "compiler" or suspect.failure.fatal):
+        needs_no_pass = suspect.failure.blame == "compiler" or suspect.failure.fatal
+        if suspect.case.target.passes and needs_no_pass and not keep_passes:
             yield lambda case: replace(case, target=Target())
         if suspect.case.backend in ("inductor", "emulated-gpu"):
             yield lambda case: replace(case, backend="aot-eager")
@@ -80,9 +81,9 @@ class Triage:
                 finding.fails_run = saved.status in ("new", "fixed") and not excused
                 self.ledger.met.append(finding)
 
-    def _examine(self, suspect: Suspect, worker: Worker, deadline: float) -> Finding | None:
-        fuzzed = suspect.case.target
-        suspect = self._cheapest(suspect, worker)
+    def _examine(self, met: Suspect, worker: Worker, deadline: float, keep_passes: bool = False) -> Finding | None:
+        fuzzed = met.case.target
+        suspect = self._cheapest(met, worker, keep_passes)
         self._sign_saved_cases(suspect, worker)
         reduced = self._reduce(suspect, worker, 0 if self._settings.no_shrink else deadline)
         if finding := self.ledger.match(reduced.signatures):
@@ -92,16 +93,19 @@ class Triage:
                 failure = fresh.judge(reduced.suspect.case, self._settings.timeout).failure
             if failure is not None and failure.kind == reduced.suspect.failure.kind:
                 return self._save(Suspect(reduced.suspect.case, failure), reduced, fuzzed, worker)
+        if suspect.case.target != fuzzed:
+            # Importing a pass can patch the compiler, and the fresh process did not import it.
+            return self._examine(met, worker, deadline, keep_passes=True)
         self.ledger.unconfirmed += 1
         return None
 
     def _timeout_for(self, kind: str, phase: Phase) -> float:
         return SHORT_TIMEOUT if kind == "hang" and phase is Phase.PASS else self._settings.timeout
 
-    def _cheapest(self, suspect: Suspect, worker: Worker) -> Suspect:
+    def _cheapest(self, suspect: Suspect, worker: Worker, keep_passes: bool) -> Suspect:
         if suspect.failure.phase is not Phase.COMPILER:
             suspect = replace(suspect, case=replace(suspect.case, backend="eager"))
-        for change in _cheaper(suspect):
+        for change in _cheaper(suspect, keep_passes):
             case = change(suspect.case)
             try:
                 failure = worker.judge(case, self._timeout_for(suspect.failure.kind, suspect.failure.phase)).failure

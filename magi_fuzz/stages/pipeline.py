@@ -25,7 +25,13 @@ _REFUSALS = (
     fake_tensor.UnsupportedOperatorException,
 )
 # AOTAutograd states its limits in plain assertions.
-_STATED_LIMITS = ("does not yet handle", "do not support this", "not currently supported", "currently unsupported")
+_STATED_LIMITS = (
+    "does not yet handle",
+    "do not support this",
+    "not currently supported",
+    "currently unsupported",
+    "this is banned",
+)
 
 
 def compile_function(function: Callable[..., Any], backend: Compiler) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from magi_fuzz.backends.devices import apply_settings
+from magi_fuzz.backends.kernels import recorded_kernels
 from magi_fuzz.backends.registry import BACKENDS, Backend, load_backend
 from magi_fuzz.program.snapshot import Row
 from magi_fuzz.stages.stage import NeedsRealCapture
@@ -64,7 +65,7 @@ class Judge:
             verdict = self._verdict(context, rewriter)
         if backend.compiler is None or verdict.outcome is not Outcome.PASSED:
             return verdict
-        with backend.recorded_kernels() if explain else contextlib.nullcontext([]) as kernels:
+        with recorded_kernels() if explain else contextlib.nullcontext([]) as kernels:
             compiled = self._compiled(case, backend)
         compiled = replace(compiled, graphs=verdict.graphs, kernels=tuple(kernels))
         if compiled.failure is None or not case.target.passes or self._pass_is_to_blame(case, backend):

@@ -112,7 +112,7 @@ def test_a_signed_zero_fails_the_run_only_when_asked(fuzz):
 
 def test_a_compilers_fault_fails_only_a_run_that_targets_the_compiler(command, fuzz):
     flags = "--backend planted.py:negation_dropping_backend --device cpu --workers 1 --no-cache --seed 1"
-    result, summary = fuzz(f"--pass planted.py:sound --stage dynamo --cases 60 {flags}")
+    result, summary = fuzz(f"--pass planted.py:sound --stage dynamo --cases 150 {flags}")
     assert (result.code, {finding["blame"] for finding in summary["findings"]}) == (0, {"compiler"})
     assert (command("replay").code, command("replay --fail-on compiler").code) == (0, 1)
     result, again = fuzz(f"--no-pass --cases 200 --max-findings 1 {flags}")

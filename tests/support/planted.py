@@ -124,7 +124,7 @@ def miscompiling_backend(module, example_inputs):
 
 
 def negation_dropping_backend(module, example_inputs):
-    for node in _tensor_calls(module.graph, "neg", operator.neg):
+    for node in [*module.graph.find_nodes(op="call_method", target="neg"), *_tensor_calls(module.graph, operator.neg)]:
         node.op, node.target = "call_method", "clone"
     module.recompile()
     return module.forward

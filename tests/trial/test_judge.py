@@ -56,8 +56,9 @@ def test_undefined_behaviour_is_never_a_finding(judge):
     assert judge.real(Case(program, planted("raises"))).outcome is Outcome.INVALID
 
 
-def test_what_torch_does_not_support_is_refused_and_no_finding(judge):
-    program = parse("return x.sum(n.item())", x=[[1.0]], n=torch.tensor(1))
+@pytest.mark.parametrize("source", ["return x.sum(n.item())", "x.unfold(1, 2, 1).add_(n); return x"])
+def test_what_torch_does_not_support_is_refused_and_no_finding(judge, source):
+    program = parse(source, x=[[1.0, 2.0]], n=torch.tensor(1))
     assert judge.real(Case(program, Target(), "aot-eager")).outcome is Outcome.REFUSED
 
 

@@ -11,12 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .errors import EmulationLimit, EmulationUnavailable, misfits_explained
-from .recording import recorded_kernels
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
 
-__all__ = ["EmulationLimit", "EmulationUnavailable", "compile_graph", "install", "recorded_kernels", "self_check"]
+__all__ = ["EmulationLimit", "EmulationUnavailable", "compile_graph", "install", "self_check"]
 
 
 @functools.cache

@@ -20,7 +20,6 @@ from . import routes, wrapper
 from .errors import EmulationLimit
 from .kernel import EmulatedKernel
 from .patching import replace
-from .recording import record
 
 _SETTINGS = {
     # A cached graph would skip the passes under test, and a stored wrapper would only run on the emulator.
@@ -75,7 +74,6 @@ def _lower(gm: GraphModule, example_inputs: Sequence[Any], **options: Any) -> An
 
 
 def _build_kernel(self: AsyncCompile, kernel_name: str, source_code: str, device_str: str = "cuda") -> EmulatedKernel:
-    record(source_code)
     return _load_kernel(kernel_name, source_code)
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch.fx import symbolic_trace
 
+from ..kernels import recorded_kernels
 from . import inductor
-from .recording import recorded_kernels
 
 
 def _program(x: torch.Tensor) -> tuple[torch.Tensor]:

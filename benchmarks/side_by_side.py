@@ -1,0 +1,97 @@
+"""The emulated GPU beside stock Inductor, on the same programs: their speed, and where their verdicts differ.
+
+python benchmarks/side_by_side.py                 against Inductor's C++
+python benchmarks/side_by_side.py --device cuda   against a real GPU; exits 1 if emulation invented a fault
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from magi_fuzz.backends.devices import settings_for
+from magi_fuzz.campaign.messages import SearchOrder
+from magi_fuzz.campaign.search import Search
+from magi_fuzz.campaign.worker import Worker
+from magi_fuzz.errors import UsageError
+from magi_fuzz.program.data import Program
+from magi_fuzz.trial.verdict import Case, Target, Verdict
+
+_WARM_UP = 5
+# Verdicts that say nothing against either side. Eager itself gives other zero signs from one device to the next.
+_INCONCLUSIVE = {"undecided", "refused", "invalid", "signed-zero"}
+
+
+@dataclass
+class Side:
+    backend: str
+    device: str
+    worker: Worker
+    seconds: float = 0.0
+    words: Counter[str] = field(default_factory=Counter)
+
+    def judge(self, program: Program) -> Verdict:
+        return self.worker.judge(Case(program, Target(), self.backend, self.device, settings_for(self.device)), 10)
+
+    def measure(self, program: Program) -> str:
+        start = time.perf_counter()
+        verdict = self.judge(program)
+        self.seconds += time.perf_counter() - start
+        word = verdict.failure.kind if verdict.failure else verdict.outcome.value
+        self.words[word] += 1
+        return word
+
+
+def programs(count: int, seed: str) -> list[Program]:
+    """As the compiled lane gets them, large sizes included."""
+    order = SearchOrder(Target(), "cpu", seed, {}, 1, 0, 10, for_compiler=True)
+    search = Search(order)
+    return [search.generate(order, "mixed", captured=True).program for _ in range(count)]
+
+
+def compare(emulated: Side, stock: Side, count: int, seed: str) -> int:
+    """Gives the number of programs that fail under emulation alone."""
+    sample, invented = programs(_WARM_UP + count, seed), 0
+    stock.worker.call("devices", stock.device)
+    for program in sample[:_WARM_UP]:
+        emulated.judge(program)
+        stock.judge(program)
+    # Taking turns spreads any drift in the machine's speed over both.
+    for program in sample[_WARM_UP:]:
+        ours, theirs = emulated.measure(program), stock.measure(program)
+        if ours != theirs and not {ours, theirs} & _INCONCLUSIVE:
+            invented += theirs == "passed"
+            print(f"# emulated: {ours}; {stock.backend} on {stock.device}: {theirs}\n{program}", flush=True)
+    for side in (emulated, stock):
+        print(f"{side.backend} on {side.device}: {side.seconds / count:.2f} s a program, {dict(side.words)}")
+    print(f"{count} programs: emulation is {stock.seconds / emulated.seconds:.1f}x as fast; {invented} fail only there")
+    return invented
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--programs", type=int, default=100)
+    parser.add_argument("--seed", default="1")
+    arguments = parser.parse_args()
+    with (
+        tempfile.TemporaryDirectory() as caches,
+        Worker(Path.cwd(), Path(caches, "emulated")) as first,
+        Worker(Path.cwd(), Path(caches, "stock")) as second,
+    ):
+        sides = Side("emulated-gpu", "cpu", first), Side("inductor", arguments.device, second)
+        try:
+            invented = compare(*sides, arguments.programs, arguments.seed)
+        except UsageError as error:
+            parser.error(str(error))
+    # C++ and Triton code have different faults, so only a GPU can convict the emulator.
+    return int(invented > 0 and arguments.device != "cpu")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

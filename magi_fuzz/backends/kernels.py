@@ -1,0 +1,31 @@
+"""The source of the kernels that Inductor generates, for a GPU or a CPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest import mock
+
+_EMBEDDED = re.compile(r"= async_compile\.\w+\(.*?'''(.*?)'''", re.DOTALL)
+
+
+def _trimmed(source: str) -> str:
+    """A Triton kernel and its local helpers, without the imports and the long heuristics decorator."""
+    parts = source.split("@triton_heuristics.", 1)
+    kept = [part[part.index("@triton.jit") :] for part in parts if "@triton.jit" in part]
+    return "".join(kept or parts).strip() + "\n"
+
+
+@contextmanager
+def recorded_kernels() -> Iterator[list[str]]:
+    """Yields a list that fills with each kernel generated inside, even one that then fails to compile."""
+    from torch._inductor.graph import GraphLowering
+
+    kernels: list[str] = []
+
+    def record(wrapper: str) -> None:
+        kernels.extend(map(_trimmed, _EMBEDDED.findall(wrapper)))
+
+    with mock.patch.object(GraphLowering, "save_output_code", record):
+        yield kernels
