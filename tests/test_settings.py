@@ -5,7 +5,8 @@ from magi_fuzz.settings import load_settings, parse_duration
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("90", 90), (90, 90), ("90s", 90), ("10m", 600), ("1.5h", 5400), ("1h30m", 5400), ("2 M", 120)]
+    ("text", "seconds"),
+    [("90", 90), (90, 90), ("90s", 90), ("10m", 600), ("1.5h", 5400), ("1h30m", 5400), ("2 M", 120)],
 )
 def test_durations(text, seconds):
     assert parse_duration(text, "--budget") == seconds

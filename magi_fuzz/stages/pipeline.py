@@ -46,7 +46,9 @@ def compile_function(function: Callable[..., Any], backend: Compiler) -> Callabl
 
 def compile_afresh(module: GraphModule, backend: Compiler) -> Callable[..., Any]:
     """A graph as a program in its own right. It is copied since Dynamo does not trace a lazy module."""
-    return compile_function(GraphModule(module, module.graph), backend)
+    copy = GraphModule(module, module.graph)
+    # Given the module itself in the middle of another compile, Dynamo would skip it and run it eagerly.
+    return compile_function(lambda *arguments: copy(*arguments), backend)
 
 
 def compile_program(program: Program, device: str, backend: Compiler) -> Callable[..., Any]:

@@ -188,6 +188,12 @@ def items_constants_and_constructors_match() -> None:
 
 
 @check
+def a_returned_python_float_keeps_its_precision() -> None:
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        assert emulated(lambda x: 1 / x.item())(torch.tensor(3)) == 1 / 3
+
+
+@check
 def arithmetic_is_that_of_compiled_code() -> None:
     def program(x: Tensor, n: Tensor) -> tuple[Tensor, ...]:
         return x.argmax(1), x.amin(1), (x / 3).bfloat16(), x.atan(), n // -3, n % -3, n >> 1, (n > 0) + (n > 1)

@@ -50,7 +50,11 @@ def test_the_emulator_invents_no_fault(verdict_of, op, pytestconfig):
     for program in programs_of(op, pytestconfig.getoption("--programs-per-op")):
         verdict = verdict_of(program, "emulated-gpu")
         decided += verdict.compiled and verdict.outcome is not Outcome.UNDECIDED
-        if verdict.failure and verdict.failure.kind != "signed-zero" and NO_ATOMIC not in verdict.failure.difference.title:
+        if (
+            verdict.failure
+            and verdict.failure.kind != "signed-zero"
+            and NO_ATOMIC not in verdict.failure.difference.title
+        ):
             # A fault that Inductor's C++ shares is Inductor's own.
             stock = verdict_of(program, "inductor").failure
             assert stock and stock.kind == verdict.failure.kind, f"{verdict.failure.difference}\n{program}"

@@ -83,6 +83,12 @@ def test_a_fault_that_needs_both_the_pass_and_a_compile(project):
     assert exit_code(write_script(project, Case(NEGATION, local("only_when_compiled"), "aot-eager"))) == 1
 
 
+def test_a_script_compiles_an_aten_graph(project):
+    program = parse("return (x * n.item()).tanh()", x=[1.0], n=torch.tensor(2))
+    case = Case(program, Target(("remove-item",), "aten"), "planted.py:miscompiling_backend")
+    assert exit_code(write_script(project, case)) == 1
+
+
 def test_a_title_stays_a_comment(project):
     difference = Difference("crash", 'x\nraise SystemExit(9)\r"""\\\x00')
     script = write_script(project, Case(NEGATION, local("raises")), Failure(difference, "pass", Phase.PASS))

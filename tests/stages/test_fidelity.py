@@ -89,4 +89,6 @@ def test_aten_graphs_are_functional_and_write_inputs_back_at_the_end():
     program = parse("x.t().add_(1); return x * 2", x=[[1.0, 2.0]])
     (module,) = STAGES["aten"].build(program, "cpu").modules
     targets = [node.target for node in module.graph.nodes if node.op == "call_function"]
-    assert [target for target in targets if target._schema.is_mutable] == [targets[-1]] == [torch.ops.aten.copy_.default]
+    assert (
+        [target for target in targets if target._schema.is_mutable] == [targets[-1]] == [torch.ops.aten.copy_.default]
+    )

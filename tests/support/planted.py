@@ -117,7 +117,7 @@ def only_when_compiled(graph):
 def miscompiling_backend(module, example_inputs):
     """Takes tanh for sin."""
     for node in module.graph.nodes:
-        if node.target in ("tanh", torch.tanh):
+        if node.target in ("tanh", torch.tanh, torch.ops.aten.tanh.default):
             node.op, node.target = "call_function", torch.sin
     module.recompile()
     return module.forward
@@ -128,3 +128,17 @@ def negation_dropping_backend(module, example_inputs):
         node.op, node.target = "call_method", "clone"
     module.recompile()
     return module.forward
+
+
+def _fail_with(error):
+    def kernel(x):
+        raise error
+
+    return _on_negation(lambda graph, node: setattr(node, "target", kernel))
+
+
+# The first two need a GPU to break. The last two stand in for them, by raising what torch then raises.
+indexes_out_of_bounds = _negations(lambda x: x.flatten()[x.new_full((1,), 1 << 30, dtype=torch.int64)])
+allocates_a_petabyte = _negations(lambda x: x.new_zeros(1 << 50, dtype=torch.int8).sum() - x)
+feigns_device_assert = _fail_with(RuntimeError("CUDA error: device-side assert triggered\nFor debugging ..."))
+feigns_out_of_memory = _fail_with(torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 GiB"))

@@ -7,6 +7,7 @@ import torch
 from building import parse
 from faults import FAULTS, NEGATION, planted
 
+from magi_fuzz.backends.registry import BACKENDS, Backend
 from magi_fuzz.oracles.difference import KINDS
 from magi_fuzz.trial.verdict import Case, Outcome, Target
 
@@ -50,6 +51,18 @@ def test_a_failure_that_needs_both_the_pass_and_a_compile_is_the_passes(judge):
     assert (verdict.failure.blame, verdict.compiled) == ("pass", True)
 
 
+def test_a_pass_is_not_blamed_for_a_stock_backends_mistake_on_its_correct_graph(judge, monkeypatch):
+    def drops_the_method(module, example_inputs):
+        for node in module.graph.find_nodes(op="call_method", target="neg"):
+            node.target = "clone"
+        module.recompile()
+        return module.forward
+
+    monkeypatch.setitem(BACKENDS, "stock", lambda device: Backend(drops_the_method))
+    assert judge.real(Case(NEGATION, Target(), "stock")).failure is None
+    assert judge.real(Case(NEGATION, planted("sound"), "stock")).failure.blame == "compiler"
+
+
 def test_undefined_behaviour_is_never_a_finding(judge):
     program = parse("return (-x).to(torch.int8)", x=[1e9])
     assert judge.real(Case(program, planted("dtype"))).outcome is not Outcome.FAILED
@@ -60,6 +73,13 @@ def test_undefined_behaviour_is_never_a_finding(judge):
 def test_what_torch_does_not_support_is_refused_and_no_finding(judge, source):
     program = parse(source, x=[[1.0, 2.0]], n=torch.tensor(1))
     assert judge.real(Case(program, Target(), "aot-eager")).outcome is Outcome.REFUSED
+
+
+@pytest.mark.parametrize("stage", ["dynamo", "aten"])
+def test_the_backend_is_given_the_forward_and_the_backward_graph(judge, stage):
+    program = parse("return y * (x + x.item()).item()", x=torch.tensor(1), y=torch.ones(2, requires_grad=True))
+    verdict = judge.real(Case(program, Target(("remove-item",), stage), "inductor"), explain=True)
+    assert (verdict.outcome, len(verdict.kernels)) == (Outcome.PASSED, 3)
 
 
 @pytest.mark.parametrize("stage", ["dynamo", "aten"])

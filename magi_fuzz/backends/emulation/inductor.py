@@ -60,6 +60,7 @@ def _lower(gm: GraphModule, example_inputs: Sequence[Any], **options: Any) -> An
     inputs = list(example_inputs)
     constants: list[torch.Tensor] = []
     fake_mode = detect_fake_mode(inputs)
+    routes.keep_python_floats_on_host(gm)
     if fake_mode is not None and routes.means_the_same_on_cuda(gm, fake_mode):
         inputs, constants = routes.move_to_cuda(gm, inputs, fake_mode)
     compiled = compile_fx_inner(gm, inputs, **options)

@@ -33,6 +33,13 @@ def means_the_same_on_cuda(gm: GraphModule, fake_mode: FakeTensorMode) -> bool:
     return True
 
 
+def keep_python_floats_on_host(gm: GraphModule) -> None:
+    """Dynamo returns a float as a CPU tensor on any device, so Triton's float32 arithmetic must not compute it."""
+    for node in gm.graph.find_nodes(op="call_function", target=torch.ops.aten.scalar_tensor.default):
+        if isinstance(node.args[0], Node) and all(user.op == "output" for user in node.users):
+            node.meta["should_fallback"] = True
+
+
 def move_to_cuda(
     gm: GraphModule, inputs: Sequence[Any], fake_mode: FakeTensorMode
 ) -> tuple[list[Any], list[torch.Tensor]]:
@@ -40,7 +47,7 @@ def move_to_cuda(
     constants, examples = _lift_constants(gm, fake_mode)
     for module in _with_subgraphs(gm):
         for node in module.graph.nodes:
-            if isinstance(node.target, OpOverload):
+            if isinstance(node.target, OpOverload) and "should_fallback" not in node.meta:
                 node.args, node.kwargs = _arguments_on_cuda(node, node.target)
             # Inductor works out the other values again, but only in the outermost graph.
             if "val" in node.meta and (module is not gm or node.op == "placeholder"):

@@ -1,0 +1,46 @@
+name: Nightly on a GPU
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: nightly
+
+jobs:
+  fuzz:
+    runs-on: [self-hosted, linux, gpu]
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - name: Install
+        run: make setup
+      - name: Restore the search cache
+        uses: actions/cache/restore@v4
+        with:
+          path: .magi-fuzz
+          key: search-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: search-
+      # With no --seed each night draws its own, and the summary records it. A new finding exits 1.
+      - name: Fuzz
+        run: .venv/bin/magi-fuzz run --device cuda --budget 1h --json summary.json
+      - name: Replay the corpus, confirming emulated findings
+        if: ${{ !cancelled() }}
+        run: .venv/bin/magi-fuzz replay --device cuda
+      - name: Keep the search cache
+        if: always()
+        uses: actions/cache/save@v4
+        with:
+          path: .magi-fuzz
+          key: search-${{ github.run_id }}-${{ github.run_attempt }}
+      - name: Upload the cases and the summary
+        if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: findings
+          path: |
+            corpus/
+            summary.json

@@ -1,0 +1,24 @@
+VENV ?= .venv
+BUDGET ?= 60s
+BIN = $(VENV)/bin
+
+.PHONY: fuzz test lint setup
+
+fuzz: setup
+	$(BIN)/magi-fuzz run --budget $(BUDGET) $(FLAGS)
+
+test: setup
+	$(BIN)/pytest -n 2 --dist loadfile $(FLAGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml
+	python3 -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
