@@ -9,7 +9,8 @@ from __future__ import annotations
 import contextlib
 import math
 import random
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -155,6 +156,17 @@ class Shadow(PlainDispatchMode):
             distinct = tuple(slice(None) if stride else slice(1) for stride in result.stride())
             self.twin(result)[distinct] = self._zero_signs(shadow)[distinct]
         return real
+
+    def python_float(self, name: str, operands: Sequence[float], result: float) -> float:
+        """torch.compile simplifies Python arithmetic as algebra, so `v - (v + 0.1)` becomes -0.1."""
+        if not math.isfinite(result):
+            return result
+        self._rounded |= not all(abs(number) < 2**16 and number * 2**8 % 1 == 0 for number in (*operands, result))
+        if not self._noisy:
+            return result
+        magnitude = sum(map(abs, operands)) if name in ADDITIONS else abs(result)
+        sign = (1, -1)[self._sample - 1] if self._sample < 3 else self._random.choice((1, -1))
+        return result + sign * self._scale * magnitude * sys.float_info.epsilon if magnitude else result
 
     def _refuse_unspecified(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if name in ("copysign", "signbit") and isinstance(args[-1], Tensor) and self.twin(args[-1]).isnan().any():

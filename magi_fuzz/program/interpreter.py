@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from magi_fuzz.program import floats
 from magi_fuzz.program.data import Constant, Program, Ref, Step
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.printer import function_source
@@ -27,7 +28,9 @@ def evaluate(argument: Any, values: dict[str, Any]) -> Any:
 
 def call(step: Step, values: dict[str, Any]) -> Any:
     kwargs = {key: evaluate(value, values) for key, value in step.kwargs.items()}
-    return resolve(step.op)(*evaluate(step.args, values), **kwargs)
+    function, args = resolve(step.op), evaluate(step.args, values)
+    result = function(*args, **kwargs)
+    return floats.filtered(function, args, result) if type(result) is float else result
 
 
 def bind(step: Step, result: Any, values: dict[str, Any]) -> None:

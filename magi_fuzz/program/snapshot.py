@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
+from magi_fuzz.program import floats
+
 
 class Row(NamedTuple):
     node: Node
@@ -63,6 +65,8 @@ class Snapshot:
                     result = getattr(args[0], target)(*args[1:], **kwargs)
                 else:
                     result = target(*args, **kwargs)
+                    if type(result) is float:
+                        result = floats.filtered(target, args, result)
             values[node] = result
             if watch is not None:
                 watch(row, result)

@@ -65,7 +65,8 @@ class Judge:
             verdict = self._verdict(context, rewriter)
         if backend.compiler is None or verdict.outcome is not Outcome.PASSED:
             return verdict
-        with recorded_kernels() if explain else contextlib.nullcontext([]) as kernels:
+        with contextlib.ExitStack() as stack:
+            kernels = stack.enter_context(recorded_kernels()) if explain else []
             compiled = self._compiled(case, backend)
         compiled = replace(compiled, graphs=verdict.graphs, kernels=tuple(kernels))
         if compiled.failure is None or not case.target.passes or self._pass_is_to_blame(case, backend):

@@ -63,6 +63,17 @@ def test_a_pass_is_not_blamed_for_a_stock_backends_mistake_on_its_correct_graph(
     assert judge.real(Case(NEGATION, planted("sound"), "stock")).failure.blame == "compiler"
 
 
+@pytest.mark.parametrize("result", ["v - (v + 0.1)", "3 * (v - 0.1)", "x * ((1000.0 - (v - 0.3)) - 1000.0)"])
+def test_python_arithmetic_that_torch_simplifies_is_rounding(judge, result):
+    program = parse(f"v = s.item(); return {result}", s=torch.tensor(0.5), x=torch.ones(1).double())
+    assert judge.real(Case(program, Target(), "inductor")).outcome is Outcome.PASSED
+
+
+def test_python_arithmetic_done_in_float32_is_a_fault(judge):
+    program = parse("return x * (s.item() + 0.1)", s=torch.tensor(0.5), x=torch.ones(1).double())
+    assert judge.real(Case(program, Target(("examples/naive_remove_item.py:run",), "dynamo"))).failure.kind == "value"
+
+
 def test_undefined_behaviour_is_never_a_finding(judge):
     program = parse("return (-x).to(torch.int8)", x=[1e9])
     assert judge.real(Case(program, planted("dtype"))).outcome is not Outcome.FAILED
