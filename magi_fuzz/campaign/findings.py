@@ -26,6 +26,8 @@ class Finding:
     hits: int = 0
     found_after: float = 0.0
     fails_run: bool = False
+    # Time ran out while it was shrinking.
+    cut_short: bool = False
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -86,13 +87,16 @@ class Triage:
         suspect = self._cheapest(met, worker, keep_passes)
         self._sign_saved_cases(suspect, worker)
         reduced = self._reduce(suspect, worker, 0 if self._settings.no_shrink else deadline)
+        cut_short = time.monotonic() > deadline
         if finding := self.ledger.match(reduced.signatures):
             return finding
         if reduced.suspect is not None:
             with self._fresh(reduced.suspect.case.backend) as fresh:
                 failure = fresh.judge(reduced.suspect.case, self._settings.timeout).failure
             if failure is not None and failure.kind == reduced.suspect.failure.kind:
-                return self._save(Suspect(reduced.suspect.case, failure), reduced, fuzzed, worker)
+                finding = self._save(Suspect(reduced.suspect.case, failure), reduced, fuzzed, worker)
+                finding.cut_short |= cut_short and finding.saved.case.program == reduced.suspect.case.program
+                return finding
         if suspect.case.target != fuzzed:
             # Importing a pass can patch the compiler, and the fresh process did not import it.
             return self._examine(met, worker, deadline, keep_passes=True)

@@ -23,7 +23,7 @@ def sentence(saved: SavedCase) -> str:
 
 def program_and_results(saved: SavedCase) -> str:
     program, device = saved.case.program, saved.case.device
-    lines = [function_source(program.on(device))]
+    lines = [function_source(program.on(device)).rstrip()] + [""] * bool(program.parameters)
     for number, call in enumerate(program.calls, 1):
         lines += [f"# call {number}"] * (len(program.calls) > 1)
         for line in input_lines(call, device):

@@ -59,9 +59,8 @@ def as_json(progress: Progress) -> dict[str, Any]:
 def _print_finding(finding: Finding) -> None:
     saved = finding.saved
     age = "new" if finding.new else _STATUS_WORDS[saved.status]
-    say(
-        f"\n{saved.kind} {saved.id} ({age}; {plural(finding.hits, 'hit')})", "bold red" if finding.fails_run else "bold"
-    )
+    remarks = [age, plural(finding.hits, "hit")] + ["time ran out while shrinking it"] * finding.cut_short
+    say(f"\n{saved.kind} {saved.id} ({'; '.join(remarks)})", "bold red" if finding.fails_run else "bold")
     say(sentence(saved), indent=2)
     say()
     say(program_and_results(saved), indent=4)

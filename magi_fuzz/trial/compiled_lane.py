@@ -15,7 +15,7 @@ from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.program.tensors import materialise
 from magi_fuzz.stages.pipeline import causes, compile_afresh, compile_program, is_refusal
-from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, raised_at, screen
+from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, first_line, raised_at, screen
 from magi_fuzz.trial.pass_lane import run_eagerly
 from magi_fuzz.trial.rewriting import Rewriter
 from magi_fuzz.trial.verdict import Outcome, Phase
@@ -23,10 +23,19 @@ from magi_fuzz.trial.verdict import Outcome, Phase
 _TORCH = os.path.dirname(torch.__file__)
 
 
+def _rejected_line(error: Any) -> str | None:
+    """The line of a kernel that one of Triton's errors points at."""
+    number = getattr(getattr(error, "node", None), "lineno", None)
+    lines = str(getattr(error, "src", "")).splitlines()
+    return lines[number - 1].strip() if number and number <= len(lines) else None
+
+
 def _compiler_crash(error: BaseException) -> Difference:
     *_, root = causes(error)
     frame = raised_at(root, lambda name: name.startswith(_TORCH))
-    return crash("torch.compile", root, f"in {frame.name}" if frame else "")
+    line = next(filter(None, map(_rejected_line, causes(error))), None)
+    subject = f"Triton, at `{first_line(line)}`," if line else "torch.compile"
+    return crash(subject, root, f"in {frame.name}" if frame else "")
 
 
 def judge_compiled(context: Context, backend: Backend, rewriter: Rewriter | None, afresh: bool = False) -> None:

@@ -6,6 +6,9 @@ import subprocess
 import sys
 
 import pytest
+from saving import save
+
+from magi_fuzz.trial.verdict import Target
 
 pytest.importorskip("triton")
 
@@ -44,3 +47,9 @@ def test_an_emulator_that_does_not_fit_says_so_and_inductor_stands_in(project):
     assert asked.returncode == 2
     assert "GPU emulation does not fit torch" in asked.stderr
     assert "Inductor's C++ stands in for the emulated GPU" in default.stdout
+
+
+def test_a_kernel_that_triton_rejects_is_named_by_its_line(project, command):
+    (project / "mine.py").write_text(BROKEN_CODEGEN.replace('" = tmp"', '" = no_such_name + tmp"'))
+    save(project, "sound", case={"target": Target(("mine.py:run",), "dynamo"), "backend": "emulated-gpu"})
+    assert "Triton, at `tmp1 = no_such_name + tmp0`, raises" in command("replay --device cpu").out
