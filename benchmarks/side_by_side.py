@@ -23,8 +23,9 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.trial.verdict import Case, Target, Verdict
 
 _WARM_UP = 5
-# Verdicts that say nothing against either side. Eager itself gives other zero signs from one device to the next.
-_INCONCLUSIVE = {"undecided", "refused", "invalid", "signed-zero"}
+# Verdicts that say nothing against either side. Eager itself gives other zero signs from one device to the next,
+# and hardware lets most out-of-bounds loads go unnoticed.
+_INCONCLUSIVE = {"undecided", "refused", "invalid", "signed-zero", "out-of-bounds load"}
 
 
 @dataclass
@@ -43,6 +44,8 @@ class Side:
         verdict = self.judge(program)
         self.seconds += time.perf_counter() - start
         word = verdict.failure.kind if verdict.failure else verdict.outcome.value
+        if verdict.failure and "out-of-bounds load" in verdict.failure.difference.title:
+            word = "out-of-bounds load"
         self.words[word] += 1
         return word
 

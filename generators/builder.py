@@ -197,7 +197,7 @@ class Builder:
         step = Step(op, _refs(tuple(args)), {key: _refs(value) for key, value in (kwargs or {}).items()})
         mutates = step.mutates
         try:
-            with contextlib.nullcontext() if total and not mutates else DefinedOnly():
+            with contextlib.nullcontext() if total and not mutates and not self.style.large else DefinedOnly():
                 result = interpreter.call(step, self._reals)
             check_scalar(result)
             parts = () if mutates or result is None else result if isinstance(result, tuple | list) else (result,)

@@ -164,9 +164,8 @@ def _decode_tensor(entry: dict[str, Any], earlier: Call, where: str) -> TensorIn
     )
     if len(spec.effective_strides) != len(spec.shape):
         raise UsageError(f"{where} has {len(spec.shape)} sizes but {len(spec.effective_strides)} strides")
-    needed = spec.offset + 1 + sum((n - 1) * step for n, step in zip(spec.shape, spec.effective_strides, strict=True))
-    if spec.numel and not isinstance(spec.data, Shared) and spec.stored < needed:
-        raise UsageError(f"{where} needs {needed} values but has {spec.stored}")
+    if spec.numel and not isinstance(spec.data, Shared) and spec.stored < spec.reach:
+        raise UsageError(f"{where} needs {spec.reach} values but has {spec.stored}")
     return spec
 
 

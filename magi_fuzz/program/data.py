@@ -124,6 +124,12 @@ class TensorInput:
     def effective_strides(self) -> tuple[int, ...]:
         return row_major(self.shape) if self.strides is None else self.strides
 
+    @property
+    def reach(self) -> int:
+        """How many elements its storage must hold."""
+        steps = zip(self.shape, self.effective_strides, strict=True)
+        return self.offset + (1 + sum((size - 1) * stride for size, stride in steps) if self.numel else 0)
+
 
 Input = TensorInput | Scalar
 Call = Mapping[str, Input]

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.tensors import materialise, storage_key
+
+_MOST_ELEMENTS = 1 << 23
 
 
 class UndefinedBehaviour(Exception):
@@ -154,12 +158,25 @@ _RULES: tuple[_Rule, ...] = (
 _RULE_FOR = {name: (reason, breaks) for names, reason, breaks in _RULES for name in names}
 
 
+def _explodes(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """A long column times a long row would take gigabytes, so such a result is sized before it is made."""
+    if math.prod(tensor.numel() for tensor in tensors_in(args)) <= _MOST_ELEMENTS:
+        return False
+    args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
+    try:
+        return any(tensor.numel() > _MOST_ELEMENTS for tensor in tensors_in((op(*args, **kwargs),)))
+    except Exception:  # it needs the values
+        return False
+
+
 class DefinedOnly(PlainDispatchMode):
     """Raises UndefinedBehaviour before the offending op runs."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = op._opname.strip("_")
+        if _explodes(op, args, kwargs):
+            raise MemoryError(f"{name} would make more than {_MOST_ELEMENTS:,} elements")
         for target in written_by(op, args, kwargs):
             if reason := _unsafe_write(op, target, list(tensors_in((*args, *kwargs.values())))):
                 raise UndefinedBehaviour(reason)

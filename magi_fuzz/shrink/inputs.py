@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from magi_fuzz.program.data import DTYPES, FLOATS, Constant, Fill, Program, Shared, TensorInput, row_major
-from magi_fuzz.program.tensors import EXPLICIT_LIMIT, as_input, materialise
+from magi_fuzz.program.tensors import EXPLICIT_LIMIT, as_input, materialise, storage_of
 from magi_fuzz.shrink.arguments import simpler_numbers
 from magi_fuzz.shrink.steps import without_unused_inputs
 
@@ -134,6 +134,21 @@ def plain_layouts(program: Program) -> Iterator[Program]:
     for name, spec in specs.items():
         if spec.strides == row_major(spec.shape):
             yield _with(program, {name: replace(spec, strides=None)})
+
+
+def trim_storages(program: Program) -> Iterator[Program]:
+    """x = y = storage[19], of 80 elements  ->  x = y = storage[0], of 1; or with one spare element at an end"""
+    specs = _specs(program)
+    for name, owner in specs.items():
+        if isinstance(owner.data, Shared):
+            continue
+        views = {other: spec for other, spec in specs.items() if other == name or spec.data == Shared(name)}
+        values = tuple(storage_of(owner, {}).tolist()) if owner.stored > max(owner.reach - owner.offset, 1) else ()
+        first, end = min(spec.offset for spec in views.values()), max(spec.reach for spec in views.values())
+        for start, stop in ((first, end), (first, end + 1), (max(first - 1, 0), end)):
+            if stop - start < min(len(values), EXPLICIT_LIMIT):
+                moved = {other: replace(spec, offset=spec.offset - start) for other, spec in views.items()}
+                yield _with(program, moved | {name: replace(moved[name], data=values[start:stop])})
 
 
 def _retyped(spec: TensorInput, dtype: str) -> TensorInput:

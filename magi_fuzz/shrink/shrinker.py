@@ -31,6 +31,7 @@ STRUCTURE: tuple[Reduction, ...] = (
 EVERYTHING: tuple[Reduction, ...] = (
     *STRUCTURE,
     inputs.plain_layouts,
+    inputs.trim_storages,
     inputs.fill_empty,
     inputs.lower_ranks,
     inputs.shorten_sizes,

@@ -2,6 +2,7 @@ import pytest
 import torch
 from building import parse
 
+from magi_fuzz.program.data import Fill, TensorInput
 from magi_fuzz.program.defined import UndefinedBehaviour, check_defined
 
 INPUTS = {
@@ -30,3 +31,10 @@ def test_undefined_behaviour_is_told_from_its_near_miss(undefined, defined, reas
     check_defined(parse(defined, **INPUTS))
     with pytest.raises(UndefinedBehaviour, match=reason):
         check_defined(parse(undefined, **INPUTS))
+
+
+def test_a_result_of_gigabytes_is_refused_before_it_is_made():
+    x = TensorInput("float64", (70001,), Fill(70001, 1, -4, 4))
+    check_defined(parse("return x * x", x=x))
+    with pytest.raises(MemoryError, match="mul would make more than"):
+        check_defined(parse("return x.unsqueeze(1) * x", x=x))

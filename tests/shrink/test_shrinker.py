@@ -8,7 +8,7 @@ from building import generated, parse
 from faults import planted
 
 from magi_fuzz.oracles.difference import Difference
-from magi_fuzz.program.data import Fill, TensorInput
+from magi_fuzz.program.data import Fill, Shared, TensorInput
 from magi_fuzz.program.defined import check_defined
 from magi_fuzz.program.printer import function_source
 from magi_fuzz.shrink.order import complexity
@@ -66,6 +66,18 @@ def test_what_the_failure_needs_stays(needed):
     small = shrunk_while(lambda program: any(map(needed, program.tensor_inputs)), program)
     assert len(small.steps) == 1
     assert needed(small.tensor_inputs[0])
+
+
+def test_a_shared_storage_is_cut_down_to_what_is_read():
+    x, y = (
+        TensorInput("float32", (), Fill(800, 1, -4, 4), offset=19),
+        TensorInput("float32", (), Shared("x"), offset=19),
+    )
+    small = shrunk_while(
+        lambda program: any(isinstance(spec.data, Shared) for spec in program.tensor_inputs),
+        parse("return x + y", x=x, y=y),
+    )
+    assert [(spec.stored, spec.offset) for spec in small.tensor_inputs] == [(1, 0), (0, 0)]
 
 
 def test_nothing_undefined_is_ever_judged():
