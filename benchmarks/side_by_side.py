@@ -92,6 +92,9 @@ def main() -> int:
             invented = compare(*sides, arguments.programs, arguments.seed)
         except UsageError as error:
             parser.error(str(error))
+    if any(side.words["passed"] < arguments.programs / 2 for side in sides):
+        print("Fewer than half of the programs pass on one side, so the comparison says nothing.")
+        return 1
     # C++ and Triton code have different faults, so only a GPU can convict the emulator.
     return int(invented > 0 and arguments.device != "cpu")
 

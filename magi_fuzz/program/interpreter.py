@@ -56,7 +56,8 @@ def check_ops(program: Program) -> None:
 def as_function(program: Program) -> Callable[..., Any]:
     """The printed source as a function, so that `torch.compile` sees what the repro script holds."""
     check_ops(program)
-    scope: dict[str, Any] = {"torch": torch, "F": torch.nn.functional, "__name__": "program"}
+    # No `__name__`: Dynamo would import that module when it inlines a function.
+    scope: dict[str, Any] = {"torch": torch, "F": torch.nn.functional}
     exec(compile(function_source(program), "<program>", "exec"), scope)
     function: Callable[..., Any] = scope["program"]
     return function
