@@ -81,7 +81,7 @@ def measure(spec: str, stage: str, cases: int, sample: int) -> None:
         memory = peak_megabytes(worker.pid)
     lane, loop = tally.cases / ours, len(sampled) / theirs
     print(
-        f"{stage:7} {statistics.mean(len(program.steps) for program in programs):.1f} ops, "
+        f"{stage:7} {statistics.mean(len(program.all_steps) for program in programs):.1f} ops, "
         f"{tally.fired / tally.cases:.0%} fired | pass lane {lane:.0f}/s | plain loop {loop:.1f}/s | "
         f"{lane / loop:.1f}x | worker peak {memory:.0f} MB"
     )

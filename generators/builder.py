@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,10 +12,10 @@ import torch
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.inputs import Shape
-from magi_fuzz.program import interpreter
-from magi_fuzz.program.data import DTYPES, FLOATS, Program, Ref, Scalar, Shared, Step, TensorInput
-from magi_fuzz.program.defined import DefinedOnly, check_scalar, overlaps_itself
-from magi_fuzz.program.tensors import EXPLICIT_LIMIT, storage_of, view_of
+from magi_fuzz.program.checked import check_restructuring, checked_call
+from magi_fuzz.program.data import DTYPES, FLOATS, RESTRUCTURING, Block, Program, Ref, Scalar, Shared, Step, TensorInput
+from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
+from magi_fuzz.program.tensors import EXPLICIT_LIMIT, storage_key, storage_of, view_of
 
 ANY_RANK = range(5)
 _LARGEST_RESULT = 1 << 19
@@ -40,6 +40,7 @@ class Style:
     large: bool
     item_dtypes: tuple[str, ...]
     shared_inputs: bool
+    dynamic: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -51,10 +52,25 @@ class Value:
     shape: Shape
     is_input: bool = False
     uses: int = 0
+    # Whether it is an output even if something uses it.
+    returned: bool = False
 
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+
+@dataclass
+class Draft:
+    """A block under construction."""
+
+    parameters: list[Value]
+    steps: list[Step]
+
+    def returning(self, results: Sequence[Value], as_tuple: bool) -> Block:
+        names = tuple(value.ref.name for value in results)
+        parameters = tuple(value.ref.name for value in self.parameters)
+        return Block(parameters, tuple(self.steps), names if as_tuple else names[0])
 
 
 class Builder:
@@ -69,6 +85,10 @@ class Builder:
         self._storages: dict[str, torch.Tensor] = {}
         self._reals: dict[str, Any] = {}
         self._values: dict[str, Value] = {}
+        # Inside a block: the storages that it did not make, and the names that it did.
+        self._foreign: set[int] | None = None
+        self._local: set[str] = set()
+        self.length = 0
 
     def dtype(self, among: Sequence[str] = DTYPES, like: str | None = None) -> str:
         preferred = like or self.style.main_dtype
@@ -93,7 +113,8 @@ class Builder:
         if values is not None:
             return self.add_input(TensorInput(dtype, shape, tuple(values)))
         spec = self._sharing(dtype, shape) or inputs.tensor(self.choices, dtype, shape, self.style.exact)
-        if self.style.gradients and dtype in FLOATS and not isinstance(spec.data, Shared) and self.choices.chance(0.6):
+        may_need_gradient = self.style.gradients and dtype in FLOATS and self._foreign is None
+        if may_need_gradient and not isinstance(spec.data, Shared) and self.choices.chance(0.6):
             spec = replace(spec, requires_grad=True)
         return self.add_input(spec)
 
@@ -101,10 +122,59 @@ class Builder:
         name = f"x{len(self._inputs)}"
         self._inputs[name] = spec
         self._storages[name] = storage_of(spec, self._storages)
+        if self._foreign is not None:
+            self._foreign.add(storage_key(self._storages[name]))
         return self._define(name, view_of(spec, self._storages[name]), is_input=True)
 
+    def add_flag(self, state: bool) -> Value:
+        """A 0-d bool input, whatever dtypes the program is made of."""
+        flag = self.add_input(TensorInput("bool", (), (state,)))
+        self.withdraw([flag])
+        return flag
+
+    def withdraw(self, values: Sequence[Value]) -> None:
+        """Later steps will not choose these."""
+        self.tensors = [value for value in self.tensors if value not in values]
+        self.scalars = [value for value in self.scalars if value not in values]
+
+    def owns(self, value: Value) -> bool:
+        """Whether the tensor's storage was made by the block under construction, if there is one."""
+        return self._foreign is None or (not value.is_input and storage_key(value.real) not in self._foreign)
+
+    def capturable(self, beside: Value | None = None) -> list[Value]:
+        """What the blocks of one step may read: tensors that need no gradient, and that share no storage."""
+        found = {storage_key(value.real): value for value in self.tensors if not value.real.requires_grad}
+        return [value for key, value in found.items() if beside is None or key != storage_key(beside.real)]
+
+    @contextlib.contextmanager
+    def block(self, outer: Sequence[Value], like: Sequence[Value] = ()) -> Iterator[Draft]:
+        """Steps go to a new block, which reads `outer` and has a parameter for each value in `like`."""
+        saved = self.steps, self.tensors, self.scalars, self._foreign
+        known = set(self._values)
+        self.steps, self.tensors, self.scalars = [], list(outer), []
+        try:
+            parameters = [self._define(f"v{len(self._values)}", value.real.clone()) for value in like]
+            self._foreign = {storage_key(value.real) for value in self.tensors}
+            yield Draft(parameters, self.steps)
+        finally:
+            self.steps, self.tensors, self.scalars, self._foreign = saved
+            self._local |= {name for name in self._values if name not in known and name not in self._inputs}
+            self.focus = None
+
+    def symbolic(self, sizes: Sequence[int]) -> tuple[int | Value, ...]:
+        """With symbolic sizes, most of these are asked of a tensor that has them, so that they follow the inputs."""
+
+        def asked(size: int) -> int | Value:
+            places = [(x, dim) for x in self.tensors for dim, length in enumerate(x.shape) if length == size > 1]
+            if not places or not self.choices.chance(0.8):
+                return size
+            answer: Value = self.emit("Tensor.size", self.choices.pick(places), total=True)
+            return answer
+
+        return tuple(map(asked, sizes) if self.style.dynamic else sizes)
+
     def _sharing(self, dtype: str, shape: Shape) -> TensorInput | None:
-        if not self.style.shared_inputs:
+        if not self.style.shared_inputs or self._foreign is not None:
             return None
         count = torch.Size(shape).numel()
         for name, owner in self._inputs.items():
@@ -143,6 +213,7 @@ class Builder:
             and value.rank in ranks
             and not (value.is_input and value.real.requires_grad)
             and not overlaps_itself(value.real)
+            and self.owns(value)
         ]
         if focus is not None and focus in found:
             return focus
@@ -192,15 +263,18 @@ class Builder:
 
         `total` skips the checks for undefined behaviour, for an op that has none.
         """
-        if len(self.steps) >= self.max_steps:
+        if self.length >= self.max_steps:
             raise Rejected
         step = Step(op, _refs(tuple(args)), {key: _refs(value) for key, value in (kwargs or {}).items()})
         mutates = step.mutates
+        if mutates and not self.owns(self._values[step.reads[0]]):
+            raise Rejected
         try:
+            check_restructuring(step, self._reals, (self._reals[name] for name in self._inputs))
             with contextlib.nullcontext() if total and not mutates and not self.style.large else DefinedOnly():
-                result = interpreter.call(step, self._reals)
-            check_scalar(result)
-            parts = () if mutates or result is None else result if isinstance(result, tuple | list) else (result,)
+                result = checked_call(step, self._reals)
+            has_parts = isinstance(result, tuple | list) and not isinstance(result, torch.Size)
+            parts = () if mutates or result is None else result if has_parts else (result,)
             acceptable = len(parts) <= 4 and all(map(self._acceptable, parts))
         except Exception as refusal:
             raise Rejected from refusal
@@ -208,11 +282,15 @@ class Builder:
             raise Rejected
         if mutates and self.style.gradients:
             self.tensors = [value for value in self.tensors if _still_usable(value.real)]
+        if step.name in RESTRUCTURING:
+            for value in self.tensors:
+                value.shape = tuple(value.real.shape)
+        self.length += 1
         names = [f"v{len(self._values) + position}" for position in range(len(parts))]
         for name in step.reads:
             self._values[name].uses += 1
         values = [self._define(name, part) for name, part in zip(names, parts, strict=True)]
-        if isinstance(result, tuple | list):
+        if has_parts:
             self.steps.append(Step(op, step.args, step.kwargs, tuple(names) or None))
             return values
         self.steps.append(Step(op, step.args, step.kwargs, names[0] if names else None))
@@ -233,19 +311,21 @@ class Builder:
             self.tensors.append(value)
         else:
             value = Value(Ref(name), real, None, ())
-            self.scalars.append(value)
+            self.scalars += [value] * (not isinstance(real, torch.Size))
         self._reals[name], self._values[name] = real, value
         return value
 
     def finish(self) -> Program:
         """Returns most results that nothing used, and now and then one that something did."""
+        values = [v for name, v in self._values.items() if name not in self._local and type(v.real) is not torch.Size]
         outputs = [
             value
-            for value in self._values.values()
-            if self.choices.chance((0.02 if value.is_input else 0.1) if value.uses else 0.0 if value.is_input else 0.92)
+            for value in values
+            if value.returned
+            or self.choices.chance((0.02 if value.is_input else 0.1) if value.uses else 0.0 if value.is_input else 0.92)
         ]
-        outputs = outputs or [value for value in self._values.values() if not value.is_input][-1:]
-        needed = {name for name in self._inputs if self._values[name].uses}
+        outputs = outputs or [value for value in values if not value.is_input][-1:]
+        needed = {name for step in self.steps for name in step.reads} | {value.ref.name for value in outputs}
         needed |= {spec.data.name for spec in self._inputs.values() if isinstance(spec.data, Shared)}
         call = {name: spec for name, spec in self._inputs.items() if name in needed}
         if self.style.gradients and not self._differentiable(outputs, call):

@@ -79,7 +79,8 @@ class Draw:
     def sizes(self, x: Value, sizes: Sequence[int]) -> Arguments:
         """`x.view(2, 3)` or `x.view((2, 3))`."""
         spread = sizes and self.op.startswith("Tensor.") and self.chance(0.7)
-        return ((x, *sizes) if spread else (x, tuple(sizes))), {}
+        given = tuple(sizes) if self.op.endswith(("permute", "repeat")) else self.builder.symbolic(sizes)
+        return ((x, *given) if spread else (x, given)), {}
 
 
 Family = Callable[[Draw], Arguments]
@@ -272,6 +273,12 @@ def expand(draw: Draw) -> Arguments:
     x = draw.subject(range(4))
     sizes = [draw.pick((2, 3, 1)) if size == 1 else draw.pick((size, size, -1)) for size in x.shape]
     return draw.sizes(x, [draw.pick((2, 1, 3)), *sizes] if draw.chance(0.5) else sizes)
+
+
+def broadcast(draw: Draw) -> Arguments:
+    x = draw.subject(range(4))
+    sizes = [draw.pick((2, 3)) if size == 1 else size for size in x.shape]
+    return (x, draw.builder.symbolic([draw.pick((2, 3)), *sizes] if draw.chance(0.6) else sizes)), {}
 
 
 def repeat(draw: Draw) -> Arguments:
@@ -486,7 +493,7 @@ def _constructed_dtype(draw: Draw, among: Sequence[str] = DTYPES) -> tuple[str, 
 def constructor(filled: bool = False) -> Family:
     def family(draw: Draw) -> Arguments:
         dtype, kwargs = _constructed_dtype(draw)
-        return (draw.builder.shape(), *((draw.number(dtype),) if filled else ())), kwargs
+        return (draw.builder.symbolic(draw.builder.shape()), *((draw.number(dtype),) if filled else ())), kwargs
 
     return family
 
@@ -495,7 +502,7 @@ def constructor_like(filled: bool = False, shaped: bool = False) -> Family:
     def family(draw: Draw) -> Arguments:
         x, kwargs = draw.subject(), draw.maybe_dtype(0.15)
         fill = (draw.number(kwargs["dtype"].name if kwargs else x.dtype),) if filled else ()
-        return (x, *((draw.builder.shape(),) if shaped else ()), *fill), kwargs
+        return (x, *((draw.builder.symbolic(draw.builder.shape()),) if shaped else ()), *fill), kwargs
 
     return family
 

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.generators.motifs import THEMES
+from magi_fuzz.generators.motifs import SIZE_THEMES, THEMES, control_flow
+from magi_fuzz.generators.motifs.basic import Motif
+from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.program.data import DTYPES, FLOATS, Program
 
 _DTYPE_WEIGHTS = {"float32": 16, "float16": 4, "bfloat16": 4, "float64": 3, "int64": 4, "int32": 2}
-_WRITING_THEMES = ("write", "write-through-view", "read-then-write")
+_WRITING_THEMES = ("write", "write-through-view", "read-then-write", "restructure")
+_ALL_THEMES = THEMES | SIZE_THEMES
+_MOTIFS = [motif for motif, _ in _ALL_THEMES.values()]
+_DEEPEST = 3
 
 
 @dataclass(frozen=True)
@@ -25,8 +31,14 @@ class Options:
     shared_inputs: bool = True
     # Sizes in the thousands, for the compiled lane.
     large: bool = False
-    # A key of THEMES, which then makes about half of the steps.
+    # A key of THEMES or SIZE_THEMES, which then makes about half of the steps.
     theme: str | None = None
+    # Symbolic sizes, size queries, and calls at several sizes.
+    dynamic: bool = False
+    # A `cond` or a `while_loop`, perhaps nested, where it fits in `max_ops`.
+    control_flow: bool = False
+    # How far past `max_ops` a motif or a block that has begun may go.
+    spare_ops: int = 0
 
 
 def draw_style(choices: Choices, options: Options) -> Style:
@@ -39,11 +51,12 @@ def draw_style(choices: Choices, options: Options) -> Style:
         gradients=options.gradients and main_dtype in FLOATS and choices.chance(0.2),
         large=options.large,
         item_dtypes=options.item_dtypes,
-        shared_inputs=options.shared_inputs and choices.chance(0.1),
+        shared_inputs=options.shared_inputs and not options.dynamic and choices.chance(0.1),
+        dynamic=options.dynamic,
     )
 
 
-def _theme_weights(choices: Choices, theme: str | None) -> list[int]:
+def _theme_weights(choices: Choices, options: Options) -> list[int]:
     """Leaves out some themes, so that the rest meet more often. Many passes skip any graph that mutates."""
     writes = choices.chance(0.5)
     weights = {
@@ -51,26 +64,57 @@ def _theme_weights(choices: Choices, theme: str | None) -> list[int]:
         for name, (_, weight) in THEMES.items()
     }
     weights["arithmetic"] = THEMES["arithmetic"][1]
-    if theme is not None:
-        weights[theme] += sum(weights.values()) // 2
+    weights |= {name: weight * options.dynamic for name, (_, weight) in SIZE_THEMES.items()}
+    if options.theme is not None:
+        weights[options.theme] += sum(weights.values()) // 2
     return list(weights.values())
 
 
+def _attempt(builder: Builder, motif: Motif) -> None:
+    with contextlib.suppress(Rejected):
+        motif(builder)
+    builder.focus = None
+
+
+def _add_control_flow(builder: Builder, motifs: Callable[[], Motif], depth: int = 1) -> None:
+    def fill(builder: Builder) -> None:
+        _attempt(builder, motifs())
+        if depth < _DEEPEST and builder.choices.chance(0.2):
+            _add_control_flow(builder, motifs, depth + 1)
+
+    for _ in range(3):
+        count, length = len(builder.steps), builder.length
+        try:
+            builder.choices.pick((control_flow.cond, control_flow.cond, control_flow.while_loop))(builder, fill)
+            return
+        except Rejected:
+            builder.length = length + len(builder.steps) - count  # the steps of its blocks are gone
+
+
 def generate(choices: Choices, options: Options) -> Program:
-    builder = Builder(choices, draw_style(choices, options), options.max_ops)
+    builder = Builder(choices, draw_style(choices, options), options.max_ops + options.spare_ops)
     length = choices.between(options.min_ops, options.max_ops)
-    names, weights = list(THEMES), _theme_weights(choices, options.theme)
+    weights = _theme_weights(choices, options)
     themed_at = choices.below(length)
-    theme = options.theme
+    theme, wants_blocks = options.theme, options.control_flow
+
+    def any_motif() -> Motif:
+        return choices.weighted(_MOTIFS, weights)
+
+    def block_motif() -> Motif:
+        return _ALL_THEMES[options.theme][0] if options.theme and choices.chance(0.7) else any_motif()
+
     for _ in range(4 * length):
-        if len(builder.steps) >= length:
+        if wants_blocks and builder.length >= themed_at // 4:
+            wants_blocks, theme = False, None
+            _add_control_flow(builder, block_motif)
+        if builder.length >= length:
             break
-        name = choices.weighted(names, weights)
-        if theme is not None and len(builder.steps) >= themed_at - 1:
-            name, theme = theme, None
-        with contextlib.suppress(Rejected):
-            THEMES[name][0](builder)
-        builder.focus = None
-    while len(builder.steps) < options.min_ops:
+        motif = any_motif()
+        # Early enough for a motif of several steps to fit.
+        if theme is not None and builder.length >= min(themed_at - 1, options.max_ops // 2):
+            motif, theme = _ALL_THEMES[theme][0], None
+        _attempt(builder, motif)
+    while builder.length < options.min_ops:
         builder.emit("Tensor.clone", (builder.new_input(options.dtypes[0], ()),), total=True)
-    return builder.finish()
+    return with_other_sizes(choices, builder.finish()) if options.dynamic else builder.finish()

@@ -22,19 +22,26 @@ class _DrawnChoices(Choices):
 
 
 def programs(
-    *, min_ops: int = 1, max_ops: int = 12, dtypes: Iterable[torch.dtype] | None = None, gradients: bool = True
+    *,
+    min_ops: int = 1,
+    max_ops: int = 12,
+    dtypes: Iterable[torch.dtype] | None = None,
+    gradients: bool = True,
+    control_flow: bool = False,
+    dynamic: bool = False,
 ) -> st.SearchStrategy[Program]:
     """Programs that eager PyTorch runs with no undefined behaviour.
 
     `dtypes` limits the inputs and explicit casts; comparisons and promotion can still make others.
-    With `gradients`, some programs have inputs that require them.
+    With `gradients`, some programs have inputs that require them. With `control_flow`, most hold a `cond` or a
+    `while_loop`, whose steps count as ops. With `dynamic`, they ask for sizes, and most have calls at several.
     """
     if not 1 <= min_ops <= max_ops:
         raise ValueError(f"need 1 <= min_ops <= max_ops, but they are {min_ops} and {max_ops}")
     names = DTYPES if dtypes is None else tuple(map(dtype_name, dtypes))
     if not names or not set(names) <= set(DTYPES):
         raise ValueError(f"dtypes must be some of {', '.join(DTYPES)}, not {list(names)}")
-    options = Options(min_ops, max_ops, names, gradients)
+    options = Options(min_ops, max_ops, names, gradients, dynamic=dynamic, control_flow=control_flow)
 
     @st.composite
     def program(draw: st.DrawFn) -> Program:

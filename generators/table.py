@@ -173,6 +173,7 @@ GROUPS: dict[str, tuple[Op, ...]] = {
         Op("squeeze", f.squeeze),
         Op("unsqueeze", f.unsqueeze, weight=3),
         Op("expand", f.expand, forms="m", weight=3),
+        Op("broadcast_to", f.broadcast, weight=1),
         Op("narrow", f.narrow),
         Op("select", f.select),
         Op("diagonal", f.unary(f.MATRICES, offset=(1, -1)), weight=1),

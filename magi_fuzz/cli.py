@@ -67,6 +67,9 @@ def run(
         list[str] | None,
         _option("--pass", "SPEC", "A built-in name, package.module:attr or path/file.py:attr. Repeatable."),
     ] = None,
+    pipeline: Annotated[
+        list[str] | None, _option("--pipeline", "A,B", "Several passes in order, as one target. Repeatable.")
+    ] = None,
     no_pass: Annotated[bool, _option("--no-pass", None, "Fuzz the compiler itself.")] = False,
     stage: Annotated[str | None, _option("--stage", "S", "The graphs that the pass expects: dynamo or aten.")] = None,
     budget: Annotated[str | None, _option("--budget", "T", "Wall time: 90, 10m, 1h30m. Default: 60s")] = None,
@@ -76,7 +79,8 @@ def run(
         _option(
             "--backend",
             "B",
-            "eager, aot-eager, inductor, emulated-gpu or module:attr. Default: inductor on a GPU, else emulated-gpu.",
+            "eager, aot-eager, inductor, emulated-gpu, torchscript-onednn or module:attr. "
+            "Default: inductor on a GPU, else emulated-gpu.",
         ),
     ] = None,
     device: DeviceOption = None,
@@ -162,7 +166,7 @@ def doctor() -> None:
     for section, checks in itertools.groupby(checkup.examine(_settings()), lambda check: check.section):
         say(section, "bold")
         for check in checks:
-            say(f"{check.name:22} {check.state}", "" if check.works else "yellow", indent=2)
+            say(f"{check.name:25} {check.state}", "" if check.works else "yellow", indent=2)
 
 
 def main() -> None:

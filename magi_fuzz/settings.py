@@ -8,6 +8,7 @@ import secrets
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ class Settings:
     cache: Path | None = None
     json: Path | None = None
     passes: tuple[str, ...] = ()
+    pipelines: tuple[tuple[str, ...], ...] = ()
     no_pass: bool = False
     stage: str | None = None
     backend: str | None = None
@@ -40,6 +42,11 @@ class Settings:
     max_findings: int | None = None
     no_shrink: bool = False
     fail_on: tuple[str, ...] = ()
+
+    @property
+    def specs(self) -> tuple[str, ...]:
+        """Every pass that is named, alone or in a pipeline."""
+        return tuple(dict.fromkeys(chain(self.passes, *self.pipelines)))
 
 
 def project_root(start: Path) -> Path | None:
@@ -89,7 +96,14 @@ def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
     def switch(value: Any, where: str) -> bool:
         return typed(value, bool, where)
 
+    def pipelines(value: Any, where: str) -> tuple[tuple[str, ...], ...]:
+        found = [[spec for spec in text.split(",") if spec.strip()] for text in _texts(value, where)]
+        if any(len(specs) < 2 for specs in found):
+            raise UsageError(f"{where} is {value!r}, but a pipeline is two or more passes in one text, as in 'a,b'")
+        return tuple(tuple(normalise(spec, folder, root) for spec in specs) for specs in found)
+
     return {
+        "pipeline": pipelines,
         "pass": lambda value, where: tuple(dict.fromkeys(normalise(s, folder, root) for s in _texts(value, where))),
         "backend": lambda value, where: normalise(typed(value, str, where), folder, root),
         "stage": lambda value, where: plain_name(typed(value, str, where)),
@@ -130,16 +144,16 @@ def load_settings(flags: Mapping[str, Any], folder: Path | None = None) -> Setti
         if value is not None and value is not False and value != []
     }
     configured = _configured(root)
-    for name in ("pass", "cache"):
-        for source in (given, configured):
-            if source.get(name) and source.get(f"no-{name}"):
-                raise UsageError(f"--{name} and --no-{name} cannot be used together")
-        if name in given or f"no-{name}" in given:
-            configured = {key: value for key, value in configured.items() if key not in (name, f"no-{name}")}
+    for *names, negation in (("pass", "pipeline", "no-pass"), ("cache", "no-cache")):
+        for source, name in product((given, configured), names):
+            if source.get(name) and source.get(negation):
+                raise UsageError(f"--{name} and --{negation} cannot be used together")
+        if given.keys() & {*names, negation}:
+            configured = {key: value for key, value in configured.items() if key not in (*names, negation)}
     values: dict[str, Any] = {"corpus": root / "corpus", "cache": root / ".magi-fuzz"} | configured | given
     if values.pop("no-cache", False):
         values["cache"] = None
     if "cases" not in values:
         values.setdefault("budget", DEFAULT_BUDGET)
-    values["passes"] = values.pop("pass", ())
+    values["passes"], values["pipelines"] = values.pop("pass", ()), values.pop("pipeline", ())
     return Settings(root, **{name.replace("-", "_"): value for name, value in values.items()})

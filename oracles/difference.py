@@ -43,6 +43,8 @@ class Difference:
     element: tuple[int, ...] | None = None
     # Tells failures of one kind apart, and holds nothing that changes as the program shrinks.
     cause: str = ""
+    # For a `guard` fault, the kind that the wrong call shows.
+    symptom: str = ""
 
 
 class Undecided(Exception):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -20,9 +20,10 @@ def _invalid(title: str, cause: str) -> Difference:
     return Difference("invalid-graph", title, cause=cause)
 
 
-def lint(graph: Graph) -> Difference | None:
+def lint(graphs: Iterable[Graph]) -> Difference | None:
     try:
-        graph.lint()
+        for graph in graphs:
+            graph.lint()
     except Exception as error:
         return _invalid(f"the graph fails lint: {str(error).strip().splitlines()[0]}", "lint")
     return None

@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import operator
 from abc import abstractmethod
 from functools import cache
 from pathlib import Path
@@ -10,6 +9,8 @@ from typing import ClassVar
 
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Graph, GraphModule
+
+from magi_fuzz.passes.calls import attribute
 
 
 class GraphPass(CustomGraphPass):
@@ -19,23 +20,23 @@ class GraphPass(CustomGraphPass):
     idempotent: ClassVar[bool] = True
 
     @abstractmethod
-    def would_rewrite(self, graph: Graph) -> bool:
+    def would_rewrite(self, graph: Graph, outermost: Graph) -> bool:
         """Whether `rewrite` would change this graph."""
 
     @abstractmethod
-    def rewrite(self, graph: Graph) -> bool:
-        """Rewrite this graph in place, without its subgraphs, and say whether it changed."""
+    def rewrite(self, graph: Graph, outermost: Graph) -> bool:
+        """Rewrite `graph`, which is `outermost` or lies in it, without its subgraphs, and say whether it changed."""
 
     def __call__(self, graph: Graph) -> None:
         """Rewrite in place. As with any Inductor pass, the caller recompiles the outermost module."""
-        self.rewrite(graph)
+        self.rewrite(graph, graph)
         for block in nested_blocks(graph):
-            if self.rewrite(block.graph):
+            if self.rewrite(block.graph, graph):
                 block.recompile()
 
     def is_applicable(self, graph: Graph, shape: int | None = None) -> bool:
         """Whether a call would change the graph. The rewrites hold at every `shape`."""
-        return self.would_rewrite(graph) or any(self.would_rewrite(block.graph) for block in nested_blocks(graph))
+        return any(self.would_rewrite(each, graph) for each in (graph, *(b.graph for b in nested_blocks(graph))))
 
     def uuid(self) -> str:
         """A cache key that changes with the source of the pass and of the modules that it shares."""
@@ -47,11 +48,7 @@ def nested_blocks(graph: Graph) -> list[GraphModule]:
     blocks: dict[GraphModule, None] = {}
     pending = [graph]
     while pending:
-        parent = pending.pop()
-        if parent.owning_module is None:
-            continue
-        for node in parent.find_nodes(op="get_attr"):
-            block = operator.attrgetter(node.target)(parent.owning_module)
+        for block in map(attribute, pending.pop().find_nodes(op="get_attr")):
             if isinstance(block, GraphModule) and block not in blocks:
                 blocks[block] = None
                 pending.append(block.graph)

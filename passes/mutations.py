@@ -2,14 +2,17 @@
 
 import inspect
 import operator
+from bisect import bisect_right
+from collections.abc import Hashable
 from functools import cache
 from types import FunctionType
 
 import torch
-from torch._ops import OpOverload
+from torch._ops import OperatorBase, OpOverload
 from torch.fx import Graph, Node
 from torch.fx.node import Argument, Target, map_arg
 
+from magi_fuzz.passes import calls
 from magi_fuzz.passes.metadata import recorded_tensor, recorded_value
 
 _IN_PLACE_OPERATORS = frozenset(
@@ -27,35 +30,60 @@ _RESTRUCTURING_OPS = frozenset(
     {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "as_strided_"}
     | {"resize_", "resize_as_", "set_", "detach_", "requires_grad_"}
 )
-_TRANSPARENT_MODULES = ("_operator", "torch._C", "torch.functional", "torch.nn.functional")
+_MODE_SWITCHES = frozenset({"_set_grad_enabled", "_enter_inference_mode", "_enter_autocast"})
+_INPUTS = "inputs"
 
 
 class Mutations:
-    """The writes of one graph, found in a single walk. Where it cannot tell, it assumes a write."""
+    """The writes of one graph, found in a single walk. Where it cannot tell, it assumes a write.
+
+    Inputs are not told apart: Dynamo has no guard that stops a later call from passing two views of one storage.
+    """
 
     def __init__(self, graph: Graph) -> None:
-        self._position = {node: position for position, node in enumerate(graph.nodes)}
-        self._last_input_write = -1
-        self._restructured: set[int | None] = set()
-        inputs = {storage_of(node) for node in graph.nodes if node.op in ("placeholder", "get_attr")}
-        for node, position in self._position.items():
+        self.position = {node: position for position, node in enumerate(graph.nodes)}
+        self._inputs = {storage_of(node) for node in graph.nodes if node.op in ("placeholder", "get_attr")}
+        # By memory, where None stands for any.
+        self._last_write: dict[Hashable, int] = {}
+        self._restructures: dict[Hashable, list[int]] = {}
+        # Whether the graph turns gradients or autocast on or off, so that a call's meaning depends on its place.
+        self.switches_modes = False
+        for node, position in self.position.items():
+            self.switches_modes |= node.op == "call_function" and _name(node.target) in _MODE_SWITCHES
             for written in written_by(node):
-                storage = storage_of(written)
-                if storage is None or storage in inputs:
-                    self._last_input_write = position
-                if _name(node.target) in _RESTRUCTURING_OPS:
-                    self._restructured.add(storage)
+                self._last_write[self._memory(written)] = position
+                if _name(node.target) in _RESTRUCTURING_OPS or "out" in node.kwargs or _is_user_function(node):
+                    self._restructures.setdefault(storage_of(written), []).append(position)
+
+    def _memory(self, node: Node) -> Hashable:
+        storage = storage_of(node)
+        return _INPUTS if storage is not None and storage in self._inputs else storage
+
+    def _last_write_to(self, memory: Hashable) -> int:
+        return max(self._last_write.get(memory, -1), self._last_write.get(None, -1))
+
+    @property
+    def writes_an_input(self) -> bool:
+        return self._last_write_to(_INPUTS) >= 0
 
     def writes_an_input_after(self, node: Node) -> bool:
-        """Whether any input may change after the node has run.
+        return self._last_write_to(_INPUTS) > self.position[node]
 
-        Inputs are not told apart: Dynamo has no guard that stops a later call from passing two views of one storage.
-        """
-        return self._last_input_write > self._position[node]
+    def is_written(self, tensor: Node) -> bool:
+        return self._last_write_to(self._memory(tensor)) >= 0
+
+    def is_written_after(self, tensor: Node, node: Node) -> bool:
+        return self._last_write_to(self._memory(tensor)) > self.position[node]
 
     def is_restructured(self, node: Node) -> bool:
         """Whether an op such as `unsqueeze_` may reach the node's tensor. Dynamo records only its final state."""
-        return storage_of(node) in self._restructured
+        return storage_of(node) in self._restructures
+
+    def is_restructured_between(self, tensor: Node, last: Node) -> bool:
+        """Whether such an op may reach the tensor after it is made and before `last`."""
+        start, end = self.position[tensor], self.position[last]
+        lists = (self._restructures.get(storage, []) for storage in (storage_of(tensor), None))
+        return any(bisect_right(positions, start) < bisect_right(positions, end) for positions in lists)
 
 
 def storage_of(node: Node) -> int | None:
@@ -79,8 +107,13 @@ def _written_arguments(node: Node) -> Argument:
         return node.all_input_nodes
     if isinstance(node.target, OpOverload):
         return [_argument(node, index, keyword) for index, keyword in _written_parameters(node.target)]
-    if _is_opaque(node):
+    if blocks := calls.blocks_of(node):
+        return node.all_input_nodes if any(Mutations(block.graph).writes_an_input for block in blocks) else None
+    # Modules, higher-order ops and user functions do not follow torch's naming of in-place ops.
+    if not calls.op_name(node):
         return node.all_input_nodes
+    if node.op == "call_module":
+        return node.all_input_nodes if calls.op_name(node).endswith("_") else None
     if name in _IN_PLACE_OPERATORS or _has_in_place_suffix(node.target) or _has_in_place_flag(node):
         return node.args[0] if node.args else node.all_input_nodes
     return node.kwargs.get("out")
@@ -100,13 +133,8 @@ def _written_parameters(op: OpOverload) -> list[tuple[int, str]]:
     return [(index, each.name) for index, each in parameters if each.alias_info and each.alias_info.is_write]
 
 
-def _is_opaque(node: Node) -> bool:
-    """Modules, higher-order ops and user functions do not follow torch's naming of in-place ops."""
-    if node.op != "call_function":
-        return node.op == "call_module"
-    module = getattr(node.target, "__module__", None) or ""
-    is_torch_builtin = module == "torch" and inspect.isbuiltin(node.target)
-    return not (is_torch_builtin or module.startswith(_TRANSPARENT_MODULES))
+def _is_user_function(node: Node) -> bool:
+    return node.op == "call_function" and not isinstance(node.target, OperatorBase) and not calls.op_name(node)
 
 
 def _has_in_place_suffix(target: Target) -> bool:

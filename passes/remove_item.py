@@ -31,10 +31,10 @@ _LARGEST_EXACT_INT = 2**53
 class RemoveItem(GraphPass):
     """Removes `.item()` on a graph input when only arithmetic and comparisons use the number."""
 
-    def would_rewrite(self, graph: Graph) -> bool:
+    def would_rewrite(self, graph: Graph, outermost: Graph) -> bool:
         return bool(_plan(graph))
 
-    def rewrite(self, graph: Graph) -> bool:
+    def rewrite(self, graph: Graph, outermost: Graph) -> bool:
         steps = _plan(graph)
         _Rewriter().apply(steps)
         return bool(steps)

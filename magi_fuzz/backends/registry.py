@@ -15,7 +15,7 @@ import torch._functorch.config
 import torch._inductor.config
 from torch._inductor.cpp_builder import get_cpp_compiler
 
-from magi_fuzz.backends import emulation
+from magi_fuzz.backends import emulation, torchscript
 from magi_fuzz.errors import Unavailable, UsageError
 from magi_fuzz.targets.spec import import_object, suggestion
 
@@ -68,7 +68,21 @@ def _emulated_gpu(device: str) -> Backend:
     return Backend(emulation.compile_graph, 120, 150, (emulation.EmulationLimit,))
 
 
-BACKENDS = {"eager": _eager, "aot-eager": _aot_eager, "inductor": _inductor, "emulated-gpu": _emulated_gpu}
+def _torchscript_onednn(device: str) -> Backend:
+    if device != "cpu":
+        raise UsageError("--backend torchscript-onednn runs on the host; use it with --device cpu")
+    torchscript.self_check()
+    return Backend(torchscript.compile_graph, 20, 50, (torchscript.NotFused,))
+
+
+BACKENDS = {
+    "eager": _eager,
+    "aot-eager": _aot_eager,
+    "inductor": _inductor,
+    "emulated-gpu": _emulated_gpu,
+    "torchscript-onednn": _torchscript_onednn,
+}
+HOST_ONLY = ("emulated-gpu", "torchscript-onednn")
 
 
 def default_backend(device: str) -> str:

@@ -15,7 +15,7 @@ from magi_fuzz.trial.verdict import Case, Outcome, Target
 
 _PROBE = Program(
     ({"x": TensorInput("float32", (3,), (1.0, 2.0, 3.0))},),
-    (Step("operator.add", (Ref("x"), 1), {}, "a"), Step("Tensor.sum", (Ref("a"),), {}, "b")),
+    (Step("operator.add", (Ref("x"), Ref("x")), {}, "a"), Step("Tensor.relu", (Ref("a"),), {}, "b")),
     ("b",),
 )
 
@@ -35,7 +35,10 @@ def _backend(replayer: Replayer, settings: Settings, name: str, device: str) -> 
         return str(reason), False
     if verdict.outcome is Outcome.PASSED:
         return "works", True
-    return f"fails on `(x + 1).sum()`: {verdict.failure.difference.title if verdict.failure else verdict.reason}", False
+    return (
+        f"fails on `(x + x).relu()`: {verdict.failure.difference.title if verdict.failure else verdict.reason}",
+        False,
+    )
 
 
 def examine(settings: Settings) -> Iterator[Check]:
@@ -52,14 +55,14 @@ def examine(settings: Settings) -> Iterator[Check]:
         if not replayer.gpus():
             yield Check("Devices", "cuda", "no GPU is visible; one needs a driver and a CUDA build of torch", False)
         yield Check("Backends", "eager", "works")
-        trials = [("aot-eager", "cpu"), ("inductor", "cpu"), ("emulated-gpu", "cpu")]
+        trials = [("aot-eager", "cpu"), ("inductor", "cpu"), ("emulated-gpu", "cpu"), ("torchscript-onednn", "cpu")]
         trials += [("inductor", "cuda:0")] * bool(replayer.gpus())
         trials += [(settings.backend, plan.devices[0])] if settings.backend and ":" in settings.backend else []
         for name, device in trials:
             state, works = _backend(replayer, settings, name, device)
             default = " (the default here)" * ((name, device) == (plan.backend, plan.devices[0]))
             yield Check("Backends", f"{name} on {device}", state + default, works)
-        for spec in settings.passes or dict.fromkeys(target.name for target in plan.targets):
+        for spec in settings.specs or dict.fromkeys(spec for target in plan.targets for spec in target.passes):
             alone = Settings(settings.root, settings.corpus, passes=(spec,), stage=settings.stage)
             try:
                 stages = [str(target.stage) for target in worker.call("plan", alone).targets]

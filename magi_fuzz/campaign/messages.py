@@ -19,6 +19,11 @@ class Plan:
     backend: str
     devices: tuple[str, ...]
     versions: Mapping[str, str]
+    random_orders: bool = False
+
+    def shuffles(self, target: Target) -> bool:
+        """Whether each case gets this target's passes in an order of its own."""
+        return self.random_orders and len(target.passes) > 1
 
 
 @dataclass
@@ -60,6 +65,7 @@ class SearchOrder:
     timeout: float
     # Stop at the first case that is worth compiling, and return it.
     for_compiler: bool = False
+    shuffled: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The pass lane's loop: generate a case, judge it, and learn which themes make the pass fire."""
+"""The pass lane's loop: generate a case, judge it, and note whether the pass fired."""
 
 from __future__ import annotations
 
@@ -6,30 +6,29 @@ import time
 from dataclasses import replace
 
 from magi_fuzz.backends.devices import settings_for
-from magi_fuzz.campaign.messages import SearchOrder, SearchResult, Tally, ThemeRecord
-from magi_fuzz.generators.choices import Choices, SeededChoices
-from magi_fuzz.generators.motifs import THEMES
+from magi_fuzz.campaign.messages import SearchOrder, SearchResult, Tally
+from magi_fuzz.campaign.themes import BORROWED, CAPTURED_ARMS, DIRECT_ARMS, MIXED, choose_among, choose_arm
+from magi_fuzz.generators.choices import SeededChoices
+from magi_fuzz.generators.motifs import SIZE_THEMES
 from magi_fuzz.generators.programs import Options, generate
 from magi_fuzz.stages import find_stage
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.verdict import Case, Outcome, Suspect, Verdict
+from magi_fuzz.trial.pipelines import narrowed
+from magi_fuzz.trial.verdict import Case, Failure, Outcome, Suspect, Verdict
 
-_MIXED = "mixed"
-_ARMS = (_MIXED, *THEMES)
-_EXPLORING = 0.15
-# One case in this many goes through torch.compile itself, which also reaches programs that cannot be built directly.
-_CAPTURE_EVERY = 400
 _STABILITY_EVERY = 50
 _LARGE_SHARE = 0.3
+# Of the cases meant for the compiled lane. Beside a compile a capture is cheap.
+_CAPTURED_SHARE = 0.25
 _NOVELTY_MEMORY = 100_000
-
-
-def choose_theme(choices: Choices, record: ThemeRecord) -> str:
-    if choices.chance(_EXPLORING):
-        return choices.pick(_ARMS)
-    rates = [(fired + 1) / (tried + 2) for tried, fired in (record.get(arm, (0, 0)) for arm in _ARMS)]
-    best = max(rates)
-    return choices.weighted(_ARMS, [1 + int(1000 * (rate / best) ** 3) for rate in rates])
+# How often a captured program has symbolic sizes, and how often control flow.
+_FORMS = {
+    BORROWED: (0.55, 0.35),
+    "size-query": (1.0, 0.15),
+    "size-arithmetic": (1.0, 0.15),
+    "data-dependent-size": (0.2, 0.15),
+}
+_OTHER_FORMS = (0.12, 0.12)
 
 
 class Search:
@@ -45,34 +44,43 @@ class Search:
     def run(self, order: SearchOrder, judge: Judge) -> SearchResult:
         tally, end = Tally(), time.monotonic() + order.seconds
         if not order.target.passes:
-            return SearchResult(tally, self._themes, to_compile=self.generate(order, self._choices.pick(_ARMS), True))
+            arm = self._choices.pick((*DIRECT_ARMS, *SIZE_THEMES))
+            return SearchResult(tally, self._themes, to_compile=self.generate(order, arm, captured=True))
         while tally.cases < order.cases and time.monotonic() < end:
             case, verdict = self._next(order, judge)
             if verdict is None or verdict.outcome is Outcome.INVALID:
                 continue
             tally.count_case(verdict)
             if verdict.failure is not None:
-                return SearchResult(tally, self._themes, suspect=Suspect(case, verdict.failure))
+                return SearchResult(tally, self._themes, suspect=self._suspect(case, verdict.failure, judge))
             if order.for_compiler and verdict.outcome is Outcome.PASSED and self._is_new(case):
                 return SearchResult(tally, self._themes, to_compile=case)
         return SearchResult(tally, self._themes)
 
-    def generate(self, order: SearchOrder, theme: str, captured: bool) -> Case:
-        large = order.for_compiler and self._choices.chance(_LARGE_SHARE)
-        options = Options(min_ops=3, max_ops=13, theme=None if theme == _MIXED else theme, large=large)
-        if not captured:
-            options = replace(options, item_dtypes=find_stage(str(order.target.stage)).direct_item_dtypes)
-        return Case(generate(self._choices, options), order.target, "eager", order.device, self._settings)
+    def generate(self, order: SearchOrder, arm: str, captured: bool) -> Case:
+        choices, target = self._choices, order.target
+        theme = choose_among(choices, self._themes, DIRECT_ARMS) if arm == BORROWED else arm
+        large = order.for_compiler and choices.chance(_LARGE_SHARE)
+        options = Options(min_ops=3, max_ops=13, theme=None if theme == MIXED else theme, large=large)
+        if captured:
+            dynamic, control_flow = map(choices.chance, _FORMS.get(arm, _OTHER_FORMS))
+            options = replace(options, dynamic=dynamic, control_flow=control_flow, spare_ops=16 * control_flow + 6)
+        else:
+            options = replace(options, item_dtypes=find_stage(str(target.stage)).direct_item_dtypes)
+        if order.shuffled:
+            target = replace(target, passes=tuple(choices.shuffled(target.passes)))
+        return Case(generate(choices, options), target, "eager", order.device, self._settings)
 
     def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict | None]:
         self._number += 1
-        captured = self._number % _CAPTURE_EVERY == 0
-        theme = choose_theme(self._choices, self._themes)
-        case = self.generate(order, theme, captured)
+        capture = order.for_compiler and self._choices.chance(_CAPTURED_SHARE)
+        arm = choose_arm(self._choices, self._themes, self._number, capture)
+        captured = arm in CAPTURED_ARMS
+        case = self.generate(order, arm, captured)
         verdict = judge.real(case) if captured else self._judge_directly(case, judge)
         if verdict is not None:
-            tried, fired = self._themes.get(theme, (0, 0))
-            self._themes[theme] = tried + 1, fired + verdict.fired
+            tried, fired = self._themes.get(arm, (0, 0))
+            self._themes[arm] = tried + 1, fired + verdict.fired
         return case, verdict
 
     def _judge_directly(self, case: Case, judge: Judge) -> Verdict | None:
@@ -84,8 +92,17 @@ class Search:
         # A failure that does not repeat suggests a pass that does something else each time.
         return traced if traced and traced.failure else judge.direct(case, check_stability=True)
 
+    def _suspect(self, case: Case, failure: Failure, judge: Judge) -> Suspect:
+        """Narrowed now where that is cheap, so that a pipeline's many orders do not make one fault look like many."""
+
+        def directly(shorter: Case) -> Failure | None:
+            verdict = judge.direct(shorter, check_stability=failure.kind == "unstable")
+            return verdict.failure if verdict else None
+
+        return Suspect(case, failure) if failure.kind == "hang" else narrowed(Suspect(case, failure), directly)
+
     def _is_new(self, case: Case) -> bool:
-        ops = tuple(sorted({step.name for step in case.program.steps}))
+        ops = tuple(sorted({step.name for step in case.program.all_steps}))
         if len(self._compiled) > _NOVELTY_MEMORY:
             self._compiled.clear()
         new = ops not in self._compiled

@@ -43,18 +43,27 @@ class Service:
             torch.cuda.set_device(device)
         return Judge(self._root, timeout, self._flight.announce)
 
-    def _targets_of(self, spec: str, stage: str | None) -> list[Target]:
+    def _stages_of(self, spec: str, stage: str | None) -> list[str]:
         declared = load_pass(spec, self._root).stages
         if stage is None and not declared:
             raise UsageError(f"say which graphs {spec} expects, with --stage {' or --stage '.join(STAGES)}")
         stages = [find_stage(name).name for name in ([stage] if stage else declared)]
         if declared and stage and stage not in declared:
             raise UsageError(f"{spec} works at {' and '.join(declared)}, not at {stage}")
-        return [Target((spec,), name) for name in stages]
+        return stages
+
+    def _targets_of(self, passes: tuple[str, ...], stage: str | None) -> list[Target]:
+        """In a pipeline, a pass that declares no stage follows those that do."""
+        declaring = [spec for spec in passes if load_pass(spec, self._root).stages] or passes
+        first, *others = (self._stages_of(spec, stage) for spec in declaring)
+        stages = [name for name in first if all(name in other for other in others)]
+        if not stages:
+            raise UsageError(f"the passes in the pipeline {','.join(passes)} have no stage in common")
+        return [Target(passes, name) for name in stages]
 
     def plan(self, settings: Settings) -> Plan:
         """Raises UsageError for whatever would keep the run from starting."""
-        on_host = settings.device == "auto" and settings.backend == "emulated-gpu"
+        on_host = settings.device == "auto" and settings.backend in registry.HOST_ONLY
         usable = self.devices("cpu" if on_host else settings.device)
         backend = settings.backend or registry.default_backend(usable[0])
         registry.check_name(backend, self._root)
@@ -62,9 +71,12 @@ class Service:
             find_stage(settings.stage)
         if settings.no_pass and backend == "eager":
             raise UsageError("--no-pass fuzzes the compiler, and --backend eager has none; try --backend inductor")
-        specs = () if settings.no_pass else settings.passes or built_in_names()
-        targets = [target for spec in specs for target in self._targets_of(spec, settings.stage)]
-        return Plan(tuple(targets) or (Target(),), backend, tuple(usable), self.versions(usable[0]))
+        groups = [*((spec,) for spec in settings.passes), *settings.pipelines]
+        by_default = not groups and not settings.no_pass
+        if by_default:
+            groups = [*((name,) for name in built_in_names()), tuple(built_in_names())]
+        targets = dict.fromkeys(target for group in groups for target in self._targets_of(group, settings.stage))
+        return Plan(tuple(targets) or (Target(),), backend, tuple(usable), self.versions(usable[0]), by_default)
 
     def versions(self, device: str) -> dict[str, str]:
         found = {

@@ -80,7 +80,7 @@ class Slot:
                 self._triage(result.suspect, self._searcher)
         if result.to_compile is not None:
             with self._charged_to("compile"):
-                self._compile(replace(result.to_compile, backend=self._plan.backend), tally)
+                self._compile(target, replace(result.to_compile, backend=self._plan.backend), tally)
 
     def _search(self, target: Target, cases: int) -> SearchResult:
         campaign, key = self._campaign, str(target)
@@ -93,6 +93,7 @@ class Slot:
             seconds=_SLICE_SECONDS if not self._settings.cases else math.inf,
             timeout=SHORT_TIMEOUT if target in campaign.triage.hanging else self._settings.timeout,
             for_compiler=self._compile_is_due(target),
+            shuffled=self._plan.shuffles(target),
         )
         try:
             result: SearchResult = self._searcher.call("search", order)
@@ -107,8 +108,8 @@ class Slot:
         campaign.themes[key] = result.themes
         return result
 
-    def _compile(self, case: Case, taken: Tally) -> None:
-        self._compiles[case.target] += 1
+    def _compile(self, target: Target, case: Case, taken: Tally) -> None:
+        self._compiles[target] += 1
         patient = self._compiler.give_up
         self._compiler.give_up = self._campaign.out_of_time  # no grace for a case that has not failed yet
         try:
@@ -121,7 +122,7 @@ class Slot:
         elif verdict.outcome is not Outcome.INVALID:
             tally.count_case(verdict)
             taken.cases += 1
-        self._campaign.count(case.target, tally)
+        self._campaign.count(target, tally)
         if verdict.failure is not None:
             self._triage(Suspect(case, verdict.failure), self._compiler)
 

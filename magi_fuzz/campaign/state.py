@@ -48,7 +48,7 @@ class Campaign:
             try:
                 plan: Plan = searcher.call("plan", self.settings)
             except WorkerDied as death:
-                raise UsageError(f"the worker {death} while loading {', '.join(self.settings.passes)}") from None
+                raise UsageError(f"the worker {death} while loading {', '.join(self.settings.specs)}") from None
             while True:
                 compiler = on_error.enter_context(self.worker(plan.backend))
                 try:

@@ -17,6 +17,7 @@ from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import UsageError
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.identity import bucket, is_same_failure, signature
+from magi_fuzz.trial.pipelines import narrowed
 from magi_fuzz.trial.verdict import Case, Phase, Suspect, Target
 
 # Once a pass is known to hang, waiting out the full timeout for each smaller program would eat the budget.
@@ -84,9 +85,16 @@ class Triage:
 
     def _examine(self, met: Suspect, worker: Worker, deadline: float, keep_passes: bool = False) -> Finding | None:
         fuzzed = met.case.target
-        suspect = self._cheapest(met, worker, keep_passes)
+        if not met.failure.fatal:  # a script and a reader both take the last call for the one that fails
+            program = replace(met.case.program, calls=met.case.program.calls[: met.failure.call + 1])
+            met = replace(met, case=replace(met.case, program=program))
+        suspect = self._narrowed(self._cheapest(met, worker, keep_passes), worker)
         self._sign_saved_cases(suspect, worker)
         reduced = self._reduce(suspect, worker, 0 if self._settings.no_shrink else deadline)
+        # A smaller program may need fewer of a pipeline's passes.
+        while reduced.suspect and (suspect := self._narrowed(reduced.suspect, worker)) is not reduced.suspect:
+            self._sign_saved_cases(suspect, worker)
+            reduced = self._reduce(suspect, worker, 0 if self._settings.no_shrink else deadline)
         cut_short = time.monotonic() > deadline
         if finding := self.ledger.match(reduced.signatures):
             return finding
@@ -97,7 +105,7 @@ class Triage:
                 finding = self._save(Suspect(reduced.suspect.case, failure), reduced, fuzzed, worker)
                 finding.cut_short |= cut_short and finding.saved.case.program == reduced.suspect.case.program
                 return finding
-        if suspect.case.target != fuzzed:
+        if fuzzed.passes and not suspect.case.target.passes:
             # Importing a pass can patch the compiler, and the fresh process did not import it.
             return self._examine(met, worker, deadline, keep_passes=True)
         self.ledger.unconfirmed += 1
@@ -105,6 +113,10 @@ class Triage:
 
     def _timeout_for(self, kind: str, phase: Phase) -> float:
         return SHORT_TIMEOUT if kind == "hang" and phase is Phase.PASS else self._settings.timeout
+
+    def _narrowed(self, suspect: Suspect, worker: Worker) -> Suspect:
+        timeout = self._timeout_for(suspect.failure.kind, suspect.failure.phase)
+        return narrowed(suspect, lambda case: worker.judge(case, timeout).failure)
 
     def _cheapest(self, suspect: Suspect, worker: Worker, keep_passes: bool) -> Suspect:
         if suspect.failure.phase is not Phase.COMPILER:

@@ -16,6 +16,8 @@ from magi_fuzz.targets.spec import locate
 from magi_fuzz.trial.verdict import Phase, Suspect
 
 _STOCK_BACKENDS = {"aot-eager": "aot_eager", "inductor": "inductor"}
+# name: its module in magi_fuzz.backends
+_OWN_BACKENDS = {"emulated-gpu": "emulation", "torchscript-onednn": "torchscript"}
 
 
 def _comment(text: str) -> str:
@@ -54,13 +56,17 @@ def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float) -> 
     compiler = None
     if case.backend in _STOCK_BACKENDS:
         compiler = f"torch._dynamo.lookup_backend({_STOCK_BACKENDS[case.backend]!r})"
+    elif case.backend in _OWN_BACKENDS:
+        compiler = f"{_OWN_BACKENDS[case.backend]}.compile_graph"
     elif case.backend != "eager":
-        compiler = "emulation.compile_graph" if case.backend == "emulated-gpu" else _finder(case.backend, root, script)
+        compiler = _finder(case.backend, root, script)
     return environment.get_template("repro.py.jinja").render(
         case=case,
         failure=failure,
         difference=failure.difference,
-        kind=failure.kind,
+        kind=failure.difference.symptom or failure.kind,
+        own_backend=_OWN_BACKENDS.get(case.backend),
+        blocks=any(step.blocks for step in case.program.steps),
         source=source,
         passes=[(_finder(each.spec, root, script) + "()" * each.is_class, each.takes_module) for each in passes],
         built_in=any(":" not in each.spec for each in passes),

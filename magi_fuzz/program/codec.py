@@ -9,7 +9,6 @@ import builtins
 import keyword
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -18,6 +17,7 @@ from magi_fuzz.program.data import (
     DTYPES,
     FLOATS,
     MEMORY_FORMATS,
+    Block,
     Call,
     Constant,
     Fill,
@@ -30,11 +30,13 @@ from magi_fuzz.program.data import (
     TensorInput,
 )
 from magi_fuzz.program.fields import one_of, record, typed
-from magi_fuzz.program.printer import OPERATORS
+from magi_fuzz.program.form import check_form
+from magi_fuzz.program.printer import BLOCK_ROLES
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Names that the printed source needs for itself.
 _RESERVED = {"torch", "F", "fill", "calls", "program", "slice", "_", "__debug__"}
+_BLOCK_PREFIXES = tuple(f"{role}_" for roles in BLOCK_ROLES for role in roles)
 _EXACT_IN_JSON = 2**53
 
 
@@ -63,6 +65,11 @@ def _encode_argument(value: Any) -> Any:
             return {"ref": name}
         case Constant(name):
             return {"torch": name}
+        case Block(parameters, steps, result):
+            returned = result if isinstance(result, str) else list(result)
+            return {
+                "block": {"parameters": list(parameters), "steps": list(map(_encode_step, steps)), "return": returned}
+            }
         case list():
             return [_encode_argument(item) for item in value]
         case tuple():
@@ -92,9 +99,23 @@ def _decode_argument(value: Any, where: str) -> Any:
             return slice(*_decode_argument(parts, where))
         case [("float" | "int" as kind, number)]:
             return _decode_number(number, kind, where)
+        case [("block", fields)]:
+            return _decode_block(record(fields, f"{where}: a block", ("parameters", "steps", "return")), where)
         case [("ellipsis", True)]:
             return ...
     raise UsageError(f"{where} has the unknown argument {value!r:.60}")
+
+
+def _decode_block(entry: dict[str, Any], where: str) -> Block:
+    def names(key: str) -> tuple[str, ...]:
+        return tuple(_name(name, where) for name in typed(entry[key], list, f"{where}: a block's {key}"))
+
+    steps = typed(entry["steps"], list, f"{where}: a block's steps")
+    return Block(
+        names("parameters"),
+        tuple(_decode_step(step, f"{where}.{number}") for number, step in enumerate(steps, 1)),
+        _name(entry["return"], where) if isinstance(entry["return"], str) else names("return"),
+    )
 
 
 def _identifier(value: Any, where: str) -> str:
@@ -104,7 +125,7 @@ def _identifier(value: Any, where: str) -> str:
 
 
 def _name(value: Any, where: str) -> str:
-    if _identifier(value, where) in _RESERVED or value.endswith("_storage"):
+    if _identifier(value, where) in _RESERVED or value.endswith("_storage") or value.startswith(_BLOCK_PREFIXES):
         raise UsageError(f"{where}: the name {value!r:.60} is reserved")
     return str(value)
 
@@ -213,50 +234,22 @@ def _decode_step(value: Any, where: str) -> Step:
     )
 
 
-def _check_step(step: Step, where: str) -> None:
-    if not re.fullmatch(r"(operator|torch|Tensor|F|torch\.ops\.\w+\.\w+)\.\w+", step.op):
-        raise UsageError(f"{where}: {step.op!r:.60} is not a tensor operation")
-    if step.op.startswith("operator.") and (OPERATORS.get(step.name) != len(step.args) or step.kwargs):
-        raise UsageError(f"{where}: {step.op} with these arguments is not a Python operator")
-    if (step.op.startswith("Tensor.") or step.augments) and not (step.args and isinstance(step.args[0], Ref)):
-        raise UsageError(f"{where}: the first argument of {step.op} must be a tensor")
-    if step.op.startswith("operator.") and step.mutates and step.result is not None:
-        raise UsageError(f"{where}: {step.op} is a statement, and has no result")
-
-
-def check_form(program: Program) -> None:
-    """Raises UsageError unless the program can be printed, and every name is defined once, before its uses."""
-    defined = set(program.parameters)
-
-    def check_reads(names: Sequence[str], where: str) -> None:
-        for name in names:
-            if name not in defined:
-                raise UsageError(f"{where}: {name} is used before it is defined")
-
-    for number, step in enumerate(program.steps, 1):
-        _check_step(step, f"step {number}")
-        check_reads(step.reads, f"step {number}")
-        for name in step.defines:
-            if name in defined:
-                raise UsageError(f"step {number}: {name} is defined twice")
-            defined.add(name)
-    check_reads(program.outputs, "outputs")
-
-
 def encode(program: Program) -> dict[str, Any]:
     return {
         "calls": [[_encode_input(name, spec) for name, spec in call.items()] for call in program.calls],
         "steps": [_encode_step(step) for step in program.steps],
         "outputs": list(program.outputs),
+        **({"dynamic": True} if program.dynamic else {}),
     }
 
 
 def decode(value: Any) -> Program:
-    entry = record(value, "the program", ("calls", "steps", "outputs"))
+    entry = record(value, "the program", ("calls", "steps", "outputs"), ("dynamic",))
     calls = tuple(_decode_call(call, f"call {n}") for n, call in enumerate(typed(entry["calls"], list, "calls"), 1))
     if len({tuple(call) for call in calls}) != 1:
         raise UsageError("the program needs at least one call, and every call must name the same inputs in order")
     steps = tuple(_decode_step(step, f"step {n}") for n, step in enumerate(typed(entry["steps"], list, "steps"), 1))
-    program = Program(calls, steps, tuple(_name(name, "outputs") for name in typed(entry["outputs"], list, "outputs")))
+    outputs = tuple(_name(name, "outputs") for name in typed(entry["outputs"], list, "outputs"))
+    program = Program(calls, steps, outputs, typed(entry.get("dynamic", False), bool, "dynamic"))
     check_form(program)
     return program

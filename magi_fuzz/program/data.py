@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +19,9 @@ MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last")
 FACTORIES = frozenset(
     f"torch.{name}" for name in ("zeros", "ones", "full", "arange", "eye", "linspace", "tensor", "scalar_tensor")
 )
+COND, WHILE_LOOP = "torch.cond", "torch.while_loop"
+# They change a tensor's shape or strides in place.
+RESTRUCTURING = frozenset({"unsqueeze_", "squeeze_", "t_", "transpose_"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +40,7 @@ class Constant:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One call. An argument is a Ref, a Constant, a Python literal, or a list, tuple or slice of those."""
+    """One call. An argument is a Ref, a Constant, a Block, a Python literal, or a list, tuple or slice of those."""
 
     op: str
     args: tuple[Any, ...]
@@ -56,7 +59,13 @@ class Step:
 
     @property
     def reads(self) -> list[str]:
-        return [leaf.name for leaf in leaves((self.args, tuple(self.kwargs.values()))) if isinstance(leaf, Ref)]
+        """With what its blocks read from outside themselves."""
+        own = [leaf.name for leaf in leaves((self.args, tuple(self.kwargs.values()))) if isinstance(leaf, Ref)]
+        return own + [name for block in self.blocks for name in block.captures]
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [argument for argument in self.args if type(argument) is Block] if self.op in (COND, WHILE_LOOP) else []
 
     @property
     def augments(self) -> bool:
@@ -72,6 +81,34 @@ class Step:
     def map_leaves(self, change: Callable[[Any], Any]) -> Step:
         kwargs = {key: map_leaves(value, change) for key, value in self.kwargs.items()}
         return Step(self.op, map_leaves(self.args, change), kwargs, self.result)
+
+    def map_blocks(self, change: Callable[[Block], Block]) -> Step:
+        return (
+            replace(self, args=tuple(change(a) if type(a) is Block else a for a in self.args)) if self.blocks else self
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A nested function: a branch, or a loop's test or body. It may read whatever is defined before it."""
+
+    parameters: tuple[str, ...]
+    steps: tuple[Step, ...]
+    # One name returns a value, and a tuple of names a tuple.
+    result: str | tuple[str, ...]
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (self.result,) if isinstance(self.result, str) else self.result
+
+    @property
+    def captures(self) -> list[str]:
+        own = {*self.parameters, *(name for step in self.steps for name in step.defines)}
+        read = [name for step in self.steps for name in step.reads] + list(self.outputs)
+        return [name for name in dict.fromkeys(read) if name not in own]
+
+    def returning(self, outputs: Sequence[str]) -> Block:
+        return replace(self, result=outputs[0] if isinstance(self.result, str) else tuple(outputs))
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +179,13 @@ class Program:
     calls: tuple[Call, ...]
     steps: tuple[Step, ...]
     outputs: tuple[str, ...]
+    # Whether it is compiled with symbolic sizes.
+    dynamic: bool = False
+
+    @property
+    def all_steps(self) -> list[Step]:
+        """With those in blocks."""
+        return list(walk(self.steps))
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -153,14 +197,19 @@ class Program:
 
     @property
     def mutates(self) -> bool:
-        return any(step.mutates for step in self.steps)
+        return any(step.mutates for step in walk(self.steps))
 
     def on(self, device: str) -> Program:
         """This program with its constructors making their tensors on `device`."""
         if device == "cpu":
             return self
-        steps = (replace(s, kwargs={**s.kwargs, "device": device}) if s.op in FACTORIES else s for s in self.steps)
-        return replace(self, steps=tuple(steps))
+
+        def placed(step: Step) -> Step:
+            if step.op in FACTORIES:
+                return replace(step, kwargs={**step.kwargs, "device": device})
+            return step.map_blocks(lambda block: replace(block, steps=tuple(map(placed, block.steps))))
+
+        return replace(self, steps=tuple(map(placed, self.steps)))
 
     def function(self, device: str = "cpu") -> Callable[..., Any]:
         """The program as a Python function, ready for `torch.compile`."""
@@ -178,6 +227,13 @@ class Program:
         from magi_fuzz.program.printer import program_source
 
         return program_source(self)
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        for block in step.blocks:
+            yield from walk(block.steps)
+        yield step
 
 
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -200,4 +256,8 @@ def map_leaves(argument: Any, change: Callable[[Any], Any]) -> Any:
         return kind([map_leaves(item, change) for item in argument])
     if kind is slice:
         return slice(change(argument.start), change(argument.stop), change(argument.step))
+    if kind is Block:
+        steps = tuple(step.map_leaves(change) for step in argument.steps)
+        outputs = [getattr(change(Ref(name)), "name", name) for name in argument.outputs]
+        return replace(argument, steps=steps).returning(outputs)
     return change(argument)

@@ -11,9 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from magi_fuzz.program import interpreter
-from magi_fuzz.program.data import Program
-from magi_fuzz.program.tensors import materialise, storage_key
+from magi_fuzz.program.tensors import storage_key
 
 _MOST_ELEMENTS = 1 << 23
 
@@ -192,16 +190,3 @@ def check_scalar(value: Any) -> None:
     """Python's integers are unbounded, but a captured graph's are 64 bits wide."""
     if isinstance(value, complex) or (isinstance(value, int) and not -(2**63) <= value < 2**63):
         raise UndefinedBehaviour("a Python number that no graph can hold")
-
-
-def check_defined(program: Program) -> None:
-    """Runs the program on the host, and raises whatever eager or the rules above do."""
-    for call in program.calls:
-        values = dict(zip(call, materialise(call), strict=True))
-        with DefinedOnly():
-            for step in program.steps:
-                result = interpreter.call(step, values)
-                check_scalar(result)
-                if step.result and isinstance(step.result, tuple) != isinstance(result, tuple | list):
-                    raise TypeError(f"each result of {step.op} needs a name of its own")
-                interpreter.bind(step, result, values)

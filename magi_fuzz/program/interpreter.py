@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from magi_fuzz.program import floats
-from magi_fuzz.program.data import Constant, Program, Ref, Step
+from magi_fuzz.program.data import Block, Constant, Program, Ref, Step
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.printer import function_source
+
+Caller = Callable[[Step, dict[str, Any]], Any]
 
 
 def evaluate(argument: Any, values: dict[str, Any]) -> Any:
@@ -21,6 +24,8 @@ def evaluate(argument: Any, values: dict[str, Any]) -> Any:
         return kind([evaluate(item, values) for item in argument])
     if kind is Constant:
         return getattr(torch, argument.name)
+    if kind is Block:
+        return functools.partial(run_block, argument, values)
     if kind is slice:
         return slice(*evaluate((argument.start, argument.stop, argument.step), values))
     return argument
@@ -40,6 +45,13 @@ def bind(step: Step, result: Any, values: dict[str, Any]) -> None:
         values.update(zip(step.result, result, strict=True))
 
 
+def run_block(block: Block, outer: dict[str, Any], *arguments: Any, call: Caller = call) -> Any:
+    values = outer | dict(zip(block.parameters, arguments, strict=True))
+    for step in block.steps:
+        bind(step, call(step, values), values)
+    return values[block.result] if isinstance(block.result, str) else tuple(values[name] for name in block.result)
+
+
 def run(program: Program, arguments: Sequence[Any]) -> tuple[Any, ...]:
     values = dict(zip(program.parameters, arguments, strict=True))
     for step in program.steps:
@@ -49,7 +61,7 @@ def run(program: Program, arguments: Sequence[Any]) -> tuple[Any, ...]:
 
 def check_ops(program: Program) -> None:
     """Raises UsageError if a step names anything but a tensor operation."""
-    for step in program.steps:
+    for step in program.all_steps:
         resolve(step.op)
 
 

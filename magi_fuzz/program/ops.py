@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from magi_fuzz.errors import UsageError
+from magi_fuzz.program import control
 from magi_fuzz.program.printer import OPERATORS
 
 # Dispatcher ops that reach outside their tensors.
@@ -33,6 +34,10 @@ def resolve(op: str) -> Callable[..., Any]:
     """The function for `operator.add`, `torch.add`, `Tensor.add`, `F.relu` or `torch.ops.aten.add.Tensor`."""
     found: Any = None
     match op.split("."):
+        case ["torch", "cond" | "while_loop" as name]:
+            found = getattr(control, name)
+        case ["Tensor", "shape"]:
+            found = operator.attrgetter("shape")
         case ["operator", name] if name in OPERATORS:
             found = getattr(operator, name)
         case ["torch" | "Tensor" | "F" as owner, name] if name in _tensor_operations():

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from magi_fuzz.program.data import Call, Constant, Fill, Input, Program, Ref, Shared, Step, TensorInput
+from magi_fuzz.program.data import COND, Block, Call, Constant, Fill, Input, Program, Ref, Shared, Step, TensorInput
 
 COMPARISON, UNARY, POWER, ATOM = 1, 8, 9, 10
 # name: (symbol, Python's precedence)
@@ -34,6 +35,9 @@ AUGMENTED = {f"i{name.rstrip('_')}": f"{symbol}=" for name, (symbol, level) in B
 # name: how many arguments it takes
 OPERATORS = dict.fromkeys([*BINARY, *AUGMENTED, "getitem"], 2) | dict.fromkeys(PREFIX, 1) | {"setitem": 3}
 
+# How the functions of a loop, and of a cond, are named.
+BLOCK_ROLES = (("test", "body"), ("then", "otherwise"))
+
 _LONGEST_INLINED = 44
 
 
@@ -57,11 +61,15 @@ def literal(value: Any) -> str:
 class _Body:
     """Writes steps as lines, folding a value that is used once into its user where order allows."""
 
-    def __init__(self, program: Program) -> None:
-        self.uses = Counter([name for step in program.steps for name in step.reads] + list(program.outputs))
+    def __init__(self, steps: Sequence[Step], outputs: Sequence[str]) -> None:
+        self.uses = Counter([name for step in steps for name in step.reads] + list(outputs))
+        # Counted twice, since what a block reads must be computed outside it.
+        self.uses.update(name for step in steps for block in step.blocks for name in block.captures)
         self.lines: list[str] = []
         self.waiting: list[tuple[str, _Expression]] = []
         self.inlined: dict[str, _Expression] = {}
+        for step in steps:
+            self.add(step)
 
     def add(self, step: Step) -> None:
         reads = step.reads
@@ -81,10 +89,11 @@ class _Body:
         else:
             self.lines.append(f"{name} = {expression.text}" if name and self.uses[name] else expression.text)
 
-    def finish(self, outputs: tuple[str, ...]) -> list[str]:
+    def finish(self, outputs: tuple[str, ...], as_tuple: bool = False) -> list[str]:
         self.inline(list(outputs))
         self.flush()
         returned = ", ".join(self.argument(Ref(name)).text for name in outputs)
+        returned = f"({returned},)" if as_tuple and len(outputs) == 1 else returned
         return [*self.lines, f"return {returned}"] if outputs else self.lines or ["pass"]
 
     def inline(self, reads: list[str]) -> None:
@@ -109,6 +118,17 @@ class _Body:
         text = "..." if value is ... else literal(value)
         return _Expression(text, UNARY if text.startswith("-") else ATOM)
 
+    def function(self, block: Block, name: str) -> _Expression:
+        """A lambda if the block is one short expression, and otherwise the name of a new nested function."""
+        lines = _Body(block.steps, block.outputs).finish(block.outputs, as_tuple=isinstance(block.result, tuple))
+        parameters = ", ".join(block.parameters)
+        if len(lines) == 1 and len(returned := lines[0].removeprefix("return ")) <= _LONGEST_INLINED:
+            returned = f"({returned})" if len(block.outputs) > 1 else returned
+            return _Expression(f"{f'lambda {parameters}'.rstrip()}: {returned}")
+        self.flush()
+        self.lines += _define(f"{name}({parameters})", lines).splitlines()
+        return _Expression(name)
+
     def subscript(self, index: Any) -> str:
         def one(item: Any) -> str:
             if not isinstance(item, slice):
@@ -121,12 +141,15 @@ class _Body:
         return one(index)
 
     def expression(self, step: Step) -> _Expression:
-        operands = [self.argument(value) for value in step.args]
+        roles = (f"{role}_{step.defines[0]}" for role in BLOCK_ROLES[step.op == COND])
+        operands = [self.function(a, next(roles)) if isinstance(a, Block) else self.argument(a) for a in step.args]
         if step.op.startswith("operator."):
             return self.operator(step, operands)
         function = step.op
         if step.op.startswith("Tensor."):
             function = f"{operands.pop(0).binding(ATOM)}.{step.name}"
+        if step.op == "Tensor.shape":
+            return _Expression(function)
         keywords = [f"{key}={self.argument(value).text}" for key, value in step.kwargs.items()]
         return _Expression(f"{function}({', '.join([operand.text for operand in operands] + keywords)})")
 
@@ -148,9 +171,7 @@ def _define(signature: str, lines: list[str]) -> str:
 
 
 def function_source(program: Program) -> str:
-    body = _Body(program)
-    for step in program.steps:
-        body.add(step)
+    body = _Body(program.steps, program.outputs)
     return _define(f"program({', '.join(program.parameters)})", body.finish(program.outputs))
 
 
@@ -204,7 +225,7 @@ def input_lines(call: Call, device: str = "cpu") -> list[str]:
 
 
 def program_source(program: Program, device: str = "cpu") -> str:
-    """A program file: `program`, `example_inputs` and, with several calls, `earlier_calls`."""
+    """A program file: `program`, `example_inputs` and, where they apply, `earlier_calls` and `DYNAMIC`."""
     arguments = f"({', '.join(program.parameters)}{',' * (len(program.parameters) == 1)})"
     *earlier, last = program.calls
     parts = [
@@ -214,4 +235,4 @@ def program_source(program: Program, device: str = "cpu") -> str:
     if earlier:
         lines = [line for call in earlier for line in [*input_lines(call, device), f"calls.append({arguments})"]]
         parts.append(_define("earlier_calls()", ["calls = []", *lines, "return calls"]))
-    return "\n\n".join(parts)
+    return "\n\n".join(parts + ["DYNAMIC = True\n"] * program.dynamic)

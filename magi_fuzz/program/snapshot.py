@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
@@ -9,13 +10,19 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from magi_fuzz.program import floats
+from magi_fuzz.program import control, floats
+
+# torch's own cannot run under a dispatch mode, as the noise envelope needs.
+_CONTROL_FLOW: dict[Any, Callable[..., Any]] = {
+    torch.ops.higher_order.cond: control.cond,
+    torch.ops.higher_order.while_loop: control.while_loop,
+}
 
 
 class Row(NamedTuple):
     node: Node
     op: str
-    # For `get_attr` and `call_module`, the attribute itself.
+    # For `get_attr` and `call_module`, the attribute itself, or the Snapshot of a subgraph.
     target: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -37,7 +44,7 @@ class Snapshot:
             Row(
                 node,
                 node.op,
-                operator.attrgetter(node.target)(module) if node.op in ("get_attr", "call_module") else node.target,
+                self._attribute(module, node) if node.op in ("get_attr", "call_module") else node.target,
                 node.args,
                 node.kwargs,
                 node.meta.get(meta_key),
@@ -45,8 +52,19 @@ class Snapshot:
             for node in module.graph.nodes
         ]
 
+    def _attribute(self, module: GraphModule, node: Node) -> Any:
+        found = operator.attrgetter(str(node.target))(module)
+        return Snapshot(found, self.meta_key) if node.op == "get_attr" and isinstance(found, GraphModule) else found
+
+    def all_rows(self) -> Iterator[Row]:
+        """With those of subgraphs."""
+        for row in self.rows:
+            if type(row.target) is Snapshot:
+                yield from row.target.all_rows()
+            yield row
+
     def calls(self) -> Iterator[Row]:
-        return (row for row in self.rows if row.op.startswith("call"))
+        return (row for row in self.all_rows() if row.op.startswith("call"))
 
     def __call__(self, *arguments: Any, watch: Callable[[Row, Any], None] | None = None) -> Any:
         values: dict[Node, Any] = {}
@@ -56,13 +74,15 @@ class Snapshot:
             if op == "placeholder":
                 result = next(remaining)
             elif op == "get_attr":
-                result = target
+                result = functools.partial(target, watch=watch) if type(target) is Snapshot else target
             elif op == "output":
                 return map_arg(args[0], look_up)
             else:
                 args, kwargs = map_arg(args, look_up), map_arg(kwargs, look_up) if kwargs else kwargs
                 if op == "call_method":
                     result = getattr(args[0], target)(*args[1:], **kwargs)
+                elif isinstance(target, torch._ops.HigherOrderOperator) and target in _CONTROL_FLOW:
+                    result = _CONTROL_FLOW[target](*args)
                 else:
                     result = target(*args, **kwargs)
                     if type(result) is float:
@@ -79,6 +99,8 @@ class Snapshot:
         def freeze(value: Any) -> Hashable:
             if isinstance(value, Node):
                 return ("node", position.get(value))
+            if isinstance(value, Snapshot):
+                return tuple(value.form())
             if isinstance(value, list | tuple):
                 return tuple(map(freeze, value))
             if isinstance(value, dict):
@@ -99,9 +121,10 @@ class Snapshot:
 
     def differs_from(self, other: Snapshot) -> bool:
         """Whether the structure, or a recorded shape or dtype, differs."""
-        if len(self.rows) != len(other.rows):
+        our_rows, their_rows = list(self.all_rows()), list(other.all_rows())
+        if len(our_rows) != len(their_rows):
             return True
-        pairs = list(zip(self.rows, other.rows, strict=True))
+        pairs = list(zip(our_rows, their_rows, strict=True))
         if all(all(map(operator.is_, ours, theirs)) for ours, theirs in pairs):
             return False
         retyped = any(_type_of(ours.recorded) != _type_of(theirs.recorded) for ours, theirs in pairs)

@@ -15,7 +15,9 @@ def sentence(saved: SavedCase) -> str:
     case = saved.case
     if saved.blame == "pass":
         compiled = "" if case.backend == "eager" else f" and {case.backend}"
-        return f"After {case.target}{compiled}, {saved.title}."
+        *earlier, culprit = case.target.passes
+        setting = f" (given the graph that {', then '.join(earlier)} leaves)" * bool(earlier)
+        return f"After {culprit} at {case.target.stage}{setting}{compiled}, {saved.title}."
     label = " (emulated)" if saved.emulated else f" (confirmed on {saved.confirmed_on})" * bool(saved.confirmed_on)
     after = f", on the correct graph that {case.target.name} makes" * bool(case.target.passes)
     return f"With backend {case.backend} on {case.device}{label}{after}, {saved.title}."
@@ -24,6 +26,7 @@ def sentence(saved: SavedCase) -> str:
 def program_and_results(saved: SavedCase) -> str:
     program, device = saved.case.program, saved.case.device
     lines = [function_source(program.on(device)).rstrip()] + [""] * bool(program.parameters)
+    lines += ["# compiled with dynamic=True"] * program.dynamic
     for number, call in enumerate(program.calls, 1):
         lines += [f"# call {number}"] * (len(program.calls) > 1)
         for line in input_lines(call, device):

@@ -19,10 +19,11 @@ def _finding_entry(finding: Finding, progress: Progress) -> dict[str, Any]:
     return {
         "id": saved.id,
         "target": ",".join(saved.case.target.passes or saved.found_while_fuzzing) or "compiler",
+        "culprit": saved.case.target.passes[-1] if saved.blame == "pass" else None,
         "kind": saved.kind,
         "blame": saved.blame,
         "new": finding.new,
-        "ops": len(saved.case.program.steps),
+        "ops": len(saved.case.program.all_steps),
         "hits": finding.hits,
         "found_after": round(finding.found_after, 1),
         "title": saved.title,
@@ -96,7 +97,8 @@ def _print_counts(progress: Progress) -> None:
         f"{total.compiled:,} compiled, {total.undecided:,} undecided, {total.refused:,} refused by torch.compile."
     )
     for target, tally in progress.tallies.items() if len(progress.tallies) > 1 else ():
-        say(f"{target}: {plural(tally.cases, 'case')}, {tally.fired / max(tally.cases, 1):.0%} fired", indent=2)
+        name = f"all in random orders at {target.stage}" if progress.plan and progress.plan.shuffles(target) else target
+        say(f"{name}: {plural(tally.cases, 'case')}, {tally.fired / max(tally.cases, 1):.0%} fired", indent=2)
     if ledger.unconfirmed:
         say(f"{plural(ledger.unconfirmed, 'failure')} did not repeat in the real torch.compile, and went unreported.")
     if ledger.unexamined:

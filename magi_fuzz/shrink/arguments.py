@@ -99,7 +99,7 @@ def _simpler_ops(step: Step) -> Iterator[str]:
 def simplify_ops(program: Program) -> Iterator[Program]:
     """torch.sub(x, y)  ->  x + y, so that a fault that any op shows is always shown with the same one"""
     for index, step in enumerate(program.steps):
-        for op in dict.fromkeys(_simpler_ops(step)):
+        for op in () if step.blocks else dict.fromkeys(_simpler_ops(step)):
             operands = step.args[:1]
             for args, kwargs in ((step.args, step.kwargs), (operands, {}), ((*operands, 1), {})):
                 changed = Step(op, args, kwargs, step.result)

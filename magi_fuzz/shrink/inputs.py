@@ -1,4 +1,4 @@
-"""Reductions over inputs: ranks, sizes, layouts, dtypes and values."""
+"""Reductions over the inputs of one call: ranks, sizes, layouts, dtypes and values."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _tensors(program: Program) -> dict[str, Tensor]:
 
 
 def _with(program: Program, changed: Mapping[str, TensorInput]) -> Program:
-    return replace(program, calls=(*program.calls[:-1], {**program.calls[-1], **changed}))
+    return replace(program, calls=({**program.calls[-1], **changed},))
 
 
 def _dense(spec: TensorInput, tensor: Tensor, keep_order: bool) -> TensorInput:

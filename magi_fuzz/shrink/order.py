@@ -39,10 +39,10 @@ def _data_cost(spec: TensorInput) -> float:
 
 
 def complexity(program: Program) -> tuple[float, ...]:
-    tensors, steps = program.tensor_inputs, program.steps
+    tensors, steps = program.tensor_inputs, program.all_steps
     return (
         len(steps),
-        len(program.calls),
+        len(program.calls) + program.dynamic,
         # A program that returns one result reads better than one that returns nothing.
         len(program.outputs) + sum(name in program.parameters for name in program.outputs) * 2 or 1.5,
         len(program.parameters),

@@ -3,42 +3,43 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from magi_fuzz.program import codec
+from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.defined import check_defined
-from magi_fuzz.shrink import arguments, inputs, steps
+from magi_fuzz.program.form import check_form
+from magi_fuzz.shrink import arguments, blocks, inputs, steps
+from magi_fuzz.shrink.calls import Reduction, across_calls, drop_calls
 from magi_fuzz.shrink.order import complexity
 from magi_fuzz.trial.identity import has_same_origin, is_same_failure
 from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect
 
-Reduction = Callable[[Program], Iterator[Program]]
-
 # These are enough to recognise a fault that has been seen before.
 STRUCTURE: tuple[Reduction, ...] = (
-    steps.drop_calls,
+    drop_calls,
     steps.drop_outputs,
+    blocks.inline_blocks,
     steps.return_earlier,
     steps.drop_steps,
-    steps.freeze_steps,
-    steps.freeze_writes,
+    across_calls(steps.freeze_steps),
+    across_calls(steps.freeze_writes),
     steps.bypass_steps,
     steps.write_to_result,
     arguments.drop_arguments,
+    blocks.simplify_blocks,
 )
 EVERYTHING: tuple[Reduction, ...] = (
     *STRUCTURE,
-    inputs.plain_layouts,
-    inputs.trim_storages,
-    inputs.fill_empty,
-    inputs.lower_ranks,
-    inputs.shorten_sizes,
-    inputs.simpler_dtypes,
+    across_calls(inputs.plain_layouts),
+    across_calls(inputs.trim_storages),
+    across_calls(inputs.fill_empty),
+    across_calls(inputs.lower_ranks),
+    across_calls(inputs.shorten_sizes),
+    across_calls(inputs.simpler_dtypes),
     arguments.simplify_ops,
     arguments.simplify_arguments,
-    inputs.simpler_values,
+    across_calls(inputs.simpler_values),
 )
 # One wrong value shows as several kinds of failure, depending on what uses it. These lead back to the first.
 _CAUSED_BY = {
@@ -56,15 +57,15 @@ _EXPOSING: tuple[Reduction, ...] = (
     steps.return_earlier,
     steps.drop_outputs,
     steps.return_another,
-    steps.freeze_steps,
+    across_calls(steps.freeze_steps),
     steps.write_to_result,
-    inputs.other_values,
+    across_calls(inputs.other_values),
 )
 
 
 def _is_valid(program: Program) -> bool:
     try:
-        codec.check_form(program)
+        check_form(program)
         check_defined(program)
     except Exception:
         return False

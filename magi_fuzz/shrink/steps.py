@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from magi_fuzz.program import interpreter
-from magi_fuzz.program.data import DTYPES, Program, Ref, Shared, Step, TensorInput
+from magi_fuzz.program.data import DTYPES, Block, Program, Ref, Shared, Step, TensorInput
 from magi_fuzz.program.tensors import as_input, dtype_name, materialise
 
 
@@ -22,7 +22,7 @@ def without_unused_inputs(program: Program) -> Program:
     return replace(program, calls=tuple({name: call[name] for name in call if name in used} for call in program.calls))
 
 
-def _without_dead_steps(program: Program) -> Program:
+def without_dead_steps(program: Program) -> Program:
     needed, kept = set(program.outputs), []
     for step in reversed(program.steps):
         if step.result is None or step.mutates or needed.intersection(step.defines):
@@ -31,9 +31,9 @@ def _without_dead_steps(program: Program) -> Program:
     return replace(program, steps=tuple(reversed(kept)))
 
 
-def _tidied(program: Program) -> Iterator[Program]:
+def tidied(program: Program) -> Iterator[Program]:
     """First without the steps that nothing reads any more, then with them: a failure can need dead code."""
-    yield without_unused_inputs(_without_dead_steps(program))
+    yield without_unused_inputs(without_dead_steps(program))
     yield without_unused_inputs(program)
 
 
@@ -47,7 +47,7 @@ def _replaced(program: Program, name: str, by: Any) -> Program:
 
 
 def _with_input(program: Program, spec: TensorInput) -> tuple[Program, Ref]:
-    taken = {*program.parameters, *(name for step in program.steps for name in step.defines)}
+    taken = {*program.parameters, *_defined(program.steps)}
     name = next(f"x{number}" for number in count() if f"x{number}" not in taken)
     return replace(program, calls=tuple({**call, name: spec} for call in program.calls)), Ref(name)
 
@@ -61,23 +61,17 @@ def _results(program: Program) -> dict[str, Any]:
         for name in step.defines:
             value = values[name]
             if not isinstance(value, torch.Tensor):
-                found[name] = value
+                found[name] = tuple(value) if isinstance(value, torch.Size) else value
             elif dtype_name(value.dtype) in DTYPES:
                 found[name] = as_input(value, keep_order=True)
     return found
-
-
-def drop_calls(program: Program) -> Iterator[Program]:
-    """f(a); f(b)  ->  f(b)"""
-    for index in range(len(program.calls) if len(program.calls) > 1 else 0):
-        yield replace(program, calls=program.calls[:index] + program.calls[index + 1 :])
 
 
 def drop_outputs(program: Program) -> Iterator[Program]:
     """return a, b, c  ->  return b"""
     outputs = program.outputs
     for kept in [(name,) for name in outputs] + [tuple(o for o in outputs if o != name) for name in outputs]:
-        yield from _tidied(replace(program, outputs=kept))
+        yield from tidied(replace(program, outputs=kept))
 
 
 def return_earlier(program: Program) -> Iterator[Program]:
@@ -85,7 +79,7 @@ def return_earlier(program: Program) -> Iterator[Program]:
     for index, step in enumerate(program.steps):
         results: list[tuple[str, ...]] = [(name,) for name in step.defines]
         for outputs in results or [(), tuple(step.reads[:1])]:
-            yield from _tidied(replace(program, steps=program.steps[: index + 1], outputs=outputs))
+            yield from tidied(replace(program, steps=program.steps[: index + 1], outputs=outputs))
 
 
 def return_another(program: Program) -> Iterator[Program]:
@@ -105,27 +99,26 @@ def drop_steps(program: Program) -> Iterator[Program]:
             else:
                 kept.append(step)
         outputs = tuple(name for name in program.outputs if name not in gone)
-        yield from _tidied(replace(program, steps=tuple(kept), outputs=outputs))
+        yield from tidied(replace(program, steps=tuple(kept), outputs=outputs))
 
 
 def freeze_steps(program: Program) -> Iterator[Program]:
     """a = f(x); return g(a)  ->  return g(y), where the new input y holds what a did"""
     for name, value in reversed(_results(program).items()):
         extended, by = _with_input(program, value) if isinstance(value, TensorInput) else (program, value)
-        yield from _tidied(_replaced(extended, name, by))
+        yield from tidied(_replaced(extended, name, by))
 
 
 def freeze_writes(program: Program) -> Iterator[Program]:
     """x.add_(1); return f(x)  ->  return f(x), where x starts as the write left it"""
-    if len(program.calls) > 1:
-        return
     call = program.calls[0]
     values = dict(zip(call, materialise(call), strict=True))
     for index, step in enumerate(program.steps):
         interpreter.bind(step, interpreter.call(step, values), values)
         if step.mutates and step.result is None and (name := step.reads[0]) in call:
             written = {**call, name: as_input(values[name], keep_order=True)}
-            yield from _tidied(Program((written,), program.steps[:index] + program.steps[index + 1 :], program.outputs))
+            rest = program.steps[:index] + program.steps[index + 1 :]
+            yield from tidied(replace(program, calls=(written,), steps=rest))
 
 
 def bypass_steps(program: Program) -> Iterator[Program]:
@@ -133,7 +126,7 @@ def bypass_steps(program: Program) -> Iterator[Program]:
     for step in reversed(program.steps):
         for name in step.defines:
             for operand in dict.fromkeys(step.reads):
-                yield from _tidied(_replaced(program, name, Ref(operand)))
+                yield from tidied(_replaced(program, name, Ref(operand)))
 
 
 def write_to_result(program: Program) -> Iterator[Program]:
@@ -148,26 +141,44 @@ def write_to_result(program: Program) -> Iterator[Program]:
         functional = Step(plain, step.args, {k: v for k, v in step.kwargs.items() if k != "inplace"}, name)
         rest = _replaced(replace(program, steps=program.steps[index + 1 :]), written.name, Ref(name))
         steps = (*program.steps[:index], functional, *rest.steps)
-        yield from _tidied(replace(program, steps=steps, outputs=rest.outputs or (name,)))
+        yield from tidied(replace(program, steps=steps, outputs=rest.outputs or (name,)))
+
+
+def _defined(steps: Sequence[Step]) -> Iterator[str]:
+    for step in steps:
+        for block in step.blocks:
+            yield from (*block.parameters, *_defined(block.steps))
+        yield from step.defines
 
 
 def renamed(program: Program) -> Program:
     """Inputs become x, y, z, ... and results a, b, c, ..., in order."""
-    results = [name for step in program.steps for name in step.defines]
     names = {
         old: letters[index] if len(group) <= len(letters) else f"{letters[0]}{index}"
-        for group, letters in ((program.parameters, "xyzwuv"), (results, "abcdefghijk"))
+        for group, letters in (
+            (program.parameters, "xyzwuv"),
+            (dict.fromkeys(_defined(program.steps)), "abcdefghijklmnopqrst"),
+        )
         for index, old in enumerate(group)
     }
 
-    def step_renamed(step: Step) -> Step:
+    def block_renamed(block: Block) -> Block:
+        parameters = tuple(names[name] for name in block.parameters)
+        return replace(block, parameters=parameters, steps=tuple(map(results_renamed, block.steps)))
+
+    def results_renamed(step: Step) -> Step:
         result = tuple(names[name] for name in step.defines)
-        step = step.map_leaves(lambda leaf: Ref(names[leaf.name]) if isinstance(leaf, Ref) else leaf)
-        return replace(step, result=result[0] if isinstance(step.result, str) else result or None)
+        return replace(
+            step.map_blocks(block_renamed), result=result[0] if isinstance(step.result, str) else result or None
+        )
+
+    def step_renamed(step: Step) -> Step:
+        return results_renamed(step.map_leaves(lambda leaf: Ref(names[leaf.name]) if isinstance(leaf, Ref) else leaf))
 
     def input_renamed(spec: Any) -> Any:
         shared = isinstance(spec, TensorInput) and isinstance(spec.data, Shared)
         return replace(spec, data=Shared(names[spec.data.name])) if shared else spec
 
     calls = tuple({names[name]: input_renamed(spec) for name, spec in call.items()} for call in program.calls)
-    return Program(calls, tuple(map(step_renamed, program.steps)), tuple(names[name] for name in program.outputs))
+    outputs = tuple(names[name] for name in program.outputs)
+    return replace(program, calls=calls, steps=tuple(map(step_renamed, program.steps)), outputs=outputs)

@@ -13,13 +13,21 @@ from torch.fx.passes.shape_prop import TensorMetadata
 
 from magi_fuzz.oracles.observation import Observation, cotangent, wants_gradient
 from magi_fuzz.program import interpreter
-from magi_fuzz.program.data import INTEGERS, Program, Shared, Step, TensorInput, leaves, map_leaves
+from magi_fuzz.program.data import INTEGERS, Program, Shared, Step, leaves, map_leaves
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.tensors import materialise, storage_key
 from magi_fuzz.stages.fakes import Fakes
 from magi_fuzz.stages.pipeline import compile_afresh
 from magi_fuzz.stages.recorder import Entry, Recorder, aten, live
-from magi_fuzz.stages.stage import Compiler, DirectGraphs, NeedsRealCapture, as_module, inputs_by_first_use
+from magi_fuzz.stages.stage import (
+    Compiler,
+    DirectGraphs,
+    NeedsRealCapture,
+    as_module,
+    inputs_by_first_use,
+    require_known_size,
+    require_static,
+)
 
 # Every integer dtype holds these, and they are unlikely sizes.
 _STAND_INS = (83, 89, 97, 101, 103, 107, 109, 113, 79, 73, 71, 67)
@@ -84,6 +92,7 @@ class _Trace:
 
     def _forward(self, program: Program) -> None:
         for step in program.steps:
+            require_known_size(step, self.values)
             on_numbers = step.op.startswith("operator.") and not any(
                 isinstance(self.values[name], torch.Tensor) for name in step.reads
             )
@@ -179,9 +188,7 @@ class Aten:
     direct_item_dtypes: tuple[str, ...] = INTEGERS
 
     def build(self, program: Program, device: str) -> DirectGraphs:
-        specs = program.calls[0].values()
-        if len(program.calls) > 1 or not all(isinstance(spec, TensorInput) for spec in specs):
-            raise NeedsRealCapture
+        require_static(program)
         if any(isinstance(spec.data, Shared) for spec in program.tensor_inputs) and program.mutates:
             raise NeedsRealCapture  # AOTAutograd merges such inputs into one base
         trace = _Trace(program, device)

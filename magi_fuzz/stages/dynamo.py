@@ -11,11 +11,19 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 
 from magi_fuzz.oracles.observation import Observation, observe
 from magi_fuzz.program import interpreter
-from magi_fuzz.program.data import FLOATS, INTEGERS, Program, Ref, Step, TensorInput
+from magi_fuzz.program.data import FLOATS, INTEGERS, RESTRUCTURING, Program, Ref, Step
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.tensors import materialise
 from magi_fuzz.stages.fakes import Fakes
-from magi_fuzz.stages.stage import Compiler, DirectGraphs, NeedsRealCapture, as_module, inputs_by_first_use
+from magi_fuzz.stages.stage import (
+    Compiler,
+    DirectGraphs,
+    NeedsRealCapture,
+    as_module,
+    inputs_by_first_use,
+    require_known_size,
+    require_static,
+)
 
 _META_KEY = "example_value"
 # Python wrappers that Dynamo inlines: the function inside, and the parameters that it is given by position.
@@ -56,6 +64,7 @@ class _Builder:
         return node
 
     def add(self, step: Step) -> None:
+        require_known_size(step, self.reals)
         result = interpreter.call(step, self.reals)
         interpreter.bind(step, result, self.reals)
         self.kept_alive.append(result)
@@ -76,6 +85,9 @@ class _Builder:
         if not isinstance(result, int | float):
             first = step.args[0] if step.args else None
             returns_self = isinstance(first, Ref) and result is self.reals[first.name]
+            if step.name in RESTRUCTURING:  # Dynamo's earlier nodes then show the new shape too
+                with torch.no_grad():
+                    getattr(args[0].meta[_META_KEY], step.name)(*args[1:])
             return args[0].meta[_META_KEY] if returns_self else self.fakes.of(result)
         if step.op.startswith("operator."):
             return resolve(step.op)(*map_arg(args, lambda node: node.meta[_META_KEY]))
@@ -104,8 +116,7 @@ class Dynamo:
     direct_item_dtypes: tuple[str, ...] = FLOATS + INTEGERS
 
     def build(self, program: Program, device: str) -> DirectGraphs:
-        if len(program.calls) > 1 or not all(isinstance(spec, TensorInput) for spec in program.calls[0].values()):
-            raise NeedsRealCapture
+        require_static(program)
         builder = _Builder(program, device)
         for step in program.on(device).steps:
             builder.add(_as_dynamo_reads(step))

@@ -34,11 +34,11 @@ _STATED_LIMITS = (
 )
 
 
-def compile_function(function: Callable[..., Any], backend: Compiler) -> Callable[..., Any]:
-    compiled = torch.compile(function, backend=backend, fullgraph=True, dynamic=False)
+def compile_function(function: Callable[..., Any], backend: Compiler, dynamic: bool) -> Callable[..., Any]:
+    compiled = torch.compile(function, backend=backend, fullgraph=True, dynamic=dynamic)
 
     def call(*arguments: Any) -> Any:
-        with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        with torch._dynamo.config.patch(capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True):
             return compiled(*arguments)
 
     return call
@@ -47,13 +47,17 @@ def compile_function(function: Callable[..., Any], backend: Compiler) -> Callabl
 def compile_afresh(module: GraphModule, backend: Compiler) -> Callable[..., Any]:
     """A graph as a program in its own right. It is copied since Dynamo does not trace a lazy module."""
     copy = GraphModule(module, module.graph)
+    recorded = (
+        node.meta.get("val", node.meta.get("example_value")) for node in copy.graph.find_nodes(op="placeholder")
+    )
+    dynamic = any(isinstance(value, torch.SymInt) and value.node.has_hint() for value in recorded)
     # Given the module itself in the middle of another compile, Dynamo would skip it and run it eagerly.
-    return compile_function(lambda *arguments: copy(*arguments), backend)
+    return compile_function(lambda *arguments: copy(*arguments), backend, dynamic)
 
 
 def compile_program(program: Program, device: str, backend: Compiler) -> Callable[..., Any]:
     torch._dynamo.reset()
-    return compile_function(as_function(program.on(device)), backend)
+    return compile_function(as_function(program.on(device)), backend, program.dynamic)
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:

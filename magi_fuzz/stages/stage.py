@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import torch
 from torch.fx import Graph, GraphModule
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from magi_fuzz.oracles.observation import Observation
-from magi_fuzz.program.data import Program
+from magi_fuzz.program.data import Program, Step, TensorInput
 
 Compiler = Callable[[GraphModule, Sequence[Any]], Callable[..., Any]]
+_TRACED_ONLY = frozenset({"cond", "while_loop", "size", "shape", "nonzero", "masked_select"})
 
 
 class NeedsRealCapture(Exception):
@@ -55,8 +57,37 @@ def copy_module(module: GraphModule) -> GraphModule:
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {}))
     copy = as_module(graph, module)
+    for name, child in copy.named_children():
+        if isinstance(child, GraphModule):
+            setattr(copy, name, copy_module(child))
     copy.meta.update(module.meta)
     return copy
+
+
+def graph_modules(module: GraphModule) -> list[GraphModule]:
+    """The module and its subgraphs."""
+    return [each for each in module.modules() if isinstance(each, GraphModule)]
+
+
+def recompiled(module: GraphModule) -> GraphModule:
+    for each in graph_modules(module):
+        each.recompile()
+    return module
+
+
+def require_static(program: Program) -> None:
+    """Raises NeedsRealCapture for what only tracing can turn into a graph."""
+    has_only_tensors = all(isinstance(spec, TensorInput) for spec in program.calls[0].values())
+    if program.dynamic or len(program.calls) > 1 or not has_only_tensors:
+        raise NeedsRealCapture
+    if any(step.name in _TRACED_ONLY for step in program.steps):
+        raise NeedsRealCapture
+
+
+def require_known_size(step: Step, values: dict[str, Any]) -> None:
+    """Raises NeedsRealCapture for `x[mask]`."""
+    if step.name == "getitem" and any(getattr(values[name], "dtype", None) is torch.bool for name in step.reads[1:]):
+        raise NeedsRealCapture
 
 
 def inputs_by_first_use(program: Program) -> list[str]:

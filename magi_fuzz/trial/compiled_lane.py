@@ -15,6 +15,7 @@ from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.program.tensors import materialise
 from magi_fuzz.stages.pipeline import causes, compile_afresh, compile_program, is_refusal
+from magi_fuzz.stages.stage import recompiled
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, first_line, raised_at, screen
 from magi_fuzz.trial.pass_lane import run_eagerly
 from magi_fuzz.trial.rewriting import Rewriter
@@ -46,14 +47,13 @@ def judge_compiled(context: Context, backend: Backend, rewriter: Rewriter | None
 
     def rewrite_then_compile(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         assert rewriter is not None
-        module = rewriter(module).module
-        module.recompile()
+        module = recompiled(rewriter(module).module)
         if afresh:
             return compile_afresh(module, compiler)
         return rewriter.stage.lower(module, example_inputs, compiler)
 
     compiled = compile_program(program, device, rewriter.stage.hook(rewrite_then_compile) if rewriter else compiler)
-    for call in program.calls:
+    for context.call, call in enumerate(program.calls):
         rerun = functools.partial(run_eagerly, context, call)
         with context.reference():
             expected = rerun()

@@ -15,7 +15,8 @@ from magi_fuzz.errors import DevicePoisoned, UsageError
 from magi_fuzz.oracles.behaviour import Comparison, first_difference
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.observation import Observation
-from magi_fuzz.program.defined import UndefinedBehaviour, check_defined
+from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.defined import UndefinedBehaviour
 from magi_fuzz.stages.pipeline import causes
 from magi_fuzz.trial.verdict import Case, Outcome, Phase
 
@@ -81,6 +82,8 @@ class Context:
     # Extra seconds for the phases that include a compile.
     allowance: float = 0.0
     undecided: str = ""
+    # The index of the call being judged.
+    call: int = 0
     phase: Phase = field(default=Phase.OURS, init=False)
 
     def enter(self, phase: Phase) -> None:

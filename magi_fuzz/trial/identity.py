@@ -31,7 +31,7 @@ def signature(suspect: Suspect) -> Signature:
     failure, program, target = suspect.failure, suspect.case.program, suspect.case.target
     kind, cause, change = failure.kind, failure.difference.cause, failure.change
     if failure.blame == "compiler":
-        ops = frozenset(step.name.rstrip("_") for step in program.steps)
+        ops = frozenset(step.name.rstrip("_") for step in program.all_steps)
         return Signature(Target(), kind, cause, ops=frozenset() if cause or kind == "signed-zero" else ops)
     if _stopped_midway(failure) or failure.fatal:
         return Signature(target, kind, cause)

@@ -11,6 +11,7 @@ import torch
 from magi_fuzz.backends.devices import apply_settings
 from magi_fuzz.backends.kernels import recorded_kernels
 from magi_fuzz.backends.registry import BACKENDS, Backend, load_backend
+from magi_fuzz.oracles.guard import guard_fault
 from magi_fuzz.program.snapshot import Row
 from magi_fuzz.stages.stage import NeedsRealCapture
 from magi_fuzz.trial.compiled_lane import judge_compiled
@@ -26,6 +27,8 @@ _CAPTURE_ALLOWANCE = 10.0
 def _is_torch_own(row: Row) -> bool:
     if isinstance(row.target, torch._ops.OpOverload):
         return row.target.namespace in ("aten", "prims")
+    if isinstance(row.target, torch._ops.HigherOrderOperator):
+        return True
     owner = str(getattr(row.target, "__module__", "")).partition(".")[0]
     return row.op == "call_method" or owner in ("torch", "_operator")
 
@@ -53,6 +56,19 @@ class Judge:
 
     def real(self, case: Case, check_stability: bool = True, explain: bool = False) -> Verdict:
         """Both lanes, through the real torch.compile. With `explain`, the verdict holds graphs and kernels."""
+        verdict = self._both_lanes(case, check_stability, explain)
+        failure, program = verdict.failure, case.program
+        if failure is None or not program.dynamic:
+            return verdict
+
+        def fails_when_first() -> bool:
+            alone = replace(case, program=replace(program, calls=(program.calls[failure.call],)))
+            return self._both_lanes(alone, check_stability=False, explain=False).failure is not None
+
+        difference = guard_fault(failure.difference, failure.call, fails_when_first)
+        return replace(verdict, failure=replace(failure, difference=difference)) if difference else verdict
+
+    def _both_lanes(self, case: Case, check_stability: bool, explain: bool) -> Verdict:
         backend = load_backend(case.backend, case.device, self.root)
         verdict = Verdict(Outcome.PASSED)
         if case.target.passes:
@@ -116,7 +132,7 @@ class Judge:
             idle = rewriter is not None and not fired
             outcome = Outcome.IDLE if idle else Outcome.UNDECIDED if context.undecided else Outcome.PASSED
             return Verdict(outcome, reason=context.undecided, fired=fired, graphs=graphs)
-        failure = Failure(stop.difference, "compiler", stop.phase, in_graph=stop.in_graph)
+        failure = Failure(stop.difference, "compiler", stop.phase, in_graph=stop.in_graph, call=context.call)
         if rewriter is not None:
             failure = replace(failure, blame="pass", change=rewriter.change())
         return Verdict(Outcome.FAILED, failure, fired=rewriter is not None, graphs=graphs)

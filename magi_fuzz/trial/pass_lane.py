@@ -14,7 +14,7 @@ from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import Call
 from magi_fuzz.program.tensors import duplicate, materialise
 from magi_fuzz.stages.pipeline import compile_program
-from magi_fuzz.stages.stage import NeedsRealCapture
+from magi_fuzz.stages.stage import NeedsRealCapture, recompiled
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, screen
 from magi_fuzz.trial.rewriting import Rewrite, Rewriter
 from magi_fuzz.trial.verdict import Outcome, Phase
@@ -80,19 +80,19 @@ def judge_direct(context: Context, rewriter: Rewriter) -> None:
 class _Switch:
     """A compiler that applies the pass, and whose result runs the graph from before it or from after."""
 
-    def __init__(self, rewriter: Rewriter) -> None:
-        self._rewriter = rewriter
+    def __init__(self, context: Context, rewriter: Rewriter) -> None:
+        self._context, self._rewriter = context, rewriter
         self.use_rewritten = False
-        self.calls: list[tuple[Rewrite, list[Any]]] = []
+        self.calls: list[tuple[int, Rewrite, list[Any]]] = []
 
     def __call__(self, module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         rewrite = self._rewriter(module)
+        code = functools.cache(lambda: recompiled(rewrite.module).forward)
 
         def run(*arguments: Any) -> Any:
             if self.use_rewritten:
-                rewrite.module.recompile()
-                return rewrite.module.forward(*arguments)
-            self.calls.append((rewrite, duplicate(arguments)))
+                return code()(*arguments)
+            self.calls.append((self._context.call, rewrite, duplicate(arguments)))
             return rewrite.before(*arguments)
 
         return run
@@ -119,14 +119,14 @@ def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[An
 def judge_captured(context: Context, rewriter: Rewriter) -> None:
     """Inside the real torch.compile, with the pass at its real hook. Raises Failed or NoVerdict."""
     program, device = context.case.program, context.case.device
-    switch = _Switch(rewriter)
+    switch = _Switch(context, rewriter)
     compiled = compile_program(program, device, rewriter.stage.hook(switch))
 
     def run(call: Call, use_rewritten: bool) -> Observation:
         switch.use_rewritten = use_rewritten
         return observe(compiled, materialise(call, device))
 
-    for call in program.calls:
+    for context.call, call in enumerate(program.calls):
         rerun = functools.partial(run_eagerly, context, call)
         with context.reference():
             rerun()
@@ -139,6 +139,6 @@ def judge_captured(context: Context, rewriter: Rewriter) -> None:
             actual = _run_rewritten(context, functools.partial(run, call, use_rewritten=True))
             if difference := context.compare(expected, actual, rerun):
                 raise Failed(difference, Phase.REWRITTEN)
-    for rewrite, arguments in switch.calls:
+    for context.call, rewrite, arguments in switch.calls:
         if rewrite.fired:
             _judge_captured_graph(context, rewrite, arguments)

@@ -18,7 +18,7 @@ from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.program.snapshot import Snapshot
 from magi_fuzz.stages import find_stage
 from magi_fuzz.stages.fakes import tracing_context
-from magi_fuzz.stages.stage import copy_module
+from magi_fuzz.stages.stage import copy_module, graph_modules
 from magi_fuzz.targets.edits import EditWatch
 from magi_fuzz.targets.loading import load_pass
 from magi_fuzz.trial.change import describe_change
@@ -104,7 +104,7 @@ class Rewriter:
         rewrite = Rewrite(before, after, module, after.differs_from(before))
         self.rewrites.append(rewrite)
         if rewrite.fired:
-            problem = structure.lint(module.graph) or structure.interface(before, after)
+            problem = structure.lint(each.graph for each in graph_modules(module)) or structure.interface(before, after)
             if problem := problem or (self._instability(pristine, rewrite) if pristine else None):
                 raise Failed(problem, Phase.PASS)
         return rewrite
@@ -115,7 +115,7 @@ class Rewriter:
 
         if problem := structure.stability(lambda: rewritten(pristine), _STABILITY_TRIES):
             return problem
-        if all(each.idempotent for each in self._passes):
+        if [each.idempotent for each in self._passes] == [True]:  # one pass of a pipeline can make work for another
             return structure.idempotence(rewrite.after.form(), rewritten(rewrite.module))
         return None
 
@@ -135,6 +135,11 @@ class Rewriter:
 
 
 def _text(module: GraphModule) -> str:
+    modules = [(name, each) for name, each in module.named_modules() if isinstance(each, GraphModule)]
+    return "\n\n".join(f"# {name}\n" * bool(name) + _code(each) for name, each in modules)
+
+
+def _code(module: GraphModule) -> str:
     try:
         lines = module.graph.python_code("self").src.strip().splitlines()
     except Exception:  # an invalid graph has no code

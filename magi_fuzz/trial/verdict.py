@@ -71,6 +71,8 @@ class Failure:
     in_graph: bool = False
     # It took the process with it.
     fatal: bool = False
+    # The index of the program's call that showed it.
+    call: int = 0
 
     @property
     def kind(self) -> str:

@@ -8,9 +8,9 @@ from building import generated
 
 from magi_fuzz.generators.table import OPS
 from magi_fuzz.oracles.observation import observe
-from magi_fuzz.program.codec import check_form
+from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import DTYPES, Shared
-from magi_fuzz.program.defined import check_defined
+from magi_fuzz.program.form import check_form
 
 
 @pytest.fixture(scope="module")

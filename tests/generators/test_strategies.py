@@ -3,7 +3,7 @@ import torch
 from hypothesis import find, given, settings
 
 from magi_fuzz import Program, programs
-from magi_fuzz.program.defined import check_defined
+from magi_fuzz.program.checked import check_defined
 
 SEEDED = settings(max_examples=100, derandomize=True, database=None, deadline=None)
 

@@ -2,8 +2,9 @@ import pytest
 import torch
 from building import parse
 
+from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Fill, TensorInput
-from magi_fuzz.program.defined import UndefinedBehaviour, check_defined
+from magi_fuzz.program.defined import UndefinedBehaviour
 
 INPUTS = {
     "x": [1.0, 2.0, 3.0, 4.0],

@@ -8,8 +8,8 @@ from building import generated, parse
 from faults import planted
 
 from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Fill, Shared, TensorInput
-from magi_fuzz.program.defined import check_defined
 from magi_fuzz.program.printer import function_source
 from magi_fuzz.shrink.order import complexity
 from magi_fuzz.shrink.shrinker import EVERYTHING, Shrinker

@@ -1,4 +1,4 @@
-"""Short sequences of steps that single ops would seldom form by chance."""
+"""Motifs of single ops, writes and Python numbers."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from magi_fuzz.program.data import DTYPES
 
 Motif = Callable[[Builder], Any]
 
+_BY_NAME = {op.name: op for op in OPS}
 _WRITERS = [op for op in OPS if op.in_place_spellings]
 _WRITER_WEIGHTS = [op.weight for op in _WRITERS]
 _ARITHMETIC = ("add", "mul", "sub", "truediv")
@@ -30,6 +31,16 @@ def one_of(group: str) -> Motif:
         return op.emit(builder, in_place=not op.spellings)
 
     return motif
+
+
+def apply(builder: Builder, name: str, x: Value | None = None) -> Value:
+    """The table's op of this name, on `x`."""
+    op = _BY_NAME[name]
+    builder.focus, uses = x, x.uses if x else -1
+    result = op.emit(builder)
+    if not isinstance(result, Value) or (x is not None and x.uses == uses):
+        raise Rejected
+    return result
 
 
 def write(builder: Builder, into: Value | None = None) -> None:
@@ -95,24 +106,3 @@ def assertion(builder: Builder) -> None:
     """A side effect that no result depends on."""
     condition = builder.new_input("bool", (), [True])
     builder.emit("torch._assert_async", (condition, "must hold"), total=True)
-
-
-# name: (motif, its weight in an ordinary program)
-THEMES: dict[str, tuple[Motif, int]] = {
-    "arithmetic": (one_of("arithmetic"), 60),
-    "unary": (one_of("unary"), 36),
-    "logic": (one_of("logic"), 14),
-    "reduction": (one_of("reduction"), 20),
-    "matmul": (one_of("matmul"), 14),
-    "view": (one_of("view"), 36),
-    "copy": (one_of("copy"), 14),
-    "join": (one_of("join"), 14),
-    "index": (one_of("index"), 12),
-    "cast": (one_of("cast"), 16),
-    "constructor": (one_of("constructor"), 12),
-    "write": (write, 10),
-    "write-through-view": (write_through_view, 5),
-    "read-then-write": (read_then_write, 4),
-    "python-scalar": (python_scalar, 5),
-    "assertion": (assertion, 1),
-}

@@ -1,0 +1,36 @@
+"""Short sequences of steps that single ops would seldom form by chance. A theme is a motif and its weight."""
+
+from __future__ import annotations
+
+from magi_fuzz.generators.motifs import basic, near_misses, shapes, sizes
+from magi_fuzz.generators.motifs.basic import Motif, one_of
+
+# name: (motif, its weight in an ordinary program)
+THEMES: dict[str, tuple[Motif, int]] = {
+    "arithmetic": (one_of("arithmetic"), 60),
+    "unary": (one_of("unary"), 36),
+    "logic": (one_of("logic"), 14),
+    "reduction": (one_of("reduction"), 20),
+    "matmul": (one_of("matmul"), 14),
+    "view": (one_of("view"), 36),
+    "copy": (one_of("copy"), 14),
+    "join": (one_of("join"), 14),
+    "index": (one_of("index"), 12),
+    "cast": (one_of("cast"), 16),
+    "constructor": (one_of("constructor"), 12),
+    "write": (basic.write, 10),
+    "write-through-view": (basic.write_through_view, 5),
+    "read-then-write": (basic.read_then_write, 4),
+    "restructure": (near_misses.restructure, 1),
+    "python-scalar": (basic.python_scalar, 5),
+    "assertion": (basic.assertion, 1),
+    "reshaped-constant": (shapes.reshaped_constant, 2),
+    "redundant-reshape": (shapes.redundant_reshape, 2),
+    "layout-conversion": (shapes.layout_conversion, 2),
+}
+# For programs that go through torch.compile itself. The weights apply to those with symbolic sizes.
+SIZE_THEMES: dict[str, tuple[Motif, int]] = {
+    "size-query": (sizes.size_query, 4),
+    "data-dependent-size": (sizes.data_dependent_size, 3),
+    "size-arithmetic": (sizes.size_arithmetic, 20),
+}

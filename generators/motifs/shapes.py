@@ -1,0 +1,110 @@
+"""Motifs of reshapes, layout conversions and reshaped constants."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from magi_fuzz.generators import families
+from magi_fuzz.generators.builder import Builder, Rejected, Value
+from magi_fuzz.generators.families import Draw
+from magi_fuzz.generators.motifs.basic import apply, one_of
+from magi_fuzz.generators.motifs.near_misses import near_miss
+from magi_fuzz.program.data import DTYPES, Constant
+
+_FILLED = ("full", "ones", "zeros", "full", "tensor", "full_like", "zeros_like", "new_ones", "new_full")
+_SHAPE_OPS = ("expand", "expand", "broadcast_to", "reshape", "view", "unsqueeze", "squeeze", "flatten")
+_CONTIGUOUS, _CHANNELS_LAST = Constant("contiguous_format"), Constant("channels_last")
+
+
+def _consume(builder: Builder, x: Value, groups: tuple[str, ...]) -> None:
+    builder.focus = x
+    one_of(builder.choices.pick(groups))(builder)
+
+
+def _reshaped(builder: Builder, x: Value, shape: tuple[int, ...]) -> Value:
+    op = builder.choices.pick(("Tensor.reshape", "Tensor.view", "torch.reshape"))
+    op = op if x.real.is_contiguous() or builder.choices.chance(0.2) else "Tensor.reshape"
+    args, _ = Draw(builder, op, DTYPES, in_place=False).sizes(x, shape)
+    result: Value = builder.emit(op, args, total=True)
+    return result
+
+
+def _permuted(builder: Builder, x: Value) -> Value:
+    return apply(builder, "transpose", x) if x.rank > 2 else builder.emit("Tensor.t", (x,), total=True)
+
+
+def reshaped_constant(builder: Builder) -> None:
+    """torch.ones(3).expand(2, 3).unsqueeze(0), and something that uses it."""
+    choices = builder.choices
+    if choices.chance(0.12):
+        (fill, *_), kwargs = families.constant(Draw(builder, "", DTYPES, in_place=False))
+        fill = choices.pick((1e5, 300, -1)) if choices.chance(0.3) else fill[0] if isinstance(fill, list) else fill
+        chain = [builder.emit("torch.tensor", (fill,), kwargs)]
+    else:
+        chain = [apply(builder, choices.pick(_FILLED))]
+    for _ in range(choices.pick((1, 1, 2, 3))):
+        near_miss(builder, chain, 0.08)
+        chain.append(apply(builder, choices.pick(_SHAPE_OPS), chain[-1]))
+    near_miss(builder, chain, 0.2)
+    if chain[-1].rank > 1 and choices.chance(0.15):
+        other = builder.exactly(chain[-1].shape[::-1], chain[-1].dtype)
+        reversed_other = builder.emit("Tensor.permute", (other, tuple(range(other.rank))[::-1]), total=True)
+        builder.emit("operator.mul", (chain[-1], reversed_other), total=True)
+    elif choices.chance(0.85):
+        _consume(builder, chain[-1], ("arithmetic", "arithmetic", "arithmetic", "reduction", "logic", "copy"))
+
+
+def _elementwise(builder: Builder, x: Value, original: tuple[int, ...]) -> Value:
+    """With a number, a 0-d tensor, another reshaped tensor, or one that needs the new shape."""
+    choices = builder.choices
+    if choices.chance(0.5):
+        return apply(builder, choices.pick(("relu", "neg", "abs", "sigmoid", "exp", "float", "clamp_min")), x)
+    other: Any = 2
+    match choices.below(4):
+        case 1:
+            other = builder.new_input(builder.any_dtype(), ())
+        case 2:
+            other = _reshaped(builder, builder.exactly(original, x.dtype), x.shape)
+        case 3:
+            other = builder.exactly(x.shape[-1:], x.dtype)
+    result: Value = builder.emit(choices.pick(("operator.add", "operator.mul")), (x, other), total=True)
+    return result
+
+
+def redundant_reshape(builder: Builder) -> None:
+    """A reshape to the same shape, a chain of them, or a pair around elementwise ops."""
+    choices = builder.choices
+    chain = [builder.tensor()]
+    if choices.chance(0.2):
+        chain.append(_permuted(builder, chain[-1]) if chain[-1].rank > 1 else apply(builder, "clone", chain[-1]))
+    original, form = chain[-1].shape, choices.below(3)
+    if form:
+        chain.append(apply(builder, choices.pick(("reshape", "reshape", "flatten")), chain[-1]))
+        near_miss(builder, chain, 0.12)
+    for _ in range(choices.pick((1, 1, 2)) if form == 2 else 0):
+        chain.append(_elementwise(builder, chain[-1], original))
+    chain.append(apply(builder, "reshape", chain[-1]) if form == 1 else _reshaped(builder, chain[-1], original))
+    near_miss(builder, chain, 0.25)
+    if choices.chance(0.85):
+        _consume(builder, chain[-1], ("arithmetic", "unary", "reduction", "view", "matmul"))
+
+
+def layout_conversion(builder: Builder) -> None:
+    """x.t().contiguous(), with a user that may or may not see the layout."""
+    choices = builder.choices
+    chain = [builder.tensor(ranks=families.MATRICES)]
+    if choices.chance(0.75):
+        chain.append(_permuted(builder, chain[-1]))
+    x = chain[-1]
+    layout = _CHANNELS_LAST if x.rank == 4 and choices.chance(0.6) else _CONTIGUOUS
+    op = choices.pick(("Tensor.contiguous", "Tensor.contiguous", "Tensor.clone", "Tensor.to"))
+    keywords = {} if op == "Tensor.contiguous" and layout is _CONTIGUOUS else {"memory_format": layout}
+    chain.append(builder.emit(op, (x,), keywords, total=True))
+    near_miss(builder, chain, 0.25)
+    if choices.chance(0.3):
+        builder.focus = chain[-1]
+        followed = one_of(choices.pick(("unary", "view")))(builder)
+        if not isinstance(followed, Value):
+            raise Rejected
+        chain.append(followed)
+    _consume(builder, chain[-1], ("reduction", "reduction", "matmul", "matmul", "arithmetic"))

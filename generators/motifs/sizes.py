@@ -1,0 +1,102 @@
+"""Motifs that ask for sizes. Only a real capture shows what becomes of them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from magi_fuzz.generators.builder import Builder, Rejected, Value
+from magi_fuzz.generators.families import NOT_0D
+from magi_fuzz.generators.motifs.basic import apply
+from magi_fuzz.generators.motifs.near_misses import restructure
+from magi_fuzz.generators.table import NUMBERS
+
+_UNARY = ("relu", "neg", "abs", "sigmoid", "tanh", "square", "sin")
+
+
+def _construct(builder: Builder, size: Value) -> Value:
+    choices = builder.choices
+    shape = size if isinstance(size.real, tuple) else (size,)
+    args = (shape, 2.0) if choices.chance(0.3) else (shape,)
+    made: Value = builder.emit("torch.full" if len(args) > 1 else choices.pick(("torch.ones", "torch.zeros")), args)
+    return made
+
+
+def _query_among_users(builder: Builder, x: Value, twin: Value | None = None) -> list[Value]:
+    """Asks for the size of `x`, and uses both. `twin` is the same tensor under another name. Gives the new tensors."""
+    choices = builder.choices
+    made = [apply(builder, choices.pick(_UNARY), x)] if choices.chance(0.15) else []
+    query = choices.pick(
+        (("Tensor.size", (x,)), ("Tensor.shape", (x,)), ("Tensor.size", (x,)), ("Tensor.size", (x, 0)))
+    )
+    size = builder.emit(*query, total=True)
+    builder.withdraw([size])
+    used_early = choices.chance(0.1)
+    if used_early:
+        made.append(_construct(builder, size))
+    if twin is not None:
+        restructure(builder, twin)
+    if choices.chance(0.1):
+        made.append(builder.emit(choices.pick(("Tensor.unsqueeze", "Tensor.sum")), (x, 0), total=True))
+    latest = x
+    for _ in range(choices.pick((1, 1, 2, 3))):
+        made.append(latest := apply(builder, choices.pick(_UNARY), latest))
+    if not used_early:
+        made.append(_construct(builder, size))
+    return made
+
+
+def size_query(builder: Builder) -> None:
+    """b = f(x); n = b.size(); c = b.relu(); torch.zeros(n)"""
+    x = builder.emit("operator.add", (builder.tensor(NUMBERS, NOT_0D), 1), total=True)
+    twin = None
+    if builder.choices.chance(0.15):
+        twin, x = x, builder.emit("Tensor.contiguous", (x,), total=True)
+    _query_among_users(builder, x, twin)
+    if builder.choices.chance(0.8):
+        builder.withdraw([x])
+
+
+def data_dependent_size(builder: Builder) -> None:
+    """b = x.nonzero() or x[x > 0], and ops that work at whatever size that has."""
+    choices = builder.choices
+    # A fresh input, since rounding in a computed one could change the size.
+    x = builder.new_input(builder.dtype(NUMBERS), builder.shape(range(1, 3)))
+    if choices.chance(0.4):
+        found = builder.emit(choices.pick(("Tensor.nonzero", "torch.nonzero")), (x,), total=True)
+    else:
+        mask = builder.emit("operator.gt", (x, 0), total=True)
+        found = builder.emit(choices.pick(("operator.getitem", "Tensor.masked_select")), (x, mask), total=True)
+    known = list(builder.tensors)
+    try:
+        last = choices.pick(_query_among_users(builder, found))
+        if choices.chance(0.3):
+            known.append(builder.emit("Tensor.sum", (last,), total=True))
+    finally:
+        # Most ops would make torch ask about the size, which it refuses to do.
+        builder.tensors = [value for value in known if value is not found]
+
+
+def size_arithmetic(builder: Builder) -> None:
+    """n = x.size(0); m = n * 2, for a view, a slice or a constructor."""
+    choices = builder.choices
+    x = builder.tensor(ranks=NOT_0D)
+    dim = choices.below(x.rank)
+    size = builder.emit("Tensor.size", (x, dim), total=True)
+    if choices.chance(0.25):
+        builder.emit(choices.pick(("Tensor.view", "Tensor.reshape")), (x, *choices.shuffled((size, -1))), total=True)
+        return
+    if choices.chance(0.2) and x.rank == 2:
+        product = builder.emit("operator.mul", (size, builder.emit("Tensor.size", (x, 1 - dim), total=True)))
+        builder.emit("Tensor.reshape", (x, product), total=True)
+        return
+    name, number = choices.pick((("sub", 1), ("floordiv", 2), ("add", 1), ("mul", 2)))
+    size = builder.emit(f"operator.{name}", (size, number), total=True)
+    if size.real < 0:
+        raise Rejected
+    if choices.chance(0.5):
+        part: Any = choices.pick((slice(None, size), slice(size, None)))
+        builder.emit("operator.getitem", (x, (*[slice(None)] * dim, part) if dim else part), total=True)
+    elif choices.chance(0.3):
+        builder.emit("torch.arange", (size,), total=True)
+    else:
+        _construct(builder, size)

@@ -1,0 +1,58 @@
+"""More calls of one program, at other sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import cycle, islice
+
+from magi_fuzz.generators import inputs
+from magi_fuzz.generators.choices import Choices
+from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.data import Call, Input, Program, TensorInput, row_major
+from magi_fuzz.program.tensors import EXPLICIT_LIMIT
+
+_MOST_CALLS = 3
+_MOST_ELEMENTS = 1 << 19
+
+
+def _resized(choices: Choices, spec: Input, sizes: Mapping[int, int]) -> Input:
+    if not isinstance(spec, TensorInput) or not set(spec.shape) & set(sizes):
+        return spec
+    shape = tuple(sizes.get(size, size) for size in spec.shape)
+    count = math.prod(shape)
+    if count > _MOST_ELEMENTS:
+        raise MemoryError
+    order = sorted(range(len(shape)), key=lambda dim: -spec.effective_strides[dim])
+    dense = row_major(tuple(shape[dim] for dim in order))
+    strides = tuple(dense[order.index(dim)] for dim in range(len(shape)))
+    # The old values again, since they may be indices.
+    old = spec.data if isinstance(spec.data, tuple) and count <= EXPLICIT_LIMIT else ()
+    data = tuple(islice(cycle(old), count)) or inputs.data(choices, spec.dtype, count, exact=True)
+    return TensorInput(spec.dtype, shape, data, None if strides == row_major(shape) else strides, 0, spec.requires_grad)
+
+
+def _changes(choices: Choices, call: Call) -> Iterator[dict[int, int]]:
+    """Equal sizes stay equal, and 0 and 1 stay, as the graph's guards demand. Literals may tie some sizes down."""
+    sizes = sorted({size for spec in call.values() if isinstance(spec, TensorInput) for size in spec.shape} - {0, 1})
+    step = choices.pick((1, 2, 3))
+    yield {size: size + step for size in sizes}
+    yield {size: size - 1 for size in sizes if size > 2} if choices.chance(0.5) else {size: 2 * size for size in sizes}
+    for size in choices.shuffled(sizes):
+        yield {size: choices.pick((size + step, 2 * size))}
+
+
+def with_other_sizes(choices: Choices, program: Program) -> Program:
+    """Adds up to two calls that eager accepts."""
+    calls = list(program.calls)
+    for sizes in filter(None, _changes(choices, calls[0])):
+        try:
+            call = {name: _resized(choices, spec, sizes) for name, spec in calls[0].items()}
+            check_defined(replace(program, calls=(call,)))
+        except Exception:
+            continue
+        calls.append(call)
+        if len(calls) == _MOST_CALLS:
+            break
+    return replace(program, calls=tuple(calls), dynamic=True)

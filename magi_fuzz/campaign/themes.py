@@ -1,0 +1,48 @@
+"""Learns which sorts of program make a pass fire, and whether that takes a real capture."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from magi_fuzz.campaign.messages import ThemeRecord
+from magi_fuzz.generators.choices import Choices
+from magi_fuzz.generators.motifs import SIZE_THEMES, THEMES
+
+MIXED = "mixed"
+# A captured program with one of the direct themes.
+BORROWED = "captured"
+DIRECT_ARMS = (MIXED, *THEMES)
+CAPTURED_ARMS = (BORROWED, *SIZE_THEMES)
+
+_EXPLORING = 0.15
+# A capture costs some fifty direct cases, so only one case in this many gets one, unless captures fire far more often.
+_CAPTURE_EVERY = 300
+_MOST_CAPTURED = 0.9
+# How many cases pass between the first tries of each captured arm.
+_FIRST_TRIES_EVERY, _FIRST_TRIES = 10, 3
+
+
+def _best_rate(record: ThemeRecord, arms: Sequence[str]) -> float:
+    return max(fired / (tried + 1) for tried, fired in (record.get(arm, (0, 0)) for arm in arms))
+
+
+def choose_among(choices: Choices, record: ThemeRecord, arms: Sequence[str]) -> str:
+    if choices.chance(_EXPLORING):
+        return choices.pick(arms)
+    rates = [(fired + 1) / (tried + 2) for tried, fired in (record.get(arm, (0, 0)) for arm in arms)]
+    best = max(rates)
+    return choices.weighted(arms, [1 + int(1000 * (rate / best) ** 3) for rate in rates])
+
+
+def choose_arm(choices: Choices, record: ThemeRecord, number: int, capture: bool = False) -> str:
+    """For the `number`th case of a search."""
+    direct = _best_rate(record, DIRECT_ARMS) ** 3
+    # Captures are tried early only for a pass that nothing else makes fire.
+    if not direct and number % _FIRST_TRIES_EVERY == 0:
+        tries, arm = min((record.get(arm, (0, 0))[0], arm) for arm in SIZE_THEMES)
+        if tries < _FIRST_TRIES:
+            return arm
+    captured = _best_rate(record, tuple(SIZE_THEMES)) ** 3 / _CAPTURE_EVERY
+    share = min(captured / (captured + direct), _MOST_CAPTURED) if captured else 0
+    capture = capture or number % _CAPTURE_EVERY == 0 or (share > 2 / _CAPTURE_EVERY and choices.chance(share))
+    return choose_among(choices, record, CAPTURED_ARMS if capture else DIRECT_ARMS)

@@ -1,0 +1,106 @@
+"""Runs a program while holding it to eager's rules and to those that torch sets for control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from magi_fuzz.program import control, interpreter
+from magi_fuzz.program.data import COND, RESTRUCTURING, Block, Program, Step, row_major
+from magi_fuzz.program.defined import DefinedOnly, UndefinedBehaviour, check_scalar
+from magi_fuzz.program.tensors import materialise, storage_key
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise UndefinedBehaviour(f"control flow {otherwise}")
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it has the one layout that a block may return."""
+    is_tensor = isinstance(value, Tensor)
+    return is_tensor and value.stride() == row_major(tuple(value.shape)) and not value.storage_offset()
+
+
+def _types(values: Any) -> list[Any]:
+    values = values if isinstance(values, tuple) else (values,)
+    _require(all(map(is_plain, values)), "returns or carries something other than a contiguous tensor")
+    return [(value.dtype, value.shape) for value in values]
+
+
+def _are_apart(tensors: Sequence[Tensor]) -> bool:
+    return len(set(map(storage_key, tensors))) == len(tensors)
+
+
+def _run_block(block: Block, values: dict[str, Any], outer: list[Tensor], arguments: Sequence[Tensor] = ()) -> Any:
+    given = [*outer, *arguments]
+    _require(_are_apart(given), "is given tensors that share storage")
+    storages = set(map(storage_key, given))
+
+    def call(step: Step, known: dict[str, Any]) -> Any:
+        _require(not step.mutates or storage_key(known[step.reads[0]]) not in storages, "writes to an outer tensor")
+        return checked_call(step, known)
+
+    result = interpreter.run_block(block, values, *arguments, call=call)
+    _types(result)
+    _require(_are_apart([*given, *(result if isinstance(result, tuple) else (result,))]), "returns an alias")
+    return result
+
+
+def _run_control_flow(step: Step, values: dict[str, Any]) -> Any:
+    """Every block runs at least once, since tracing enters them all."""
+    first, second = step.blocks
+    captured = [values[name] for name in dict.fromkeys(first.captures + second.captures)]
+    outer = [value for value in captured if isinstance(value, Tensor)]
+    _require(not any(getattr(values[name], "requires_grad", False) for name in step.reads), "needs a gradient")
+    if step.op == COND:
+        predicate = interpreter.evaluate(step.args[0], values)
+        _require(isinstance(predicate, Tensor) and predicate.dtype == torch.bool, "has a test that is no bool tensor")
+        if_true, if_false = (_run_block(block, values, outer) for block in step.blocks)
+        _require(_types(if_true) == _types(if_false), "has branches with different results")
+        return if_true if predicate else if_false
+    carried = interpreter.evaluate(step.args[2], values)
+
+    def test(*arguments: Tensor) -> Any:
+        answer = _run_block(first, values, outer, arguments)
+        _require(_types(answer) == [(torch.bool, ())], "has a test that is no 0-d bool tensor")
+        return answer
+
+    def body(*arguments: Tensor) -> Any:
+        result = _run_block(second, values, outer, arguments)
+        _require(_types(result) == _types(carried), "changes the shape or dtype of what it carries")
+        return result
+
+    body(*carried)
+    return control.while_loop(test, body, carried)
+
+
+def checked_call(step: Step, values: dict[str, Any]) -> Any:
+    """For use under DefinedOnly."""
+    result = _run_control_flow(step, values) if step.blocks else interpreter.call(step, values)
+    check_scalar(result)
+    has_parts = isinstance(result, tuple | list) and not isinstance(result, torch.Size)
+    if step.result and isinstance(step.result, tuple) != has_parts:
+        raise TypeError(f"each result of {step.op} needs a name of its own")
+    return result
+
+
+def check_restructuring(step: Step, values: dict[str, Any], arguments: Iterable[Any]) -> None:
+    if step.name in RESTRUCTURING and any(values[step.reads[0]] is argument for argument in arguments):
+        raise UndefinedBehaviour("torch.compile does not support reshaping an input in place")
+
+
+def check_defined(program: Program) -> None:
+    """Runs the program on the host, and raises whatever eager or the rules do."""
+    for call in program.calls:
+        values = dict(zip(call, materialise(call), strict=True))
+        arguments = list(values.values())
+        with DefinedOnly():
+            for step in program.steps:
+                check_restructuring(step, values, arguments)
+                interpreter.bind(step, checked_call(step, values), values)
+        if any(isinstance(values[name], torch.Size) for name in program.outputs):
+            raise TypeError("an output must be a tensor or a number")
