@@ -121,7 +121,9 @@ def test_a_compilers_fault_fails_only_a_run_that_targets_the_compiler(command, f
 
 def test_ctrl_c_keeps_what_was_found(project):
     line = f"run --pass planted.py:dtype {QUICK} --budget 10m --seed 1 --json summary.json"
-    with subprocess.Popen([sys.executable, "-m", "magi_fuzz", *line.split()], stdout=subprocess.PIPE) as child:
+    # A shell's background job ignores Ctrl-C, and the child would inherit that.
+    options = {"stdout": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen([sys.executable, "-m", "magi_fuzz", *line.split()], **options) as child:
         assert any(b"1 finding" in status for status in child.stdout)
         os.kill(child.pid, signal.SIGINT)
         assert b"Interrupted" in child.stdout.read()
