@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from unguarded import GUARDS
+from unguarded import GUARDS, OUT_OF_REACH
 
 from magi_fuzz.campaign.findings import Finding
 from magi_fuzz.campaign.run import run
@@ -46,6 +46,8 @@ def main() -> int:
         result = f"{finding.found_after:5.1f} s  {finding.saved.kind}: {finding.saved.title}" if finding else "MISSED"
         print(f"{name:46} {result[:110]}", flush=True)
     print(f"{caught} of {len(names)} found within {arguments.budget}")
+    for name, reason in OUT_OF_REACH.items() if names == every else ():
+        print(f"{name:46} not tried: {reason}")
     return int(caught < len(names))
 
 

@@ -53,17 +53,30 @@ GUARDS: dict[str, dict[str, Callable[..., Any]]] = {
         _always,
     ),
     "remove_item": {
-        "_stays_in_int64": _always,
-        "_divides_exactly_in_float64": _always,
-        "_compares_exactly_in_float64": _always,
-        "_metadata_is_current": _always,
         "_is_overwritten_later": _never,
         "_needs_detach": _never,
         "_needs_reshape": _never,
         "_needs_opmath": _never,
-        "_is_reciprocal_times_number": _never,
         "_python_arithmetic_dtype": lambda op, left, right: torch.float32,
     },
+}
+# Soundness guards whose loss no generated program can show. Each has example tests instead.
+OUT_OF_REACH = {
+    "reshape_remove._is_not_saved_from_the_caller": "needs a write between the forward and the backward pass",
+    "reshape_remove, on switches_modes": "programs do not switch gradients or autocast",
+    "constant_folding, on requires_grad": "Dynamo does not capture a constructor that requires a gradient",
+    "remove_item._may_be_saved_for_backward": "needs a write between the forward and the backward pass",
+    "remove_item._gives_recorded_dtype": "programs do not switch autocast or the default dtype",
+    "remove_item._stays_in_int64": "a program whose Python integers leave int64 is not valid",
+    "remove_item._cannot_divide_by_zero": "only differs where eager raises",
+    "remove_item._always_holds": "only differs where eager raises",
+    "remove_item._metadata_is_current": "only spoils metadata in graphs where torch's own is stale",
+    "remove_item._divides_exactly_in_float64": "the difference is within rounding",
+    "remove_item._compares_exactly_in_float64": "the difference is within rounding",
+    "remove_item._backward_sees_same_number": "the difference is within rounding",
+    "remove_item._is_reciprocal_times_number": "the difference is within rounding, short of an overflow",
+    "remove_item._is_on_device": "programs keep to one device",
+    "remove_item._rounds_same_quotient": "needs a GPU",
 }
 
 

@@ -39,7 +39,7 @@ def _overwrite(builder: Builder, x: Value) -> None:
 def near_miss(builder: Builder, values: Sequence[Value], probability: float) -> None:
     """Perhaps returns one of the values, gives it another user, writes to it or restructures it."""
     if builder.choices.chance(probability):
-        change = builder.choices.pick((_return, _return, _use_again, _use_again, _overwrite, _overwrite, restructure))
+        change = builder.choices.pick((_return, _use_again, _overwrite, _overwrite, restructure))
         with contextlib.suppress(Rejected):
             change(builder, builder.choices.pick(values))
         builder.focus = None

@@ -36,10 +36,9 @@ def _permuted(builder: Builder, x: Value) -> Value:
 def reshaped_constant(builder: Builder) -> None:
     """torch.ones(3).expand(2, 3).unsqueeze(0), and something that uses it."""
     choices = builder.choices
-    if choices.chance(0.12):
-        (fill, *_), kwargs = families.constant(Draw(builder, "", DTYPES, in_place=False))
-        fill = choices.pick((1e5, 300, -1)) if choices.chance(0.3) else fill[0] if isinstance(fill, list) else fill
-        chain = [builder.emit("torch.tensor", (fill,), kwargs)]
+    if choices.chance(0.1):  # a value that not every dtype holds
+        fill = choices.pick((1e5, 0.1, 300, -1, 1e39, 2.5))
+        chain = [builder.emit("torch.tensor", (fill,), {"dtype": Constant(builder.any_dtype())})]
     else:
         chain = [apply(builder, choices.pick(_FILLED))]
     for _ in range(choices.pick((1, 1, 2, 3))):
@@ -75,16 +74,21 @@ def redundant_reshape(builder: Builder) -> None:
     """A reshape to the same shape, a chain of them, or a pair around elementwise ops."""
     choices = builder.choices
     chain = [builder.tensor()]
-    if choices.chance(0.2):
+    if chain[0].is_input and choices.chance(0.4):  # only an intermediate can be restructured
+        chain = [builder.emit("operator.mul", (chain[0], chain[0]), total=True)]
+    if choices.chance(0.3):
         chain.append(_permuted(builder, chain[-1]) if chain[-1].rank > 1 else apply(builder, "clone", chain[-1]))
     original, form = chain[-1].shape, choices.below(3)
     if form:
         chain.append(apply(builder, choices.pick(("reshape", "reshape", "flatten")), chain[-1]))
-        near_miss(builder, chain, 0.12)
+        near_miss(builder, chain, 0.25)
     for _ in range(choices.pick((1, 1, 2)) if form == 2 else 0):
         chain.append(_elementwise(builder, chain[-1], original))
-    chain.append(apply(builder, "reshape", chain[-1]) if form == 1 else _reshaped(builder, chain[-1], original))
-    near_miss(builder, chain, 0.25)
+    if form == 1:
+        chain.append(apply(builder, choices.pick(("reshape", "reshape", "flatten")), chain[-1]))
+    else:
+        chain.append(_reshaped(builder, chain[-1], original))
+    near_miss(builder, chain if choices.chance(0.5) else chain[-2:], 0.3)
     if choices.chance(0.85):
         _consume(builder, chain[-1], ("arithmetic", "unary", "reduction", "view", "matmul"))
 

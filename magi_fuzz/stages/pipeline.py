@@ -19,13 +19,16 @@ from magi_fuzz.stages.stage import Compiler
 _REFUSALS = (
     exc.Unsupported,
     exc.UserError,
+    exc.UncapturedHigherOrderOpError,
     GuardOnDataDependentSymNode,
     fake_tensor.DataDependentOutputException,
     fake_tensor.DynamicOutputShapeException,
     fake_tensor.UnsupportedOperatorException,
 )
-# AOTAutograd states its limits in plain assertions.
+# AOTAutograd and `cond` state their limits in plain errors.
 _STATED_LIMITS = (
+    "the two branches' output",
+    "merging two branches' output",
     "does not yet handle",
     "do not support this",
     "not currently supported",
