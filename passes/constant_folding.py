@@ -23,7 +23,8 @@ from magi_fuzz.passes.layouts import Layouts, refresh
 from magi_fuzz.passes.mutations import Mutations, storage_of, written_by
 from magi_fuzz.passes.python_numbers import REAL_DTYPES
 
-_KINDS = {"expand": "broadcast", "broadcast_to": "broadcast", "squeeze": "squeeze", "unsqueeze": "unsqueeze"}
+# The ops that the table knows by another name. Tracing puts a `detach` after some constants.
+_KINDS = {"expand": "broadcast", "broadcast_to": "broadcast", "detach": "reshape"}
 # (the op, its producers): the constructor that it becomes
 _FOLDS = {
     (op, (producer,)): "filled"
@@ -154,7 +155,7 @@ def _constants(graph: Graph) -> tuple[dict[Node, _Constant], list[Node]]:
             constant = _constructed(node, name)
         elif producer is not None and _is_not_an_output(producer):
             kind = _FOLDS.get(
-                ("reshape" if calls.is_reshape(node) else _KINDS.get(name, ""), (constants[producer].kind,))
+                ("reshape" if calls.is_reshape(node) else _KINDS.get(name, name), (constants[producer].kind,))
             )
             constant = _Constant(kind, constants[producer].fill) if kind else None
         mutations = mutations or Mutations(graph)

@@ -13,7 +13,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import Argument, Target, map_arg
 
 from magi_fuzz.passes import calls
-from magi_fuzz.passes.metadata import recorded_tensor, recorded_value
+from magi_fuzz.passes.metadata import is_dynamo_node, recorded_tensor, recorded_value
 
 _IN_PLACE_OPERATORS = frozenset(
     spelling
@@ -52,7 +52,9 @@ class Mutations:
             self.switches_modes |= node.op == "call_function" and _name(node.target) in _MODE_SWITCHES
             for written in written_by(node):
                 self._last_write[self._memory(written)] = position
-                if _name(node.target) in _RESTRUCTURING_OPS or "out" in node.kwargs or _is_user_function(node):
+                # Dynamo refuses an `out=` that would be resized, but other tracers do not look.
+                may_resize = "out" in node.kwargs and not is_dynamo_node(node)
+                if _name(node.target) in _RESTRUCTURING_OPS or may_resize or _is_user_function(node):
                     self._restructures.setdefault(storage_of(written), []).append(position)
 
     def _memory(self, node: Node) -> Hashable:

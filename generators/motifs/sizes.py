@@ -30,12 +30,12 @@ def _query_among_users(builder: Builder, x: Value, twin: Value | None = None) ->
     )
     size = builder.emit(*query, total=True)
     builder.withdraw([size])
-    used_early = choices.chance(0.1)
+    used_early = choices.chance(0.08)
     if used_early:
         made.append(_construct(builder, size))
     if twin is not None:
         restructure(builder, twin)
-    if choices.chance(0.1):
+    if choices.chance(0.08):
         made.append(builder.emit(choices.pick(("Tensor.unsqueeze", "Tensor.sum")), (x, 0), total=True))
     latest = x
     for _ in range(choices.pick((1, 1, 2, 3))):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,8 @@ class Backend:
     cost: int = 50
     # Errors that mean that the backend cannot run a program, and not that it is wrong.
     limits: tuple[type[Exception], ...] = ()
+    # Options of the generator under which it has something to do.
+    suits: Mapping[str, Any] = field(default_factory=dict)
 
 
 def has_triton() -> bool:
@@ -72,7 +74,8 @@ def _torchscript_onednn(device: str) -> Backend:
     if device != "cpu":
         raise UsageError("--backend torchscript-onednn runs on the host; use it with --device cpu")
     torchscript.self_check()
-    return Backend(torchscript.compile_graph, 20, 50, (torchscript.NotFused,))
+    suits = {"dtypes": ("float32", "bfloat16"), "item_dtypes": (), "gradients": False, "control_flow": False}
+    return Backend(torchscript.compile_graph, 20, 50, (torchscript.NotFused,), suits)
 
 
 BACKENDS = {

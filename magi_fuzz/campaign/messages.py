@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 from magi_fuzz.trial.identity import Signature
 from magi_fuzz.trial.verdict import Case, Outcome, Suspect, Target, Verdict
@@ -66,6 +67,8 @@ class SearchOrder:
     # Stop at the first case that is worth compiling, and return it.
     for_compiler: bool = False
     shuffled: bool = False
+    # Options of the generator that suit the compiler.
+    suits: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ _STABILITY_EVERY = 50
 _LARGE_SHARE = 0.3
 # Of the cases meant for the compiled lane. Beside a compile a capture is cheap.
 _CAPTURED_SHARE = 0.25
+_SUITED_SHARE = 0.8
 _NOVELTY_MEMORY = 100_000
 # How often a captured program has symbolic sizes, and how often control flow.
 _FORMS = {
@@ -69,6 +70,8 @@ class Search:
                 options = replace(options, max_ops=7)
         else:
             options = replace(options, item_dtypes=find_stage(str(target.stage)).direct_item_dtypes)
+        if order.for_compiler and order.suits and choices.chance(_SUITED_SHARE):
+            options = replace(options, **order.suits)
         if order.shuffled:
             target = replace(target, passes=tuple(choices.shuffled(target.passes)))
         return Case(generate(choices, options), target, "eager", order.device, self._settings)

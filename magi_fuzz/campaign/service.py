@@ -12,8 +12,10 @@ import platform
 import signal
 import threading
 import warnings
+from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -97,9 +99,10 @@ class Service:
     def settings_for(self, device: str) -> dict[str, bool]:
         return devices.settings_for(device)
 
-    def prepare(self, backend: str, device: str) -> int:
-        """Raises Unavailable if the backend cannot run here, and otherwise gives its cost."""
-        return registry.load_backend(backend, device, self._root).cost
+    def prepare(self, backend: str, device: str) -> tuple[int, Mapping[str, Any]]:
+        """Raises Unavailable if the backend cannot run here, and otherwise gives its cost and what suits it."""
+        loaded = registry.load_backend(backend, device, self._root)
+        return loaded.cost, loaded.suits
 
     def search(self, order: SearchOrder) -> SearchResult:
         key = order.target, order.seed

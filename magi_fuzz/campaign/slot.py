@@ -94,6 +94,7 @@ class Slot:
             timeout=SHORT_TIMEOUT if target in campaign.triage.hanging else self._settings.timeout,
             for_compiler=self._compile_is_due(target),
             shuffled=self._plan.shuffles(target),
+            suits=campaign.suits,
         )
         try:
             result: SearchResult = self._searcher.call("search", order)

@@ -6,8 +6,10 @@ import contextlib
 import math
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from magi_fuzz.campaign import cache
 from magi_fuzz.campaign.messages import Plan, Tally
@@ -27,6 +29,8 @@ class Campaign:
         self.deadline = progress.started + (self.settings.budget or math.inf)
         self.stop = threading.Event()
         self.themes = cache.load_themes(self.settings.cache)
+        self.compile_cost = 0
+        self.suits: Mapping[str, Any] = {}
         self._cases_left = self.settings.cases or math.inf
         self._lock = threading.Lock()
 
@@ -52,9 +56,8 @@ class Campaign:
             while True:
                 compiler = on_error.enter_context(self.worker(plan.backend))
                 try:
-                    self.compile_cost = plan.backend != "eager" and compiler.call(
-                        "prepare", plan.backend, plan.devices[0]
-                    )
+                    if plan.backend != "eager":
+                        self.compile_cost, self.suits = compiler.call("prepare", plan.backend, plan.devices[0])
                     break
                 except Unavailable as reason:
                     if self.settings.backend or plan.backend != "emulated-gpu":

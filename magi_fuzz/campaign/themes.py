@@ -17,7 +17,7 @@ CAPTURED_ARMS = (BORROWED, *SIZE_THEMES)
 _EXPLORING = 0.15
 # A capture costs some fifty direct cases, so only one case in this many gets one, unless captures fire far more often.
 _CAPTURE_EVERY = 300
-_MOST_CAPTURED = 0.9
+_MOST_CAPTURED = 0.95
 # How many cases pass between the first tries of each captured arm.
 _FIRST_TRIES_EVERY, _FIRST_TRIES = 10, 3
 

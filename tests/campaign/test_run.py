@@ -69,12 +69,56 @@ def test_the_naive_example_shows_its_faults_in_a_few_small_reports(fuzz):
 
 
 def test_the_built_in_pass_is_cleared_in_both_lanes_at_both_stages(project, fuzz):
-    result, summary = fuzz("--backend aot-eager --device cpu --workers 2 --cases 600 --seed 1")
+    result, summary = fuzz("--pass remove-item --backend aot-eager --device cpu --workers 2 --cases 600 --seed 1")
     assert (result.code, [f for f in summary["findings"] if f["blame"] == "pass"]) == (0, [])
     assert [target["stage"] for target in summary["targets"]] == ["dynamo", "aten"]
     assert all(target["fired"] > 0.3 * target["cases"] for target in summary["targets"])
     assert 0 < summary["compiled"] < summary["fired"] / 10
     assert (project / ".magi-fuzz/themes.json").is_file()
+
+
+def test_by_default_each_built_in_is_fuzzed_at_both_stages_and_all_as_a_pipeline(fuzz):
+    result, summary = fuzz("--backend eager --workers 1 --cases 400 --seed 1 --no-cache")
+    names = ["remove-item", "defer-size-check", "constant-folding", "reshape-remove"]
+    expected = [(name, stage) for name in (*names, ",".join(names)) for stage in ("dynamo", "aten")]
+    assert [(target["target"], target["stage"]) for target in summary["targets"]] == expected
+    assert (result.code, summary["findings"]) == (0, [])
+    assert "all in random orders at aten: 40 cases" in result.out
+
+
+def test_a_pipelines_finding_names_the_first_pass_after_which_it_is_wrong(command, fuzz):
+    names = ("wrong_backward", "marks_negations", "idle", "mishandles_marked_negations", "sound")
+    result, summary = fuzz(
+        f"--pipeline {','.join(f'planted.py:{name}' for name in names)} {QUICK} --cases 120 --seed 1"
+    )
+    assert (result.code, {(finding["target"], finding["culprit"]) for finding in summary["findings"]}) == (
+        1,
+        {
+            (
+                "planted.py:marks_negations,planted.py:mishandles_marked_negations",
+                "planted.py:mishandles_marked_negations",
+            )
+        },
+    )
+    assert "After planted.py:mishandles_marked_negations at dynamo (given the graph that planted.py:marks" in result.out
+    assert command("replay").code == 1
+
+
+def test_a_pass_that_is_wrong_alone_has_one_finding_in_and_out_of_a_pipeline(fuzz):
+    _, summary = fuzz(
+        f"--pass planted.py:dtype --pipeline reshape-remove,planted.py:dtype {QUICK} --cases 240 --seed 1"
+    )
+    assert [finding["target"] for finding in summary["findings"]] == ["planted.py:dtype"]
+
+
+def test_a_guard_fault_is_found_unaided_and_keeps_two_calls(project, command, fuzz):
+    result, summary = fuzz(f"--pass planted.py:bakes_in_sizes {QUICK} --cases 150 --seed 1 --max-findings 1")
+    (finding,) = summary["findings"]
+    assert (result.code, finding["kind"]) == (1, "guard")
+    assert finding["ops"] <= 3
+    assert "# compiled with dynamic=True\n    # call 1" in result.out
+    assert len(json.loads((project / finding["case"]).read_text())["program"]["calls"]) == 2
+    assert command("replay").code == 1
 
 
 def test_a_seed_gives_the_same_run(fuzz):

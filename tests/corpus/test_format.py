@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from magi_fuzz.corpus.format import dumps, loads
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.errors import UsageError
+from magi_fuzz.program.interpreter import run
 from magi_fuzz.program.tensors import materialise, storage_key
 
 FROZEN = Path(__file__).parent / "format-1"
@@ -40,10 +41,16 @@ def test_frozen_storage_fills_and_calls():
     assert repr((first[-1], k)) == "(0.5, 2)"
 
 
+def test_frozen_blocks_and_sizes():
+    program = read_case(FROZEN / "blocks-and-sizes.json").case.program
+    assert program.dynamic
+    assert [run(program, materialise(call))[0].tolist() for call in program.calls] == [[-4, -8], [2, 3, 4]]
+
+
 def test_frozen_cases_replay(command):
     result = command("replay --device cpu", FROZEN)
     assert [line.split()[0] for line in result.out.splitlines() if ".json" in line] == [
-        *("SKIPPED", "SKIPPED"),
+        *("PASSED", "SKIPPED", "SKIPPED"),
         *("XFAILED", "FAILED"),
     ]
     assert "output 0 is float64, expected float32" in result.out

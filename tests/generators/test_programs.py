@@ -1,6 +1,7 @@
 """What the generator reaches, and that all of it is valid."""
 
 import math
+from collections import Counter
 
 import pytest
 import torch
@@ -8,7 +9,9 @@ from building import generated
 
 from magi_fuzz.generators.table import OPS
 from magi_fuzz.oracles.observation import observe
+from magi_fuzz.program import interpreter
 from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.codec import decode, encode
 from magi_fuzz.program.data import DTYPES, Shared
 from magi_fuzz.program.form import check_form
 
@@ -76,6 +79,40 @@ def test_every_op_and_every_form_is_reached(programs):
     assert len({op.name for op in OPS}) >= 80
     assert [op.name for op in OPS if used.isdisjoint(op.spellings + op.in_place_spellings)] == []
     assert {"operator.add", "operator.iadd", "torch.add", "Tensor.add", "Tensor.add_", "F.relu"} <= used
+
+
+def blocks_in(steps):
+    return [block for step in steps for block in step.blocks]
+
+
+def test_control_flow_is_valid_and_nests():
+    programs = generated(120, control_flow=True, spare_ops=20)
+    for program in programs:
+        check_defined(program)
+        assert repr(decode(encode(program))) == repr(program)
+    for op in ("torch.cond", "torch.while_loop"):
+        assert sum(any(step.op == op for step in program.steps) for program in programs) > 20
+    assert sum(any(blocks_in(block.steps) for block in blocks_in(program.steps)) for program in programs) > 10
+
+
+def test_printed_control_flow_does_what_the_interpreter_does():
+    for program in generated(6, control_flow=True, max_ops=4, spare_ops=12, gradients=False):
+        torch._dynamo.reset()
+        with torch._dynamo.config.patch(capture_scalar_outputs=True):
+            printed = observe(program.function(), program.example_inputs()).outputs
+        assert repr(tuple(printed)) == repr(interpreter.run(program, program.example_inputs()))
+
+
+def test_dynamic_programs_ask_for_sizes_and_run_at_several():
+    programs = generated(150, dynamic=True)
+    users = Counter()
+    for program in programs:
+        check_defined(program)
+        sizes = {step.result for step in program.steps if step.name in ("size", "shape")}
+        users.update(step.name for step in program.steps if sizes.intersection(step.reads))
+    assert sum(len({str(call) for call in program.calls}) == 3 for program in programs) > 90
+    assert {"view", "reshape", "expand", "zeros", "mul", "floordiv"} <= set(users)
+    assert {"nonzero", "masked_select"} <= {step.name for program in programs for step in program.steps}
 
 
 def test_a_seed_fixes_the_programs():

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from building import generated, parse
+from building import at_sizes, generated, parse
 from faults import planted
 
 from magi_fuzz.oracles.difference import Difference
@@ -34,7 +34,7 @@ def shrunk_against(judge, case):
 
 
 def uses(name):
-    return lambda program: any(step.name == name for step in program.steps)
+    return lambda program: any(step.name == name for step in program.all_steps)
 
 
 def test_steps_outputs_inputs_ranks_dtypes_strides_and_values_all_go():
@@ -78,6 +78,34 @@ def test_a_shared_storage_is_cut_down_to_what_is_read():
         parse("return x + y", x=x, y=y),
     )
     assert [(spec.stored, spec.offset) for spec in small.tensor_inputs] == [(1, 0), (0, 0)]
+
+
+NESTED = (
+    "return torch.cond(p, lambda: x * 2, lambda: torch.while_loop(lambda i, a: i < 2,"
+    " lambda j, b: (j + 1, (b + 3).tanh().abs()), (torch.zeros((), dtype=torch.int64), x)))"
+)
+
+
+def test_a_branch_and_a_loop_are_replaced_by_their_bodies():
+    small = shrunk_while(uses("tanh"), parse(NESTED, p=torch.tensor(False), x=[1.0, 2.0]))
+    assert function_source(small).split() == ["def", "program(x):", "return", "x.tanh()"]
+
+
+def test_a_block_that_the_failure_needs_shrinks_inside():
+    def is_nested(program):
+        return uses("tanh")(program) and all(step.name != "tanh" for step in program.steps)
+
+    small = shrunk_while(is_nested, parse(NESTED, p=torch.tensor(False), x=[1.0, 2.0]))
+    assert len(small.all_steps) <= 3, str(small)
+
+
+def test_calls_go_and_those_that_are_needed_shrink():
+    def has_two_sizes(program):
+        return program.dynamic and len({spec.shape for spec in program.tensor_inputs if spec.numel > 1}) > 1
+
+    small = shrunk_while(has_two_sizes, at_sizes("return (x + 1) / x.size(0)", 7, 5, 9))
+    assert (len(small.steps), sorted(spec.shape for spec in small.tensor_inputs)) == (1, [(2,), (3,)])
+    assert not shrunk_while(uses("add"), at_sizes("return x + x.size(0)", 7, 5)).dynamic
 
 
 def test_nothing_undefined_is_ever_judged():

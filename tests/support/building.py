@@ -2,12 +2,13 @@
 
 import ast
 import itertools
+from dataclasses import replace
 
 import torch
 
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.programs import Options, generate
-from magi_fuzz.program.data import Constant, Program, Ref, Step
+from magi_fuzz.program.data import Block, Constant, Program, Ref, Step
 from magi_fuzz.program.tensors import as_input
 
 OPERATORS = {
@@ -26,14 +27,24 @@ OPERATORS = {
 
 
 def parse(source, **inputs):
-    """parse("a = x + 1; return a.relu()", x=[1.0, 2.0]). An input is a tensor, nested lists or a TensorInput."""
+    """parse("a = x + 1; return a.relu()", x=[1.0, 2.0]). An input is a tensor, nested lists or a TensorInput.
+
+    A `torch.while_loop` gives the last value that it carries.
+    """
     steps, names, numbers = [], {}, itertools.count()
 
     def emit(op, args, kwargs=()):
         step = Step(op, tuple(map(value, args)), {keyword.arg: value(keyword.value) for keyword in kwargs})
         result = None if step.mutates or step.name == "_assert_async" else f"v{next(numbers)}"
+        if op == "torch.while_loop":
+            result = tuple(f"v{next(numbers)}" for _ in step.args[2])
         steps.append(Step(op, step.args, step.kwargs, result))
-        return Ref(result)
+        return Ref(result[-1] if isinstance(result, tuple) else result)
+
+    def block(parameters, body):
+        start, returned = len(steps), value(body)
+        inner, steps[start:] = tuple(steps[start:]), []
+        return Block(parameters, inner, returned.name if isinstance(returned, Ref) else tuple(r.name for r in returned))
 
     def value(node):
         match node:
@@ -47,6 +58,10 @@ def parse(source, **inputs):
                 return Constant(name)
             case ast.Tuple(items) | ast.List(items):
                 return (tuple if isinstance(node, ast.Tuple) else list)(map(value, items))
+            case ast.Lambda(arguments, body):
+                return block(tuple(argument.arg for argument in arguments.args), body)
+            case ast.Attribute(subject, "shape"):
+                return emit("Tensor.shape", [subject])
             case ast.Slice(start, stop, step):
                 return slice(value(start), value(stop), value(step))
             case ast.Subscript(subject, index):
@@ -79,6 +94,12 @@ def parse(source, **inputs):
         for name, given in inputs.items()
     }
     return Program((call,), tuple(steps), outputs)
+
+
+def at_sizes(source, *sizes):
+    """With symbolic sizes, and one call for each length of `x`."""
+    programs = [parse(source, x=torch.arange(1.0, size + 1)) for size in sizes]
+    return replace(programs[0], calls=tuple(program.calls[0] for program in programs), dynamic=True)
 
 
 def generated(count, seed="tests", **options):

@@ -1,11 +1,12 @@
 """For each planted pass, its kind of fault and a case that shows it."""
 
 import torch
-from building import parse
+from building import at_sizes, parse
 
 from magi_fuzz.trial.verdict import Case, Target
 
 NEGATION = parse("return -x", x=[1.0, 2.0])
+BRANCHING = parse("return torch.cond(p, lambda: -x, lambda: x + 1)", p=torch.tensor(True), x=[1.0, 2.0])
 _DIFFERENTIABLE = torch.tensor([1.0, -2.0], requires_grad=True)
 
 
@@ -39,5 +40,10 @@ FAULTS = dict(
         _fault("spins", "hang"),
         _fault("unstable", "unstable"),
         _fault("not_idempotent", "unstable"),
+        _fault("bakes_in_sizes", "guard", at_sizes("return x / x.size(0)", 2, 3)),
+        _fault("nested_value", "value", BRANCHING),
+        _fault("nested_stale_meta", "stale-meta", BRANCHING),
+        _fault("nested_out_of_order", "invalid-graph", BRANCHING),
+        _fault("nested_unstable", "unstable", BRANCHING),
     ]
 )

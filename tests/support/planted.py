@@ -142,3 +142,48 @@ indexes_out_of_bounds = _negations(lambda x: x.flatten()[x.new_full((1,), 1 << 3
 allocates_a_petabyte = _negations(lambda x: x.new_zeros(1 << 50, dtype=torch.int8).sum() - x)
 feigns_device_assert = _fail_with(RuntimeError("CUDA error: device-side assert triggered\nFor debugging ..."))
 feigns_out_of_memory = _fail_with(torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 GiB"))
+
+
+def bakes_in_sizes(graph):
+    """Takes each symbolic size for the value that it has now, and adds no guard."""
+    for node in graph.find_nodes(op="placeholder"):
+        if isinstance(size := node.meta["example_value"], torch.SymInt):
+            for user in list(node.users):
+                user.args = torch.fx.map_arg(
+                    user.args, lambda a, node=node, size=size: size.node.hint if a is node else a
+                )
+
+
+def specialises_sizes(graph):
+    """The same, soundly: `int` adds a guard."""
+    for node in graph.find_nodes(op="placeholder"):
+        if isinstance(size := node.meta["example_value"], torch.SymInt) and node.users:
+            int(size)
+    bakes_in_sizes(graph)
+
+
+def size_baking_backend(module, example_inputs):
+    bakes_in_sizes(module.graph)
+    module.recompile()
+    return module.forward
+
+
+def _in_subgraphs(the_pass):
+    return lambda graph: [the_pass(each.graph) for each in list(graph.owning_module.modules())[1:]]
+
+
+nested_value = _in_subgraphs(value)
+nested_stale_meta = _in_subgraphs(stale_meta)
+nested_out_of_order = _in_subgraphs(out_of_order)
+nested_unstable = _in_subgraphs(unstable)
+
+
+def marks_negations(graph):
+    """Sound, but leaves a form that no program has."""
+    for node in _tensor_calls(graph, operator.neg):
+        node.target = torch.negative
+
+
+def mishandles_marked_negations(graph):
+    for node in _tensor_calls(graph, torch.negative):
+        node.target = torch.clone

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from building import parse
+from building import at_sizes, parse
 from faults import FAULTS, NEGATION, planted
 
 from magi_fuzz.backends.registry import BACKENDS, Backend
@@ -15,21 +15,54 @@ MISCOMPILER = "tests/support/planted.py:miscompiling_backend"
 
 
 def test_every_kind_has_a_planted_fault():
-    assert {kind for kind, _ in FAULTS.values()} == set(KINDS) - {"guard"}
+    assert {kind for kind, _ in FAULTS.values()} == set(KINDS)
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_blamed_on_the_pass(judge, name):
     kind, case = FAULTS[name]
     judge = replace(judge, timeout=0.3) if kind == "hang" else judge
-    for verdict in (judge.direct(case, check_stability=True), judge.real(case)):
+    for verdict in filter(None, (judge.direct(case, check_stability=True), judge.real(case))):
         assert (verdict.failure.kind, verdict.failure.blame) == (kind, "pass")
 
 
 @pytest.mark.parametrize("name", [name for name, (_, case) in FAULTS.items() if case.target.stage == "dynamo"])
 def test_a_sound_pass_clears_the_same_program(judge, name):
     case = replace(FAULTS[name][1], target=planted("sound"))
-    assert judge.direct(case, check_stability=True).outcome in (Outcome.PASSED, Outcome.IDLE)
+    assert (judge.direct(case, check_stability=True) or judge.real(case)).outcome in (Outcome.PASSED, Outcome.IDLE)
+
+
+def test_a_pass_that_guards_the_sizes_that_it_relies_on_is_sound(judge):
+    case = replace(FAULTS["bakes_in_sizes"][1], target=planted("specialises_sizes"))
+    assert judge.real(case).outcome is Outcome.PASSED
+
+
+def test_a_later_call_that_is_wrong_by_itself_is_no_guard_fault(judge):
+    first, second = (parse("return -x", x=values) for values in ([-1.0, -2.0], [1.0, 2.0, 3.0]))
+    program = replace(first, calls=first.calls + second.calls, dynamic=True)
+    failure = judge.real(Case(program, planted("value"))).failure
+    assert (failure.kind, failure.call) == ("value", 1)
+
+
+def test_a_backend_that_bakes_in_sizes_has_a_guard_fault(judge):
+    case = Case(at_sizes("return x / x.size(0)", 2, 3), Target(), "tests/support/planted.py:size_baking_backend")
+    failure = judge.real(case).failure
+    assert (failure.kind, failure.difference.symptom, failure.blame) == ("guard", "value", "compiler")
+
+
+@pytest.mark.parametrize("stage", ["dynamo", "aten"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "return torch.cond(x.sum() > 4, lambda: x.contiguous() + torch.ones(2).view(1, 2).sum(), lambda: -x)",
+        "return torch.while_loop(lambda i, a: i < 2, lambda j, b: (j + 1, b * torch.ones(1).expand(2).sum()),"
+        " (torch.zeros((), dtype=torch.int64), x))",
+        "return x[x > 1].neg() + torch.ones(1).view(())",
+    ],
+)
+def test_control_flow_and_sizes_go_through_both_lanes(judge, stage, source):
+    verdict = judge.real(Case(at_sizes(source, 2, 3), Target(("constant-folding",), stage), "aot-eager"))
+    assert (verdict.outcome, verdict.fired, verdict.compiled) == (Outcome.PASSED, True, True)
 
 
 def test_a_pass_that_changes_nothing_is_idle(judge):

@@ -5,6 +5,7 @@ there. The CUDA route then relabels the ATen graph as `cuda:0`. The host route l
 Triton with its CPU heuristics.
 """
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any
@@ -24,12 +25,15 @@ _HOST_ONLY_OP_NAMES = ("convolution", "mkldnn", "_for_cpu")
 
 def means_the_same_on_cuda(gm: GraphModule, fake_mode: FakeTensorMode) -> bool:
     """Whether each op gives the same sizes, strides and dtypes on both devices, as the host will run ATen's kernels."""
-    for module in _with_subgraphs(gm):
-        if module is not gm and _constant_nodes(module):
-            return False
-        for node in module.graph.nodes:
-            if isinstance(node.target, OpOverload) and not _op_agrees(node, node.target, fake_mode):
+    shapes = fake_mode.shape_env
+    # Running an op again can mint a symbol for a data-dependent size, which Inductor would expect some node to bind.
+    with shapes.ignore_fresh_unbacked_symbols() if shapes else contextlib.nullcontext():
+        for module in _with_subgraphs(gm):
+            if module is not gm and _constant_nodes(module):
                 return False
+            for node in module.graph.nodes:
+                if isinstance(node.target, OpOverload) and not _op_agrees(node, node.target, fake_mode):
+                    return False
     return True
 
 
