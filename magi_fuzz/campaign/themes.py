@@ -15,11 +15,11 @@ DIRECT_ARMS = (MIXED, *THEMES)
 CAPTURED_ARMS = (BORROWED, *SIZE_THEMES)
 
 _EXPLORING = 0.15
-# A capture costs some fifty direct cases, so only one case in this many gets one, unless captures fire far more often.
-_CAPTURE_EVERY = 300
+# A capture costs about as much as a hundred direct cases. So few get one, unless that makes the pass fire sooner.
+_CAPTURE_COST, _CAPTURE_EVERY = 100, 400
 _MOST_CAPTURED = 0.95
-# How many cases pass between the first tries of each captured arm.
-_FIRST_TRIES_EVERY, _FIRST_TRIES = 10, 3
+# After this many cases on which a pass has not fired, each size theme gets a few tries.
+_FIRST_TRIES_AFTER, _FIRST_TRIES = 80, 3
 
 
 def _best_rate(record: ThemeRecord, arms: Sequence[str]) -> float:
@@ -36,13 +36,11 @@ def choose_among(choices: Choices, record: ThemeRecord, arms: Sequence[str]) -> 
 
 def choose_arm(choices: Choices, record: ThemeRecord, number: int, capture: bool = False) -> str:
     """For the `number`th case of a search."""
-    direct = _best_rate(record, DIRECT_ARMS) ** 3
-    # Captures are tried early only for a pass that nothing else makes fire.
-    if not direct and number % _FIRST_TRIES_EVERY == 0:
+    direct = _best_rate(record, DIRECT_ARMS)
+    if not direct and number > _FIRST_TRIES_AFTER:
         tries, arm = min((record.get(arm, (0, 0))[0], arm) for arm in SIZE_THEMES)
         if tries < _FIRST_TRIES:
             return arm
-    captured = _best_rate(record, tuple(SIZE_THEMES)) ** 3 / _CAPTURE_EVERY
-    share = min(captured / (captured + direct), _MOST_CAPTURED) if captured else 0
-    capture = capture or number % _CAPTURE_EVERY == 0 or (share > 2 / _CAPTURE_EVERY and choices.chance(share))
+    fires_sooner = _best_rate(record, tuple(SIZE_THEMES)) > _CAPTURE_COST * direct
+    capture = capture or number % _CAPTURE_EVERY == 0 or (fires_sooner and choices.chance(_MOST_CAPTURED))
     return choose_among(choices, record, CAPTURED_ARMS if capture else DIRECT_ARMS)

@@ -54,6 +54,7 @@ def _run_control_flow(step: Step, values: dict[str, Any]) -> Any:
     """Every block runs at least once, since tracing enters them all."""
     first, second = step.blocks
     captured = [values[name] for name in dict.fromkeys(first.captures + second.captures)]
+    _require(not any(isinstance(value, torch.Size) for value in captured), "reads a whole size from outside")
     outer = [value for value in captured if isinstance(value, Tensor)]
     _require(not any(getattr(values[name], "requires_grad", False) for name in step.reads), "needs a gradient")
     if step.op == COND:

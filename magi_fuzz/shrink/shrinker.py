@@ -18,8 +18,9 @@ from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect
 # These are enough to recognise a fault that has been seen before.
 STRUCTURE: tuple[Reduction, ...] = (
     drop_calls,
-    steps.drop_outputs,
     blocks.inline_blocks,
+    across_calls(steps.freeze_sizes),
+    steps.drop_outputs,
     steps.return_earlier,
     steps.drop_steps,
     across_calls(steps.freeze_steps),

@@ -12,6 +12,7 @@ import torch
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import DTYPES, Block, Program, Ref, Shared, Step, TensorInput
 from magi_fuzz.program.tensors import as_input, dtype_name, materialise
+from magi_fuzz.stages.stage import TRACED_ONLY
 
 
 def without_unused_inputs(program: Program) -> Program:
@@ -109,6 +110,18 @@ def freeze_steps(program: Program) -> Iterator[Program]:
         yield from tidied(_replaced(extended, name, by))
 
 
+def freeze_sizes(program: Program) -> Iterator[Program]:
+    """n = x.size(0); a = x[mask]  ->  a literal and an input, all at once, so that the rest needs no real capture"""
+    results = _results(program)
+    for step in program.steps:
+        is_masked = step.name == "getitem" and any(isinstance(index, Ref) for index in step.args[1:])
+        if isinstance(step.result, str) and step.result in results and (step.name in TRACED_ONLY or is_masked):
+            value = results[step.result]
+            extended, by = _with_input(program, value) if isinstance(value, TensorInput) else (program, value)
+            program = _replaced(extended, step.result, by)
+    yield without_unused_inputs(program)
+
+
 def freeze_writes(program: Program) -> Iterator[Program]:
     """x.add_(1); return f(x)  ->  return f(x), where x starts as the write left it"""
     call = program.calls[0]
@@ -157,7 +170,7 @@ def renamed(program: Program) -> Program:
         old: letters[index] if len(group) <= len(letters) else f"{letters[0]}{index}"
         for group, letters in (
             (program.parameters, "xyzwuv"),
-            (dict.fromkeys(_defined(program.steps)), "abcdefghijklmnopqrst"),
+            (dict.fromkeys(_defined(program.steps)), "abcdefghijkmnopqrst"),
         )
         for index, old in enumerate(group)
     }

@@ -47,9 +47,18 @@ def compile_function(function: Callable[..., Any], backend: Compiler, dynamic: b
     return call
 
 
-def compile_afresh(module: GraphModule, backend: Compiler) -> Callable[..., Any]:
-    """A graph as a program in its own right. It is copied since Dynamo does not trace a lazy module."""
+def _traceable(module: GraphModule) -> GraphModule:
+    """Dynamo does not trace a lazy module."""
     copy = GraphModule(module, module.graph)
+    for name, child in copy.named_children():
+        if isinstance(child, GraphModule):
+            setattr(copy, name, _traceable(child))
+    return copy
+
+
+def compile_afresh(module: GraphModule, backend: Compiler) -> Callable[..., Any]:
+    """A graph as a program in its own right."""
+    copy = _traceable(module)
     recorded = (
         node.meta.get("val", node.meta.get("example_value")) for node in copy.graph.find_nodes(op="placeholder")
     )

@@ -14,7 +14,7 @@ from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.program.data import Program, Step, TensorInput
 
 Compiler = Callable[[GraphModule, Sequence[Any]], Callable[..., Any]]
-_TRACED_ONLY = frozenset({"cond", "while_loop", "size", "shape", "nonzero", "masked_select"})
+TRACED_ONLY = frozenset({"cond", "while_loop", "size", "shape", "nonzero", "masked_select"})
 
 
 class NeedsRealCapture(Exception):
@@ -80,8 +80,14 @@ def require_static(program: Program) -> None:
     has_only_tensors = all(isinstance(spec, TensorInput) for spec in program.calls[0].values())
     if program.dynamic or len(program.calls) > 1 or not has_only_tensors:
         raise NeedsRealCapture
-    if any(step.name in _TRACED_ONLY for step in program.steps):
-        raise NeedsRealCapture
+    # Tracing knows the values of `torch.tensor(...)` and of what is computed from it alone, and folds their `.item()`.
+    known: set[str] = set()
+    for step in program.steps:
+        is_known = step.op == "torch.tensor" or (bool(known) and bool(step.reads) and known.issuperset(step.reads))
+        if step.name in TRACED_ONLY or (is_known and step.name == "item"):
+            raise NeedsRealCapture
+        if is_known:
+            known.update(step.defines)
 
 
 def require_known_size(step: Step, values: dict[str, Any]) -> None:

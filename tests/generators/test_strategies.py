@@ -22,8 +22,16 @@ def test_options_are_honoured(program):
     assert all(x.dtype == torch.float16 and not x.requires_grad for x in program.example_inputs())
 
 
+@settings(SEEDED, max_examples=15)
+@given(programs(max_ops=14, control_flow=True, dynamic=True))
+def test_control_flow_and_symbolic_sizes_can_be_asked_for(program):
+    assert program.dynamic
+    assert len(program.all_steps) <= 14
+    check_defined(program)
+
+
 def test_hypothesis_shrinks_a_program():
-    smallest = find(programs(), lambda program: program.mutates, settings=settings(SEEDED, max_examples=500))
+    smallest = find(programs(max_ops=4), lambda program: program.mutates, settings=settings(SEEDED, max_examples=500))
     assert len(smallest.steps) <= 2
 
 

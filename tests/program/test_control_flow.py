@@ -39,7 +39,7 @@ def test_a_short_block_is_a_lambda_and_what_it_reads_stays_outside():
 
 def test_a_long_block_is_a_function():
     source = function_source(renamed(loop(2, "torch.sigmoid(torch.sigmoid(torch.sigmoid(b)))")))
-    assert "    def body_k(e, f):\n        return e + 1, torch.sigmoid(" in source
+    assert "    def body_k(e, f):\n        g = e + 1\n        j = torch.sigmoid(" in source
 
 
 @pytest.mark.parametrize(
