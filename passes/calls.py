@@ -56,7 +56,7 @@ def op_name(node: Node) -> str:
     if isinstance(target, OpOverloadPacket):
         return target.__name__ if target._qualified_op_name.startswith("aten::") else ""
     if target is getattr:
-        return str(node.args[1])
+        return "shape" if node.args[1] == "shape" else "getattr"
     module = getattr(target, "__module__", None) or ""
     is_torch_own = (module == "torch" and inspect.isbuiltin(target)) or module.startswith(_TORCH_MODULES)
     return getattr(target, "__name__", "") if is_torch_own else ""
