@@ -52,8 +52,8 @@ class Value:
     shape: Shape
     is_input: bool = False
     uses: int = 0
-    # Whether it is an output even if something uses it.
-    returned: bool = False
+    # Whether it is an output. None leaves that to chance.
+    returned: bool | None = None
 
     @property
     def rank(self) -> int:
@@ -318,12 +318,7 @@ class Builder:
     def finish(self) -> Program:
         """Returns most results that nothing used, and now and then one that something did."""
         values = [v for name, v in self._values.items() if name not in self._local and type(v.real) is not torch.Size]
-        outputs = [
-            value
-            for value in values
-            if value.returned
-            or self.choices.chance((0.02 if value.is_input else 0.1) if value.uses else 0.0 if value.is_input else 0.92)
-        ]
+        outputs = list(filter(self._is_returned, values))
         outputs = outputs or [value for value in values if not value.is_input][-1:]
         needed = {name for step in self.steps for name in step.reads} | {value.ref.name for value in outputs}
         needed |= {spec.data.name for spec in self._inputs.values() if isinstance(spec.data, Shared)}
@@ -331,6 +326,11 @@ class Builder:
         if self.style.gradients and not self._differentiable(outputs, call):
             call = {name: replace(spec, requires_grad=False) for name, spec in call.items()}
         return Program((call,), tuple(self.steps), tuple(value.ref.name for value in outputs))
+
+    def _is_returned(self, value: Value) -> bool:
+        if value.returned is not None:
+            return value.returned
+        return self.choices.chance((0.02 if value.is_input else 0.1) if value.uses else 0.0 if value.is_input else 0.92)
 
     def _differentiable(self, outputs: list[Value], call: dict[str, TensorInput]) -> bool:
         """False if backward fails, as it does when a step overwrote a tensor that autograd saved."""

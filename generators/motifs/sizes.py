@@ -40,6 +40,7 @@ def _query_among_users(builder: Builder, x: Value, twin: Value | None = None) ->
     latest = x
     for _ in range(choices.pick((1, 1, 2, 3))):
         made.append(latest := apply(builder, choices.pick(_UNARY), latest))
+    x.returned, latest.returned = choices.chance(0.04), True
     if not used_early:
         made.append(_construct(builder, size))
     return made

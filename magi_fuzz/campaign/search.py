@@ -67,7 +67,7 @@ class Search:
             dynamic, control_flow = map(choices.chance, _FORMS.get(arm, _OTHER_FORMS))
             options = replace(options, dynamic=dynamic, control_flow=control_flow, spare_ops=16 * control_flow + 6)
             if dynamic or control_flow or arm in SIZE_THEMES:  # tracing these costs some 30 ms an op
-                options = replace(options, max_ops=7)
+                options = replace(options, max_ops=6)
         else:
             options = replace(options, item_dtypes=find_stage(str(target.stage)).direct_item_dtypes)
         if order.for_compiler and order.suits and choices.chance(_SUITED_SHARE):

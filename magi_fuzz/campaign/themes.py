@@ -19,7 +19,7 @@ _EXPLORING = 0.15
 _CAPTURE_COST, _CAPTURE_EVERY = 100, 400
 _MOST_CAPTURED = 0.95
 # After this many cases on which a pass has not fired, each size theme gets a few tries.
-_FIRST_TRIES_AFTER, _FIRST_TRIES = 80, 3
+_FIRST_TRIES_AFTER, _FIRST_TRIES = 60, 3
 
 
 def _best_rate(record: ThemeRecord, arms: Sequence[str]) -> float:
