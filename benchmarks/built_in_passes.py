@@ -47,9 +47,11 @@ def growth(name: str) -> str:
     for index in [0, 1] * _REPEATS:
         graph = copy_module(modules[index]).graph
         gc.collect()
+        gc.freeze()  # or the collector would charge the pass for all that this script holds
         start = time.process_time()
         BUILT_IN[name]()(graph)
         best[index] = min(best[index], time.process_time() - start)
+        gc.unfreeze()
     return f"{1000 * best[0]:.0f} ms at 1,000 nodes, {1000 * best[1]:.0f} ms at 10,000: {best[1] / best[0]:.1f}x"
 
 

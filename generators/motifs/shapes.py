@@ -44,6 +44,13 @@ def reshaped_constant(builder: Builder) -> None:
     for _ in range(choices.pick((1, 1, 2, 3))):
         near_miss(builder, chain, 0.08)
         chain.append(apply(builder, choices.pick(_SHAPE_OPS), chain[-1]))
+    if builder.style.dynamic and chain[-1].rank < 4 and choices.chance(0.85):
+        sized = builder.new_input(builder.dtype(), (choices.between(2, 5),))
+        length = builder.emit("Tensor.size", (sized, 0), total=True)
+        chain.append(builder.emit("Tensor.expand", (chain[-1], length, *chain[-1].shape), total=True))
+        if choices.chance(0.7):
+            builder.emit("Tensor.sum", (chain[-1], 0), total=True)
+            return
     near_miss(builder, chain, 0.2)
     if chain[-1].rank > 1 and choices.chance(0.15):
         other = builder.exactly(chain[-1].shape[::-1], chain[-1].dtype)

@@ -50,7 +50,7 @@ def size_query(builder: Builder) -> None:
     """b = f(x); n = b.size(); c = b.relu(); torch.zeros(n)"""
     x = builder.emit("operator.add", (builder.tensor(NUMBERS, NOT_0D), 1), total=True)
     twin = None
-    if builder.choices.chance(0.15):
+    if builder.choices.chance(0.2):
         twin, x = x, builder.emit("Tensor.contiguous", (x,), total=True)
     _query_among_users(builder, x, twin)
     if builder.choices.chance(0.8):

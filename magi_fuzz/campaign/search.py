@@ -24,7 +24,7 @@ _SUITED_SHARE = 0.8
 _NOVELTY_MEMORY = 100_000
 # How often a captured program has symbolic sizes, and how often control flow.
 _FORMS = {
-    BORROWED: (0.55, 0.35),
+    BORROWED: (0.65, 0.3),
     "size-query": (1.0, 0.15),
     "size-arithmetic": (1.0, 0.15),
     "data-dependent-size": (0.2, 0.15),
@@ -78,7 +78,8 @@ class Search:
 
     def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict | None]:
         self._number += 1
-        capture = order.for_compiler and self._choices.chance(_CAPTURED_SHARE)
+        is_due = self._number % find_stage(str(order.target.stage)).capture_every == 0
+        capture = is_due or (order.for_compiler and self._choices.chance(_CAPTURED_SHARE))
         arm = choose_arm(self._choices, self._themes, self._number, capture)
         captured = arm in CAPTURED_ARMS
         case = self.generate(order, arm, captured)

@@ -16,8 +16,10 @@ CAPTURED_ARMS = (BORROWED, *SIZE_THEMES)
 
 _EXPLORING = 0.15
 # A capture costs about as much as a hundred direct cases. So few get one, unless that makes the pass fire sooner.
-_CAPTURE_COST, _CAPTURE_EVERY = 100, 400
+_CAPTURE_COST = 100
 _MOST_CAPTURED = 0.95
+# Of the few captures that a pass gets when direct graphs make it fire, the share that use their themes.
+_BORROWED_SHARE = 0.7
 # After this many cases on which a pass has not fired, each size theme gets a few tries.
 _FIRST_TRIES_AFTER, _FIRST_TRIES = 60, 3
 
@@ -34,13 +36,15 @@ def choose_among(choices: Choices, record: ThemeRecord, arms: Sequence[str]) -> 
     return choices.weighted(arms, [1 + int(1000 * (rate / best) ** 3) for rate in rates])
 
 
-def choose_arm(choices: Choices, record: ThemeRecord, number: int, capture: bool = False) -> str:
-    """For the `number`th case of a search."""
+def choose_arm(choices: Choices, record: ThemeRecord, number: int, capture: bool) -> str:
+    """For the `number`th case of a search. With `capture`, a captured arm."""
     direct = _best_rate(record, DIRECT_ARMS)
     if not direct and number > _FIRST_TRIES_AFTER:
         tries, arm = min((record.get(arm, (0, 0))[0], arm) for arm in SIZE_THEMES)
         if tries < _FIRST_TRIES:
             return arm
     fires_sooner = _best_rate(record, tuple(SIZE_THEMES)) > _CAPTURE_COST * direct
-    capture = capture or number % _CAPTURE_EVERY == 0 or (fires_sooner and choices.chance(_MOST_CAPTURED))
+    if capture and direct and not fires_sooner and choices.chance(_BORROWED_SHARE):
+        return BORROWED
+    capture = capture or (fires_sooner and choices.chance(_MOST_CAPTURED))
     return choose_among(choices, record, CAPTURED_ARMS if capture else DIRECT_ARMS)

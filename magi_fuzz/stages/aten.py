@@ -186,6 +186,7 @@ class Aten:
     name = "aten"
     meta_key = "val"
     direct_item_dtypes: tuple[str, ...] = INTEGERS
+    capture_every = 400
 
     def build(self, program: Program, device: str) -> DirectGraphs:
         require_static(program)

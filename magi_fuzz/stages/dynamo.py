@@ -114,6 +114,7 @@ class Dynamo:
     name = "dynamo"
     meta_key = _META_KEY
     direct_item_dtypes: tuple[str, ...] = FLOATS + INTEGERS
+    capture_every = 160
 
     def build(self, program: Program, device: str) -> DirectGraphs:
         require_static(program)

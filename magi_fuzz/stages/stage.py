@@ -36,6 +36,8 @@ class Stage(Protocol):
     meta_key: str
     # The dtypes whose `.item()` can be built directly.
     direct_item_dtypes: tuple[str, ...]
+    # One case in this many is really captured, which takes about a fifth of the pass lane's time.
+    capture_every: int
 
     def build(self, program: Program, device: str) -> DirectGraphs:
         """Raises NeedsRealCapture, or whatever eager does."""

@@ -41,6 +41,23 @@ def assert_matches_eager(program: Callable[..., Any], *inputs: Tensor) -> str:
     return "".join(kernels)
 
 
+@check
+def an_atomic_takes_a_broadcast_value() -> None:
+    def count(index: Tensor) -> Tensor:
+        return torch.zeros(2, 3).scatter_add(1, index, torch.ones(2, 3))
+
+    assert "atomic_add" in assert_matches_eager(count, torch.tensor([[1, 1, 2], [0, 2, 0]]))
+
+
+@check
+def data_dependent_sizes_inside_control_flow() -> None:
+    def program(x: Tensor) -> Tensor:
+        return torch.cond(x.sum() > 0, lambda: x + x.nonzero().neg().sum(), lambda: -x)
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert_matches_eager(program, torch.tensor([1.0, 0.0, 2.0]))
+
+
 @contextmanager
 def planted(old: str, new: str) -> Iterator[None]:
     """Make Inductor's code generator write `new` in place of `old`."""

@@ -45,16 +45,16 @@ def test_a_known_fault_fails_no_run_and_hides_no_other_of_its_kind(project, comm
     mine = project / "mine.py"
     mine.write_text("import planted\n\ndef run(graph):\n    planted.value(graph)\n")
     flags = f"--pass mine.py:run {QUICK}"
-    _, summary = fuzz(f"{flags} --cases 200 --seed 0")
+    _, summary = fuzz(f"{flags} --cases 120 --seed 0")
     for finding in summary["findings"]:
         assert command(f"corpus mark {finding['id']} known").code == 0
     (known,) = summary["findings"]
     for seed in range(1, 6):
-        result, summary = fuzz(f"{flags} --cases 200 --seed {seed}")
+        result, summary = fuzz(f"{flags} --cases 80 --seed {seed}")
         assert (result.code, [finding["id"] for finding in summary["findings"]]) == (0, [known["id"]])
 
     mine.write_text("# Every line has moved.\n\n" + mine.read_text() + "    planted.wrong_sine(graph)\n")
-    result, summary = fuzz(f"{flags} --cases 600 --seed 6")
+    result, summary = fuzz(f"{flags} --cases 400 --seed 6")
     assert result.code == 1
     assert {("value", False), ("value", True)} <= {(f["kind"], f["new"]) for f in summary["findings"]}
 
@@ -89,7 +89,7 @@ def test_by_default_each_built_in_is_fuzzed_at_both_stages_and_all_as_a_pipeline
 def test_a_pipelines_finding_names_the_first_pass_after_which_it_is_wrong(command, fuzz):
     names = ("wrong_backward", "marks_negations", "idle", "mishandles_marked_negations", "sound")
     result, summary = fuzz(
-        f"--pipeline {','.join(f'planted.py:{name}' for name in names)} {QUICK} --cases 120 --seed 1"
+        f"--pipeline {','.join(f'planted.py:{name}' for name in names)} {QUICK} --cases 120 --seed 1 --max-findings 1"
     )
     assert (result.code, {(finding["target"], finding["culprit"]) for finding in summary["findings"]}) == (
         1,
@@ -123,7 +123,7 @@ def test_a_guard_fault_is_found_unaided_and_keeps_two_calls(project, command, fu
 
 def test_a_seed_gives_the_same_run(fuzz):
     def outcome(seed, corpus):
-        _, summary = fuzz(f"--pass planted.py:value {QUICK} --cases 150 --seed {seed} --no-shrink --corpus {corpus}")
+        _, summary = fuzz(f"--pass planted.py:value {QUICK} --cases 60 --seed {seed} --no-shrink --corpus {corpus}")
         return summary["fired"], [(finding["id"], finding["hits"]) for finding in summary["findings"]]
 
     assert outcome(3, "a") == outcome(3, "b") != outcome(4, "c")

@@ -99,7 +99,9 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         host_pointers = self._checked(pointers, mask, "atomic")
         if op == ir.ATOMIC_OP.FADD and values.dtype.primitive_bitwidth == 16:
             return self._add_half_precision(host_pointers, values, mask)
-        return super().create_atomic_rmw(op, host_pointers, values, mask, *rest)
+        # The interpreter's atomics ignore strides, and would read past the end of a broadcast operand.
+        dense = (TensorHandle(each.data.copy(order="C"), each.dtype) for each in (host_pointers, values, mask))
+        return super().create_atomic_rmw(op, *dense, *rest)
 
     def _add_half_precision(self, pointers: Any, values: Any, mask: Any) -> Any:
         """Add in rounds, each of which takes one lane for each address."""
