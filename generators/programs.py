@@ -108,7 +108,7 @@ def generate(choices: Choices, options: Options) -> Program:
         if wants_blocks and builder.length >= themed_at // 4:
             wants_blocks, theme = False, None
             _add_control_flow(builder, block_motif)
-        if builder.length >= length:
+        if builder.length >= length and not (theme and options.spare_ops):
             break
         motif = any_motif()
         # Early enough for a motif of several steps to fit.

@@ -21,29 +21,27 @@ def _construct(builder: Builder, size: Value) -> Value:
     return made
 
 
-def _query_among_users(builder: Builder, x: Value, twin: Value | None = None) -> list[Value]:
-    """Asks for the size of `x`, and uses both. `twin` is the same tensor under another name. Gives the new tensors."""
+def _query_among_users(builder: Builder, x: Value, twin: Value | None = None) -> Value:
+    """Asks for the size of `x`, uses both, and gives the last unary result. `twin` is `x` under another name."""
     choices = builder.choices
-    made = [apply(builder, choices.pick(_UNARY), x)] if choices.chance(0.15) else []
-    query = choices.pick(
-        (("Tensor.size", (x,)), ("Tensor.shape", (x,)), ("Tensor.size", (x,)), ("Tensor.size", (x, 0)))
-    )
-    size = builder.emit(*query, total=True)
+    if choices.chance(0.15):
+        apply(builder, choices.pick(_UNARY), x)
+    op, *dim = choices.pick((("Tensor.size",), ("Tensor.shape",), ("Tensor.size",), ("Tensor.size", 0)))
+    size = builder.emit(str(op), (x, *dim), total=True)
     builder.withdraw([size])
-    used_early = choices.chance(0.08)
-    if used_early:
-        made.append(_construct(builder, size))
+    if used_early := choices.chance(0.08):
+        _construct(builder, size)
     if twin is not None:
         restructure(builder, twin)
     if choices.chance(0.08):
-        made.append(builder.emit(choices.pick(("Tensor.unsqueeze", "Tensor.sum")), (x, 0), total=True))
+        builder.emit(choices.pick(("Tensor.unsqueeze", "Tensor.sum")), (x, 0), total=True)
     latest = x
     for _ in range(choices.pick((1, 1, 2, 3))):
-        made.append(latest := apply(builder, choices.pick(_UNARY), latest))
+        latest = apply(builder, choices.pick(_UNARY), latest)
     x.returned, latest.returned = choices.chance(0.04), True
     if not used_early:
-        made.append(_construct(builder, size))
-    return made
+        _construct(builder, size)
+    return latest
 
 
 def size_query(builder: Builder) -> None:
@@ -69,9 +67,8 @@ def data_dependent_size(builder: Builder) -> None:
         found = builder.emit(choices.pick(("operator.getitem", "Tensor.masked_select")), (x, mask), total=True)
     known = list(builder.tensors)
     try:
-        last = choices.pick(_query_among_users(builder, found))
-        if choices.chance(0.3):
-            known.append(builder.emit("Tensor.sum", (last,), total=True))
+        # The sum has a known size, so later steps and a block's result can use it.
+        known.append(builder.emit("Tensor.sum", (_query_among_users(builder, found),), total=True))
     finally:
         # Most ops would make torch ask about the size, which it refuses to do.
         builder.tensors = [value for value in known if value is not found]

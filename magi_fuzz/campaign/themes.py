@@ -14,14 +14,15 @@ BORROWED = "captured"
 DIRECT_ARMS = (MIXED, *THEMES)
 CAPTURED_ARMS = (BORROWED, *SIZE_THEMES)
 
-_EXPLORING = 0.15
+# The least share of the cases that each arm gets.
+_EXPLORING = 0.007
 # A capture costs about as much as a hundred direct cases. So few get one, unless that makes the pass fire sooner.
 _CAPTURE_COST = 100
 _MOST_CAPTURED = 0.95
 # Of the few captures that a pass gets when direct graphs make it fire, the share that use their themes.
 _BORROWED_SHARE = 0.7
 # After this many cases on which a pass has not fired, each size theme gets a few tries.
-_FIRST_TRIES_AFTER, _FIRST_TRIES = 60, 3
+_FIRST_TRIES_AFTER, _FIRST_TRIES = 40, 2
 
 
 def _best_rate(record: ThemeRecord, arms: Sequence[str]) -> float:
@@ -29,7 +30,7 @@ def _best_rate(record: ThemeRecord, arms: Sequence[str]) -> float:
 
 
 def choose_among(choices: Choices, record: ThemeRecord, arms: Sequence[str]) -> str:
-    if choices.chance(_EXPLORING):
+    if choices.chance(_EXPLORING * len(arms)):
         return choices.pick(arms)
     rates = [(fired + 1) / (tried + 2) for tried, fired in (record.get(arm, (0, 0)) for arm in arms)]
     best = max(rates)
