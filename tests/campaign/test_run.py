@@ -53,8 +53,8 @@ def test_a_known_fault_fails_no_run_and_hides_no_other_of_its_kind(project, comm
         result, summary = fuzz(f"{flags} --cases 80 --seed {seed}")
         assert (result.code, [finding["id"] for finding in summary["findings"]]) == (0, [known["id"]])
 
-    mine.write_text("# Every line has moved.\n\n" + mine.read_text() + "    planted.wrong_sine(graph)\n")
-    result, summary = fuzz(f"{flags} --cases 400 --seed 6")
+    mine.write_text("# Every line has moved.\n\n" + mine.read_text() + "    planted.wrong_product(graph)\n")
+    result, summary = fuzz(f"{flags} --cases 150 --seed 6")
     assert result.code == 1
     assert {("value", False), ("value", True)} <= {(f["kind"], f["new"]) for f in summary["findings"]}
 

@@ -82,6 +82,10 @@ def wrong_sine(graph):
     _replace(graph, "sin", lambda x: x.cos())
 
 
+def wrong_product(graph):
+    _replace(graph, operator.mul, lambda x, y: (x * y).roll(1))
+
+
 def drops_assertion(graph):
     for node in graph.find_nodes(op="call_function", target=torch._assert_async):
         graph.erase_node(node)
