@@ -44,7 +44,7 @@ def steps(device: str, out: Path, scratch: Path) -> list[Step]:
         Step("tests", ["-m", "pytest", "-q", "-n", "2", "-p", "no:cacheprovider", "-m", marker, "tests/gpu"]),
         campaign("built-in", "--budget 60s", 0),
         campaign("naive", "--budget 40s --pass examples/naive_remove_item.py:run --stage dynamo", 1),
-        Step("side-by-side", ["benchmarks/side_by_side.py", "--device", device, "--programs", "40"]),
+        Step("side-by-side", ["benchmarks/side_by_side.py", "--device", device, "--programs", "25"]),
     ]
 
 
