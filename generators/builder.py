@@ -18,7 +18,6 @@ from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
 from magi_fuzz.program.tensors import EXPLICIT_LIMIT, storage_key, storage_of, view_of
 
 ANY_RANK = range(5)
-_LARGEST_RESULT = 1 << 19
 _ENOUGH_INPUTS = 4
 _DTYPE_NAMES = {getattr(torch, name): name for name in DTYPES}
 
@@ -108,7 +107,7 @@ class Builder:
         return inputs.shape(self.choices, ranks, self.style.large)
 
     def new_input(self, dtype: str, shape: Shape, values: Sequence[Scalar] | None = None) -> Value:
-        if dtype not in self.style.dtypes or torch.Size(shape).numel() > _LARGEST_RESULT:
+        if dtype not in self.style.dtypes or torch.Size(shape).numel() > inputs.MOST_ELEMENTS:
             raise Rejected
         if values is not None:
             return self.add_input(TensorInput(dtype, shape, tuple(values)))
@@ -299,7 +298,7 @@ class Builder:
     def _acceptable(self, result: Any) -> bool:
         if not isinstance(result, torch.Tensor):
             return True
-        if result.dtype not in _DTYPE_NAMES or result.dim() > 5 or result.numel() > _LARGEST_RESULT:
+        if result.dtype not in _DTYPE_NAMES or result.dim() > 5 or result.numel() > inputs.MOST_ELEMENTS:
             return False
         # An all-NaN value hides every fault downstream of it.
         suspect = result.is_floating_point() and result.numel() > 1

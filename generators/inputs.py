@@ -7,11 +7,12 @@ import random
 from dataclasses import replace
 
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.program.data import FLOATS, Fill, Scalar, TensorInput, row_major
+from magi_fuzz.program.data import FLOATS, Fill, Scalar, TensorInput, dense_strides, row_major
 from magi_fuzz.program.tensors import EXPLICIT_LIMIT
 
 Shape = tuple[int, ...]
 
+MOST_ELEMENTS = 1 << 19
 _SIZES = (2, 3, 4, 1, 2, 3, 4, 2, 3, 4, 1, 5, 6, 8)
 # Either side of where Triton kernels change: a warp, a block, the largest persistent reduction, a split reduction.
 BOUNDARY_SIZES = (17, 31, 32, 33, 63, 65, 127, 129, 255, 257, 1023, 1024, 1025, 2049, 4097, 8193, 32769, 70001)
@@ -89,8 +90,7 @@ def tensor(choices: Choices, dtype: str, sizes: Shape, exact: bool) -> TensorInp
     count = spec.numel
     if count > 1 and choices.chance(0.22):
         order = choices.shuffled(range(len(sizes))) if choices.chance(0.7) else list(range(len(sizes)))
-        dense = row_major(tuple(sizes[dim] for dim in order))
-        strides = [dense[order.index(dim)] for dim in range(len(sizes))]
+        strides = list(dense_strides(sizes, order))
         if choices.chance(0.3):
             strides = [2 * stride for stride in strides]
         elif choices.chance(0.15):

@@ -10,11 +10,10 @@ from itertools import cycle, islice
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.data import Call, Input, Program, TensorInput, row_major
+from magi_fuzz.program.data import Call, Input, Program, TensorInput, dense_strides, row_major
 from magi_fuzz.program.tensors import EXPLICIT_LIMIT
 
 _MOST_CALLS = 3
-_MOST_ELEMENTS = 1 << 19
 
 
 def _resized(choices: Choices, spec: Input, sizes: Mapping[int, int]) -> Input:
@@ -22,11 +21,9 @@ def _resized(choices: Choices, spec: Input, sizes: Mapping[int, int]) -> Input:
         return spec
     shape = tuple(sizes.get(size, size) for size in spec.shape)
     count = math.prod(shape)
-    if count > _MOST_ELEMENTS:
+    if count > inputs.MOST_ELEMENTS:
         raise MemoryError
-    order = sorted(range(len(shape)), key=lambda dim: -spec.effective_strides[dim])
-    dense = row_major(tuple(shape[dim] for dim in order))
-    strides = tuple(dense[order.index(dim)] for dim in range(len(shape)))
+    strides = dense_strides(shape, sorted(range(len(shape)), key=lambda dim: -spec.effective_strides[dim]))
     # The old values again, since they may be indices.
     old = spec.data if isinstance(spec.data, tuple) and count <= EXPLICIT_LIMIT else ()
     data = tuple(islice(cycle(old), count)) or inputs.data(choices, spec.dtype, count, exact=True)

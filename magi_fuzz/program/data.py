@@ -240,6 +240,12 @@ def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(max(size, 1) for size in shape[dim + 1 :]) for dim in range(len(shape)))
 
 
+def dense_strides(shape: tuple[int, ...], order: Sequence[int]) -> tuple[int, ...]:
+    """For dimensions that lie in memory in this order, the outermost first."""
+    dense = row_major(tuple(shape[dim] for dim in order))
+    return tuple(dense[order.index(dim)] for dim in range(len(shape)))
+
+
 def leaves(argument: Any) -> Iterator[Any]:
     if isinstance(argument, list | tuple):
         for item in argument:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._mode_utils import no_dispatch
 
-from magi_fuzz.program.data import Call, Fill, Shared, TensorInput, row_major
+from magi_fuzz.program.data import Call, Fill, Shared, TensorInput, dense_strides, row_major
 
 # Above this many elements, explicit values would drown a case file.
 EXPLICIT_LIMIT = 256
@@ -67,9 +67,8 @@ def as_input(tensor: torch.Tensor, keep_order: bool = False) -> TensorInput:
     if keep_order:
         order.sort(key=lambda dim: -tensor.stride()[dim])
     stored = tensor.detach().permute(order)
-    dense = row_major(tuple(stored.shape))
-    strides = tuple(dense[order.index(dim)] for dim in range(tensor.dim()))
     shape = tuple(tensor.shape)
+    strides = dense_strides(shape, order)
     return TensorInput(
         dtype_name(tensor.dtype),
         shape,
