@@ -8,7 +8,7 @@ fuzz: setup
 	$(BIN)/magi-fuzz run --budget $(BUDGET) $(FLAGS)
 
 test: setup
-	$(BIN)/pytest -n 2 --dist loadfile $(FLAGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(FLAGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -20,5 +20,5 @@ setup: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	python3 -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@

@@ -7,25 +7,19 @@ from __future__ import annotations
 
 import argparse
 import sys
-import tempfile
 from pathlib import Path
 
+from campaigns import campaign
 from unguarded import GUARDS, OUT_OF_REACH
 
 from magi_fuzz.campaign.findings import Finding
-from magi_fuzz.campaign.run import run
-from magi_fuzz.settings import load_settings
 
 _UNGUARDED = Path(__file__).with_name("unguarded.py")
 
 
 def first_finding(name: str, seed: int, budget: str) -> Finding | None:
-    """With one worker, both stages, no compiles and no cache. The finding is confirmed in a fresh process."""
-    with tempfile.TemporaryDirectory() as corpus:
-        flags = {"pass": f"{_UNGUARDED}:{name}", "seed": seed, "budget": budget, "corpus": corpus, "backend": "eager"}
-        progress = run(load_settings(flags | {"workers": 1, "max-findings": 1, "no-cache": True, "no-shrink": True}))
-    if progress.error is not None:
-        raise progress.error
+    flags = {"pass": f"{_UNGUARDED}:{name}", "budget": budget, "backend": "eager", "max-findings": 1, "no-shrink": True}
+    progress = campaign(seed, flags)
     return next((finding for finding in progress.ledger.met if finding.fails_run), None)
 
 

@@ -33,8 +33,8 @@ def steps(device: str, out: Path, scratch: Path) -> list[Step]:
     def magi_fuzz(line: str, *more: object) -> list[str]:
         return ["-m", "magi_fuzz", *line.split(), *map(str, more)]
 
-    def campaign(name: str, flags: str, expected_code: int) -> Step:
-        line = f"run {flags} --backend inductor --device {device} --seed 1 --no-cache"
+    def campaign(name: str, flags: str, expected_code: int, backend: str = "inductor") -> Step:
+        line = f"run {flags} --backend {backend} --device {device} --seed 1 --no-cache"
         return Step(name, magi_fuzz(line, "--corpus", scratch / name, "--json", out / f"{name}.json"), expected_code)
 
     marker = "gpu" if device == "cuda" else "not gpu"
@@ -44,6 +44,9 @@ def steps(device: str, out: Path, scratch: Path) -> list[Step]:
         Step("tests", ["-m", "pytest", "-q", "-n", "2", "-p", "no:cacheprovider", "-m", marker, "tests/gpu"]),
         campaign("built-in", "--budget 60s", 0),
         campaign("naive", "--budget 40s --pass examples/naive_remove_item.py:run --stage dynamo", 1),
+        campaign(
+            "kernels", "--budget 30s --no-pass --stage kernel", 0, "triton" if device == "cuda" else "emulated-gpu"
+        ),
         Step("side-by-side", ["benchmarks/side_by_side.py", "--device", device, "--programs", "25"]),
     ]
 

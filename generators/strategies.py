@@ -1,4 +1,4 @@
-"""The generator as a Hypothesis strategy."""
+"""The generators as Hypothesis strategies."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import torch
 from hypothesis import strategies as st
 
 from magi_fuzz.generators.choices import Choices
+from magi_fuzz.generators.kernels.launches import generate_launch
 from magi_fuzz.generators.programs import Options, generate
+from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.program.data import DTYPES, Program
 from magi_fuzz.program.tensors import dtype_name
 
@@ -48,3 +50,13 @@ def programs(
         return generate(_DrawnChoices(draw), options)
 
     return program()
+
+
+def kernels() -> st.SearchStrategy[Launch]:
+    """Launches of kernels that verify, stay in bounds, have no races and compute exactly."""
+
+    @st.composite
+    def launch(draw: st.DrawFn) -> Launch:
+        return generate_launch(_DrawnChoices(draw))
+
+    return launch()

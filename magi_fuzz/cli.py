@@ -71,7 +71,9 @@ def run(
         list[str] | None, _option("--pipeline", "A,B", "Several passes in order, as one target. Repeatable.")
     ] = None,
     no_pass: Annotated[bool, _option("--no-pass", None, "Fuzz the compiler itself.")] = False,
-    stage: Annotated[str | None, _option("--stage", "S", "The graphs that the pass expects: dynamo or aten.")] = None,
+    stage: Annotated[
+        str | None, _option("--stage", "S", "The graphs that the pass expects: dynamo, aten or kernel.")
+    ] = None,
     budget: Annotated[str | None, _option("--budget", "T", "Wall time: 90, 10m, 1h30m. Default: 60s")] = None,
     cases: Annotated[int | None, _option("--cases", "N", "Stop after N cases, with no default budget.")] = None,
     backend: Annotated[
@@ -79,7 +81,7 @@ def run(
         _option(
             "--backend",
             "B",
-            "eager, aot-eager, inductor, emulated-gpu, torchscript-onednn or module:attr. "
+            "eager, aot-eager, inductor, emulated-gpu, triton, torchscript-onednn or module:attr. "
             "Default: inductor on a GPU, else emulated-gpu.",
         ),
     ] = None,

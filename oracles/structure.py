@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -82,14 +82,14 @@ class MetaWatch:
             self.stale = Difference("stale-meta", title, real, recorded)
 
 
-def stability(rewrite_copy: Callable[[], Snapshot], tries: int) -> Difference | None:
-    forms = [rewrite_copy().form() for _ in range(tries)]
+def stability(forms: Sequence[object]) -> Difference | None:
+    """`forms` are what the pass made of copies of one input."""
     if any(form != forms[0] for form in forms):
         return Difference("unstable", "the pass makes different graphs from the same input", cause="repeat")
     return None
 
 
-def idempotence(once: Sequence[Any], twice: Snapshot) -> Difference | None:
-    if twice.form() != once:
+def idempotence(once: object, twice: object) -> Difference | None:
+    if twice != once:
         return Difference("unstable", "the pass is declared idempotent, but changes its own result", cause="again")
     return None

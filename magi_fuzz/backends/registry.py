@@ -15,8 +15,10 @@ import torch._functorch.config
 import torch._inductor.config
 from torch._inductor.cpp_builder import get_cpp_compiler
 
-from magi_fuzz.backends import emulation, torchscript
+from magi_fuzz.backends import emulation, torchscript, triton_kernels
 from magi_fuzz.errors import Unavailable, UsageError
+from magi_fuzz.kir.interpreter import Buffers
+from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.targets.spec import import_object, suggestion
 
 
@@ -32,6 +34,8 @@ class Backend:
     limits: tuple[type[Exception], ...] = ()
     # Options of the generator under which it has something to do.
     suits: Mapping[str, Any] = field(default_factory=dict)
+    # Runs a kernel of the `kernel` stage.
+    launcher: Callable[[Launch], Buffers] | None = None
 
 
 def has_triton() -> bool:
@@ -67,7 +71,15 @@ def _emulated_gpu(device: str) -> Backend:
         emulation.self_check()
     except emulation.EmulationUnavailable as reason:
         raise Unavailable(f"{reason} Use --backend inductor instead.") from None
-    return Backend(emulation.compile_graph, 120, 150, (emulation.EmulationLimit,))
+    return Backend(emulation.compile_graph, 120, 150, (emulation.EmulationLimit,), launcher=emulation.run_launch)
+
+
+def _triton(device: str) -> Backend:
+    if device == "cpu":
+        raise UsageError("--backend triton needs a GPU; without one, use --backend emulated-gpu")
+    if not has_triton():
+        raise Unavailable("kernels need Triton; install the build that matches your torch")
+    return Backend(None, 120, 150, launcher=functools.partial(triton_kernels.run_launch, device=device))
 
 
 def _torchscript_onednn(device: str) -> Backend:
@@ -83,6 +95,7 @@ BACKENDS = {
     "aot-eager": _aot_eager,
     "inductor": _inductor,
     "emulated-gpu": _emulated_gpu,
+    "triton": _triton,
     "torchscript-onednn": _torchscript_onednn,
 }
 HOST_ONLY = ("emulated-gpu", "torchscript-onednn")

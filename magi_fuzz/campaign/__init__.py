@@ -1,1 +1,1 @@
-"""Spends a budget across worker processes. Only `service`, `search` and `reduction` run in them, and import torch."""
+"""Spends a budget across worker processes. `service`, `planning`, `search` and `reduction` run in them, with torch."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from magi_fuzz.trial.identity import Signature
-from magi_fuzz.trial.verdict import Case, Outcome, Suspect, Target, Verdict
+from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Suspect, Target, Verdict
 
 # theme: (cases tried, cases that fired)
 ThemeRecord = dict[str, tuple[int, int]]
@@ -25,6 +25,12 @@ class Plan:
     def shuffles(self, target: Target) -> bool:
         """Whether each case gets this target's passes in an order of its own."""
         return self.random_orders and len(target.passes) > 1
+
+    def backend_for(self, target: Target) -> str:
+        """A kernel goes to the Triton beneath the run's backend, or stays in the pass lane if there is none."""
+        if target.stage != KERNEL or self.backend in ("emulated-gpu", "triton"):
+            return self.backend
+        return "triton" if self.backend == "inductor" and self.devices != ("cpu",) else "eager"
 
 
 @dataclass

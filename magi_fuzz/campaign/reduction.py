@@ -6,15 +6,15 @@ import time
 from dataclasses import replace
 
 from magi_fuzz.campaign.messages import Reduced, ReduceOrder
-from magi_fuzz.shrink.shrinker import EVERYTHING, STRUCTURE, Shrinker
-from magi_fuzz.shrink.steps import renamed
+from magi_fuzz.shrink.rules import rules_for
+from magi_fuzz.shrink.shrinker import Shrinker
 from magi_fuzz.trial.identity import signature
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.verdict import Case, Failure, Suspect
 
 
 def reduce(order: ReduceOrder, judge: Judge) -> Reduced:
-    original = order.suspect
+    original, rules = order.suspect, rules_for(order.suspect.case.program)
     unstable = original.failure.kind == "unstable"
 
     def captured(case: Case) -> Failure | None:
@@ -26,25 +26,25 @@ def reduce(order: ReduceOrder, judge: Judge) -> Reduced:
         return captured(case) if verdict is None else verdict.failure
 
     def confirmed(case: Case) -> Suspect | None:
-        case = replace(case, program=renamed(case.program))
+        case = replace(case, program=rules.renamed(case.program))
         failure = captured(case)
         return Suspect(case, failure) if failure else None
 
     shrinker = Shrinker(original, cheapest, order.deadline)
-    for reductions in (STRUCTURE, EVERYTHING):
+    for reductions in (rules.structure, rules.everything):
         small = shrinker.shrink(reductions)
         if any(map(signature(small).matches, order.known)):
             return Reduced(small, (signature(small),))
     # Running a fatal case again would end this worker too, and a hang is only proven by the full timeout.
     if small.failure.fatal or small.failure.kind == "hang" or small.case.backend != "eager":
         return Reduced(
-            replace(small, case=replace(small.case, program=renamed(small.case.program))), (signature(small),)
+            replace(small, case=replace(small.case, program=rules.renamed(small.case.program))), (signature(small),)
         )
     if real := confirmed(small.case):
         return Reduced(real, (signature(real), signature(small)))
     # The directly built graph misled, at least once it was small: go back, and shrink on the real one.
     if small is not original and time.monotonic() < order.deadline and (real := confirmed(original.case)):
-        small = Shrinker(real, captured, order.deadline).shrink(EVERYTHING)
+        small = Shrinker(real, captured, order.deadline).shrink(rules.everything)
         if real := confirmed(small.case):
             return Reduced(real, (signature(real),))
     return Reduced(None, (signature(small),))

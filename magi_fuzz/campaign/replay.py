@@ -13,7 +13,7 @@ from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.errors import Unavailable, UsageError
 from magi_fuzz.settings import Settings, project_root
-from magi_fuzz.trial.verdict import Case, Outcome, Verdict
+from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Verdict
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,9 @@ class Replayer:
         if case.device != "cpu":
             return replace(case, device=device)
         settings = self.worker(self._settings.root).call("settings_for", device)
-        return replace(case, backend="inductor", device=device, settings=settings)
+        return replace(
+            case, backend="triton" if case.target.stage == KERNEL else "inductor", device=device, settings=settings
+        )
 
     def replay(self, path: Path, explain: bool = False) -> Replayed:
         """With `explain`, an ignored case runs too."""

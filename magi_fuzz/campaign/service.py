@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import faulthandler
 import gc
-import importlib
 import logging
 import multiprocessing
 import os
-import platform
 import signal
 import threading
 import warnings
@@ -19,20 +17,19 @@ from typing import Any
 
 import torch
 
-import magi_fuzz
 from magi_fuzz.backends import devices, registry
 from magi_fuzz.campaign.flight import Flight
 from magi_fuzz.campaign.messages import Plan, Reduced, ReduceOrder, SearchOrder, SearchResult
+from magi_fuzz.campaign.planning import make_plan
 from magi_fuzz.campaign.reduction import reduce
-from magi_fuzz.campaign.search import Search
+from magi_fuzz.campaign.search import KernelSearch, Search
 from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError
+from magi_fuzz.program.data import Program
 from magi_fuzz.program.interpreter import check_ops
 from magi_fuzz.settings import Settings
-from magi_fuzz.stages import STAGES, find_stage
-from magi_fuzz.targets.loading import built_in_names, load_pass
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.verdict import Case, Suspect, Target, Verdict
+from magi_fuzz.trial.verdict import KERNEL, Case, Suspect, Target, Verdict
 
 
 class Service:
@@ -45,50 +42,8 @@ class Service:
             torch.cuda.set_device(device)
         return Judge(self._root, timeout, self._flight.announce)
 
-    def _stages_of(self, spec: str, stage: str | None) -> list[str]:
-        declared = load_pass(spec, self._root).stages
-        if stage is None and not declared:
-            raise UsageError(f"say which graphs {spec} expects, with --stage {' or --stage '.join(STAGES)}")
-        stages = [find_stage(name).name for name in ([stage] if stage else declared)]
-        if declared and stage and stage not in declared:
-            raise UsageError(f"{spec} works at {' and '.join(declared)}, not at {stage}")
-        return stages
-
-    def _targets_of(self, passes: tuple[str, ...], stage: str | None) -> list[Target]:
-        """In a pipeline, a pass that declares no stage follows those that do."""
-        declaring = [spec for spec in passes if load_pass(spec, self._root).stages] or passes
-        first, *others = (self._stages_of(spec, stage) for spec in declaring)
-        stages = [name for name in first if all(name in other for other in others)]
-        if not stages:
-            raise UsageError(f"the passes in the pipeline {','.join(passes)} have no stage in common")
-        return [Target(passes, name) for name in stages]
-
     def plan(self, settings: Settings) -> Plan:
-        """Raises UsageError for whatever would keep the run from starting."""
-        on_host = settings.device == "auto" and settings.backend in registry.HOST_ONLY
-        usable = self.devices("cpu" if on_host else settings.device)
-        backend = settings.backend or registry.default_backend(usable[0])
-        registry.check_name(backend, self._root)
-        if settings.stage:
-            find_stage(settings.stage)
-        if settings.no_pass and backend == "eager":
-            raise UsageError("--no-pass fuzzes the compiler, and --backend eager has none; try --backend inductor")
-        groups = [*((spec,) for spec in settings.passes), *settings.pipelines]
-        by_default = not groups and not settings.no_pass
-        if by_default:
-            groups = [*((name,) for name in built_in_names()), tuple(built_in_names())]
-        targets = dict.fromkeys(target for group in groups for target in self._targets_of(group, settings.stage))
-        return Plan(tuple(targets) or (Target(),), backend, tuple(usable), self.versions(usable[0]), by_default)
-
-    def versions(self, device: str) -> dict[str, str]:
-        found = {
-            "magi-fuzz": magi_fuzz.__version__,
-            "python": platform.python_version(),
-            "torch": str(torch.__version__),
-        }
-        if registry.has_triton():
-            found["triton"] = str(importlib.import_module("triton").__version__)
-        return found if device == "cpu" else found | {"gpu": torch.cuda.get_device_name(device)}
+        return make_plan(settings, self._root)
 
     def devices(self, asked: str) -> list[str]:
         return devices.usable_devices(asked)
@@ -107,14 +62,15 @@ class Service:
     def search(self, order: SearchOrder) -> SearchResult:
         key = order.target, order.seed
         if key not in self._searches:
-            self._searches[key] = Search(order)
+            self._searches[key] = (KernelSearch if order.target.stage == KERNEL else Search)(order)
         return self._searches[key].run(order, self._judge(order.timeout, order.device))
 
     def reduce(self, order: ReduceOrder) -> Reduced:
         return reduce(order, self._judge(order.timeout, order.suspect.case.device))
 
     def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
-        check_ops(case.program)
+        if isinstance(case.program, Program):
+            check_ops(case.program)
         return self._judge(timeout, case.device).real(case, explain=explain)
 
     def script(self, suspect: Suspect, path: Path, timeout: float) -> str:

@@ -39,9 +39,11 @@ class Slot:
 
     def run(self) -> None:
         campaign = self._campaign
+        # However few the cases, every target gets some.
+        turn = math.ceil(min(_SLICE_CASES, (self._settings.cases or math.inf) / len(self._plan.targets)))
         with self._searcher, self._compiler, contextlib.suppress(Abandoned):
             for target in itertools.cycle(self._plan.targets):
-                if campaign.out_of_time() or not (cases := campaign.take_cases(_SLICE_CASES)):
+                if campaign.out_of_time() or not (cases := campaign.take_cases(turn)):
                     break
                 tally = Tally()
                 try:
@@ -61,7 +63,7 @@ class Slot:
         return self._spent[account] / (time.monotonic() - self._started)
 
     def _compile_is_due(self, target: Target) -> bool:
-        if self._plan.backend == "eager" or not target.passes:
+        if self._plan.backend_for(target) == "eager" or not target.passes:
             return not target.passes
         if self._settings.cases:  # by count, so that a seed always gives the same run
             return self._compiles[target] * self._campaign.compile_cost <= self._fired[target]
@@ -80,7 +82,7 @@ class Slot:
                 self._triage(result.suspect, self._searcher)
         if result.to_compile is not None:
             with self._charged_to("compile"):
-                self._compile(target, replace(result.to_compile, backend=self._plan.backend), tally)
+                self._compile(target, replace(result.to_compile, backend=self._plan.backend_for(target)), tally)
 
     def _search(self, target: Target, cases: int) -> SearchResult:
         campaign, key = self._campaign, str(target)

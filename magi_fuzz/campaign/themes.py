@@ -22,7 +22,7 @@ _MOST_CAPTURED = 0.95
 # Of the few captures that a pass gets when direct graphs make it fire, the share that use their themes.
 _BORROWED_SHARE = 0.7
 # After this many cases on which a pass has not fired, each size theme gets a few tries.
-_FIRST_TRIES_AFTER, _FIRST_TRIES = 40, 2
+_FIRST_TRIES_AFTER, _FIRST_TRIES = 20, 2
 
 
 def _best_rate(record: ThemeRecord, arms: Sequence[str]) -> float:

@@ -15,10 +15,11 @@ from magi_fuzz.campaign.worker import Abandoned, Worker, WorkerDied
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import UsageError
+from magi_fuzz.program.data import Program
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.identity import bucket, is_same_failure, signature
 from magi_fuzz.trial.pipelines import narrowed
-from magi_fuzz.trial.verdict import Case, Phase, Suspect, Target
+from magi_fuzz.trial.verdict import KERNEL, Case, Phase, Suspect, Target
 
 # Once a pass is known to hang, waiting out the full timeout for each smaller program would eat the budget.
 SHORT_TIMEOUT = 0.25
@@ -30,8 +31,8 @@ def _cheaper(suspect: Suspect, keep_passes: bool) -> Iterator[Callable[[Case], C
     if suspect.failure.phase is Phase.COMPILER:
         needs_no_pass = suspect.failure.blame == "compiler" or suspect.failure.fatal
         if suspect.case.target.passes and needs_no_pass and not keep_passes:
-            yield lambda case: replace(case, target=Target())
-        if suspect.case.backend in ("inductor", "emulated-gpu"):
+            yield lambda case: replace(case, target=case.target.compiler)
+        if suspect.case.backend in ("inductor", "emulated-gpu") and suspect.case.target.stage != KERNEL:
             yield lambda case: replace(case, backend="aot-eager")
     if suspect.case.device != "cpu":
         yield lambda case: replace(case, device="cpu", settings={})
@@ -85,7 +86,8 @@ class Triage:
 
     def _examine(self, met: Suspect, worker: Worker, deadline: float, keep_passes: bool = False) -> Finding | None:
         fuzzed = met.case.target
-        if not met.failure.fatal:  # a script and a reader both take the last call for the one that fails
+        # A script and a reader both take the last call for the one that fails.
+        if isinstance(met.case.program, Program) and not met.failure.fatal:
             program = replace(met.case.program, calls=met.case.program.calls[: met.failure.call + 1])
             met = replace(met, case=replace(met.case, program=program))
         suspect = self._narrowed(self._cheapest(met, worker, keep_passes), worker)
@@ -136,7 +138,8 @@ class Triage:
 
         def related(saved: SavedCase) -> bool:
             if suspect.failure.blame == "compiler":
-                return saved.blame == "compiler" and saved.kind == suspect.failure.kind
+                same_compiler = saved.case.target.compiler == suspect.case.target.compiler
+                return saved.blame == "compiler" and saved.kind == suspect.failure.kind and same_compiler
             return saved.blame == "pass" and saved.case.target == suspect.case.target
 
         with self._signing:

@@ -21,7 +21,7 @@ from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, Suspect, Verdict
 
 _POLL_SECONDS = 0.1
-_SUBJECTS = {Phase.PASS: "the pass", Phase.REWRITTEN: "the rewritten graph", Phase.COMPILER: "torch.compile"}
+_SUBJECTS = {Phase.PASS: "the pass", Phase.REWRITTEN: "the rewritten graph"}
 _starting = threading.Lock()
 
 
@@ -131,7 +131,11 @@ class Worker:
             case = self._flight.case()
             actual = "still running" if hung else "\n".join(said.splitlines()[:6]) or how
             difference = Difference(
-                "hang" if hung else "crash", f"{_SUBJECTS[phase]} {how}", "a result", actual, cause=cause
+                "hang" if hung else "crash",
+                f"{_SUBJECTS.get(phase, case.target.compiler)} {how}",
+                "a result",
+                actual,
+                cause=cause,
             )
             suspect = Suspect(
                 case, Failure(difference, "pass" if case.target.passes else "compiler", phase, fatal=True)

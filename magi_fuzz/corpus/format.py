@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from magi_fuzz.errors import UsageError
+from magi_fuzz.kir.codec import from_json, to_json
+from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.oracles.difference import KINDS
 from magi_fuzz.program import codec
 from magi_fuzz.program.fields import one_of, record, typed
 from magi_fuzz.targets.spec import plain_name
-from magi_fuzz.trial.verdict import Case, Target
+from magi_fuzz.trial.verdict import KERNEL, Case, Target
 
 FORMAT = 1
 STATUSES = ("new", "known", "fixed", "ignored")
@@ -42,7 +44,7 @@ class SavedCase:
         return self.case.backend == "emulated-gpu" and not self.confirmed_on
 
 
-def _layout(value: Any, indent: str = "") -> str:
+def layout(value: Any, indent: str = "") -> str:
     """JSON with whatever fits on a line kept on one, so that a step or an input reads at a glance."""
     compact = json.dumps(value, allow_nan=False)
     nested = isinstance(value, dict) or (isinstance(value, list) and any(isinstance(v, dict | list) for v in value))
@@ -50,14 +52,14 @@ def _layout(value: Any, indent: str = "") -> str:
         return compact
     inner = indent + "  "
     if isinstance(value, dict):
-        items, brackets = [f"{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items()], "{}"
+        items, brackets = [f"{json.dumps(key)}: {layout(item, inner)}" for key, item in value.items()], "{}"
     else:
-        items, brackets = [_layout(item, inner) for item in value], "[]"
+        items, brackets = [layout(item, inner) for item in value], "[]"
     return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{brackets[1]}"
 
 
 def dumps(saved: SavedCase) -> str:
-    case = saved.case
+    case, program = saved.case, saved.case.program
     document = {
         "format": FORMAT,
         "id": saved.id,
@@ -72,9 +74,9 @@ def dumps(saved: SavedCase) -> str:
         "found_while_fuzzing": list(saved.found_while_fuzzing),
         **({"confirmed_on": saved.confirmed_on} if saved.confirmed_on else {}),
         "versions": dict(saved.versions),
-        "program": codec.encode(case.program),
+        **({KERNEL: to_json(program)} if isinstance(program, Launch) else {"program": codec.encode(program)}),
     }
-    return _layout(document) + "\n"
+    return layout(document) + "\n"
 
 
 def _name(value: Any, where: str) -> str:
@@ -103,14 +105,25 @@ def loads(text: str) -> SavedCase:
         raise UsageError("it has no 'format', so it is not a magi-fuzz case")
     if (version := typed(document["format"], int, "format")) != FORMAT:
         raise UsageError(f"it is in format {version}, and this magi-fuzz reads format {FORMAT}; upgrade magi-fuzz")
-    required = ("format", "id", "status", "failure", "target", "stage", "backend", "device", "program")
+    is_kernel = plain_name(str(document.get("stage"))) == KERNEL
+    required = (
+        "format",
+        "id",
+        "status",
+        "failure",
+        "target",
+        "stage",
+        "backend",
+        "device",
+        KERNEL if is_kernel else "program",
+    )
     record(document, "the case", required, ("note", "settings", "found_while_fuzzing", "confirmed_on", "versions"))
     failure = record(document["failure"], "failure", ("kind", "blame", "title"), ("expected", "actual"))
     passes = _names(document["target"], "target")
     settings = typed(document.get("settings", {}), dict, "settings")
     case = Case(
-        codec.decode(document["program"]),
-        Target(passes, _name(document["stage"], "stage") if passes else None),
+        from_json(document[KERNEL]) if is_kernel else codec.decode(document["program"]),
+        Target(passes, _name(document["stage"], "stage") if passes or is_kernel else None),
         _name(document["backend"], "backend"),
         one_of(_name(document["device"], "device"), ("cpu", "cuda"), "device"),
         {name: typed(value, bool, f"settings: {name}") for name, value in settings.items()},

@@ -40,14 +40,14 @@ _BLOCK_PREFIXES = tuple(f"{role}_" for roles in BLOCK_ROLES for role in roles)
 _EXACT_IN_JSON = 2**53
 
 
-def _encode_element(value: Scalar) -> Any:
+def encode_element(value: Scalar) -> Any:
     if isinstance(value, float):
         plain = math.isfinite(value) and (value != 0 or math.copysign(1, value) > 0)
         return value if plain else repr(value)
     return value if abs(value) <= _EXACT_IN_JSON else str(value)
 
 
-def _decode_number(value: Any, kind: str, where: str) -> Scalar:
+def decode_number(value: Any, kind: str, where: str) -> Scalar:
     """`kind` is bool, int or float."""
     accepted = {"bool": (bool,), "int": (int, str), "float": (int, float, str)}[kind]
     try:
@@ -98,7 +98,7 @@ def _decode_argument(value: Any, where: str) -> Any:
         case [("slice", [_, _, _] as parts)]:
             return slice(*_decode_argument(parts, where))
         case [("float" | "int" as kind, number)]:
-            return _decode_number(number, kind, where)
+            return decode_number(number, kind, where)
         case [("block", fields)]:
             return _decode_block(record(fields, f"{where}: a block", ("parameters", "steps", "return")), where)
         case [("ellipsis", True)]:
@@ -151,7 +151,7 @@ def _encode_input(name: str, spec: Input) -> dict[str, Any]:
         return entry | {"shares": spec.data.name}
     if isinstance(spec.data, Fill):
         return entry | {"fill": asdict(spec.data)}
-    return entry | {"values": [_encode_element(value) for value in spec.data]}
+    return entry | {"values": [encode_element(value) for value in spec.data]}
 
 
 def _decode_data(entry: dict[str, Any], earlier: Call, where: str) -> tuple[Scalar, ...] | Fill | Shared:
@@ -169,7 +169,7 @@ def _decode_data(entry: dict[str, Any], earlier: Call, where: str) -> tuple[Scal
             raise UsageError(f"{where}: a fill needs count >= 0, low <= high and divisor >= 1")
         return fill
     kind = "float" if entry["dtype"] in FLOATS else "bool" if entry["dtype"] == "bool" else "int"
-    return tuple(_decode_number(value, kind, where) for value in typed(entry["values"], list, f"{where}: values"))
+    return tuple(decode_number(value, kind, where) for value in typed(entry["values"], list, f"{where}: values"))
 
 
 def _decode_tensor(entry: dict[str, Any], earlier: Call, where: str) -> TensorInput:

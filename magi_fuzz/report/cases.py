@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from magi_fuzz.campaign.replay import Replayed
 from magi_fuzz.corpus.format import SavedCase
+from magi_fuzz.kir.nodes import Launch
+from magi_fuzz.kir.printer import argument_lines
+from magi_fuzz.program.data import Program
 from magi_fuzz.program.printer import function_source, input_lines
 from magi_fuzz.report.terminal import say, shown
 
@@ -23,14 +28,22 @@ def sentence(saved: SavedCase) -> str:
     return f"With backend {case.backend} on {case.device}{label}{after}, {saved.title}."
 
 
-def program_and_results(saved: SavedCase) -> str:
-    program, device = saved.case.program, saved.case.device
+def _cut(lines: Iterable[str]) -> list[str]:
+    return [line if len(line) <= _LONGEST_INPUT_LINE else f"{line[:150]} ... {line[-80:]}" for line in lines]
+
+
+def _program_lines(program: Program | Launch, device: str) -> list[str]:
+    if isinstance(program, Launch):
+        return [str(program.kernel), *_cut(argument_lines(program))]
     lines = [function_source(program.on(device)).rstrip()] + [""] * bool(program.parameters)
     lines += ["# compiled with dynamic=True"] * program.dynamic
     for number, call in enumerate(program.calls, 1):
-        lines += [f"# call {number}"] * (len(program.calls) > 1)
-        for line in input_lines(call, device):
-            lines.append(line if len(line) <= _LONGEST_INPUT_LINE else f"{line[:150]} ... {line[-80:]}")
+        lines += [f"# call {number}"] * (len(program.calls) > 1) + _cut(input_lines(call, device))
+    return lines
+
+
+def program_and_results(saved: SavedCase) -> str:
+    lines = _program_lines(saved.case.program, saved.case.device)
     if saved.expected or saved.actual:
         lines += ["", f"expected: {saved.expected}", "actual:   " + saved.actual.replace("\n", "\n" + " " * 10)]
     return "\n".join(lines)
@@ -53,9 +66,15 @@ def print_explained(result: Replayed) -> None:
     say(f"Found with {', '.join(f'{name} {version}' for name, version in saved.versions.items())}")
     say()
     say(program_and_results(saved), indent=4)
-    sections = []
+    sections, program = [], saved.case.program
     for number, pair in enumerate(verdict.graphs if verdict else ()):
-        graph = "Backward graph" if number and len(saved.case.program.calls) == 1 else "Graph"
+        graph = (
+            "Kernel"
+            if isinstance(program, Launch)
+            else "Backward graph"
+            if number and len(program.calls) == 1
+            else "Graph"
+        )
         sections += [(f"{graph} {when} the pass", text) for when, text in zip(("before", "after"), pair, strict=True)]
     sections += [(f"Kernel {number}", text) for number, text in enumerate(verdict.kernels if verdict else (), 1)]
     for heading, text in sections:

@@ -23,7 +23,7 @@ def _finding_entry(finding: Finding, progress: Progress) -> dict[str, Any]:
         "kind": saved.kind,
         "blame": saved.blame,
         "new": finding.new,
-        "ops": len(saved.case.program.all_steps),
+        "ops": saved.case.size,
         "hits": finding.hits,
         "found_after": round(finding.found_after, 1),
         "title": saved.title,
@@ -130,7 +130,7 @@ def _print_verdict(progress: Progress) -> None:
         say(f"{name} never changed a graph, so it was not tested. Things to try:", "bold yellow")
         say(
             "- another --stage: `dynamo` graphs call torch.add, operator.add and methods; `aten` graphs call\n"
-            "  torch.ops.aten.add.Tensor and the like\n"
+            "  torch.ops.aten.add.Tensor and the like; `kernel` gives a magi_fuzz.kir.Kernel\n"
             "- check that it edits the graph that it is given, or returns the new one\n"
             "- a longer --budget, if it matches a pattern of several ops",
             indent=2,

@@ -5,43 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
-from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.data import Program
-from magi_fuzz.program.form import check_form
-from magi_fuzz.shrink import arguments, blocks, inputs, steps
-from magi_fuzz.shrink.calls import Reduction, across_calls, drop_calls
-from magi_fuzz.shrink.order import complexity
+from magi_fuzz.shrink.rules import AnyReduction, rules_for
 from magi_fuzz.trial.identity import has_same_origin, is_same_failure
 from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect
 
-# These are enough to recognise a fault that has been seen before.
-STRUCTURE: tuple[Reduction, ...] = (
-    drop_calls,
-    blocks.inline_blocks,
-    across_calls(steps.freeze_sizes),
-    steps.drop_outputs,
-    steps.return_earlier,
-    steps.drop_steps,
-    across_calls(steps.freeze_steps),
-    across_calls(steps.freeze_writes),
-    steps.bypass_steps,
-    steps.write_to_result,
-    arguments.drop_arguments,
-    blocks.simplify_blocks,
-)
-EVERYTHING: tuple[Reduction, ...] = (
-    *STRUCTURE,
-    across_calls(inputs.plain_layouts),
-    across_calls(inputs.trim_storages),
-    across_calls(inputs.fill_empty),
-    across_calls(inputs.lower_ranks),
-    across_calls(inputs.shorten_sizes),
-    across_calls(inputs.simpler_dtypes),
-    arguments.simplify_ops,
-    arguments.simplify_arguments,
-    across_calls(inputs.simpler_values),
-)
 # One wrong value shows as several kinds of failure, depending on what uses it. These lead back to the first.
 _CAUSED_BY = {
     "value": ("dtype", "shape", "mutation"),
@@ -53,24 +22,6 @@ _CAUSED_BY = {
     "stale-meta": ("dtype", "shape", "type"),
     "crash": ("dtype", "shape", "type", "value", "stride", "gradient"),
 }
-# These leave the rewritten ops as they are, so what they bring to light comes from the same rewrite.
-_EXPOSING: tuple[Reduction, ...] = (
-    steps.return_earlier,
-    steps.drop_outputs,
-    steps.return_another,
-    across_calls(steps.freeze_steps),
-    steps.write_to_result,
-    across_calls(inputs.other_values),
-)
-
-
-def _is_valid(program: Program) -> bool:
-    try:
-        check_form(program)
-        check_defined(program)
-    except Exception:
-        return False
-    return True
 
 
 class Shrinker:
@@ -78,9 +29,10 @@ class Shrinker:
 
     def __init__(self, suspect: Suspect, judge: Callable[[Case], Failure | None], deadline: float) -> None:
         self.best, self._judge, self._deadline = suspect, judge, deadline
+        self._rules = rules_for(suspect.case.program)
         self._verdicts: dict[str, Failure | None] = {}
 
-    def shrink(self, reductions: Sequence[Reduction]) -> Suspect:
+    def shrink(self, reductions: Sequence[AnyReduction]) -> Suspect:
         while True:
             start = self.best
             for reduction in reductions:
@@ -100,23 +52,23 @@ class Shrinker:
 
         # These two lead to each other, so they must also make progress.
         allowed = self._is_simpler if failure.kind in ("value", "mutation") else lambda program: True
-        return any(self._take_first(reduction, allowed, is_cause) for reduction in _EXPOSING)
+        return any(self._take_first(reduction, allowed, is_cause) for reduction in self._rules.exposing)
 
-    def _is_simpler(self, program: Program) -> bool:
-        return complexity(program) < self._complexity
+    def _is_simpler(self, program: Any) -> bool:
+        return self._rules.complexity(program) < self._complexity
 
     def _take_first(
-        self, reduction: Reduction, allowed: Callable[[Program], bool], keeps: Callable[[Failure, Failure], bool]
+        self, reduction: AnyReduction, allowed: Callable[[Any], bool], keeps: Callable[[Failure, Failure], bool]
     ) -> bool:
-        self._complexity = complexity(self.best.case.program)
+        self._complexity = self._rules.complexity(self.best.case.program)
         for program in reduction(self.best.case.program):
             if time.monotonic() > self._deadline:
                 break
-            if not program.steps or not allowed(program):
+            if not allowed(program):
                 continue
             case, key = replace(self.best.case, program=program), repr(program)
             if key not in self._verdicts:
-                self._verdicts[key] = self._judge(case) if _is_valid(program) else None
+                self._verdicts[key] = self._judge(case) if self._rules.is_valid(program) else None
             if (failure := self._verdicts[key]) and keeps(failure, self.best.failure):
                 self.best = Suspect(case, failure)
                 return True

@@ -10,15 +10,21 @@ from typing import Any
 import torch.fx
 from torch.fx import Graph, Node
 
+from magi_fuzz.kir import mutator, visitor
+
 Line = tuple[str, int]
 
 _FX_FOLDER = os.path.dirname(torch.fx.__file__) + os.sep
-_FX_CORE = tuple(_FX_FOLDER + name for name in ("graph.py", "node.py", "graph_module.py"))
+_IR_FILES = {_FX_FOLDER + name for name in ("graph.py", "node.py", "graph_module.py")} | {
+    mutator.__file__,
+    visitor.__file__,
+}
 _EDITORS = frozenset(
     function.__code__
     for owner, names in (
         (Graph, ("create_node", "erase_node")),
         (Node, ("__setattr__", "replace_all_uses_with", "replace_input_with", "insert_arg", "prepend", "append")),
+        (mutator.Mutator, ("insert_before", "insert_after", "replace", "remove")),
     )
     for function in (getattr(owner, name) for name in names)
     if hasattr(function, "__code__")
@@ -26,7 +32,7 @@ _EDITORS = frozenset(
 
 
 class EditWatch:
-    """Collects every line, in frames below the one that enters it, that led to a change of an FX graph."""
+    """Collects every line, in frames below the one that enters it, that led to a change of a graph or kernel."""
 
     def __init__(self) -> None:
         self.lines: set[Line] = set()
@@ -39,7 +45,7 @@ class EditWatch:
                 return
             caller = frame.f_back
             while caller is not None and caller is not base and caller.f_code not in _EDITORS:
-                if caller.f_code.co_filename not in _FX_CORE:
+                if caller.f_code.co_filename not in _IR_FILES:
                     lines.add((caller.f_code.co_filename, caller.f_lineno))
                 caller = caller.f_back
 

@@ -5,23 +5,25 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from torch.fx import Graph, GraphModule
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.passes import BUILT_IN
+from magi_fuzz.kir.nodes import Kernel
+from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
 from magi_fuzz.targets.spec import explain, import_object, suggestion
 
 _MODULE_PARAMETERS = ("gm", "graph_module", "module", "mod", "model")
+_BUILT_IN: dict[str, Any] = BUILT_IN | KERNEL_PASSES
 
 
 @dataclass(frozen=True)
 class Pass:
     spec: str
-    function: Callable[[Any], Any]
+    function: Any
     is_class: bool
     takes_module: bool
 
@@ -40,6 +42,14 @@ class Pass:
             module.graph = returned
         return returned if isinstance(returned, GraphModule) else module
 
+    def on_kernel(self, kernel: Kernel) -> Kernel:
+        returned = self.function(kernel)
+        return returned if isinstance(returned, Kernel) else kernel
+
+    def renewed(self) -> Pass:
+        """With a new instance, if it was named by its class."""
+        return replace(self, function=type(self.function)()) if self.is_class else self
+
 
 def _takes_module(spec: str, function: Callable[..., Any]) -> bool:
     try:
@@ -55,18 +65,14 @@ def _takes_module(spec: str, function: Callable[..., Any]) -> bool:
     return first.name in _MODULE_PARAMETERS
 
 
-def built_in_names() -> list[str]:
-    return list(BUILT_IN)
-
-
 @functools.cache
 def load_pass(spec: str, root: Path) -> Pass:
-    if ":" not in spec and spec not in BUILT_IN:
+    if ":" not in spec and spec not in _BUILT_IN:
         raise UsageError(
-            f"there is no built-in pass {spec!r}.{suggestion(spec, built_in_names())} The built-in passes are "
-            f"{', '.join(BUILT_IN)}; name your own as path/file.py:attr or package.module:attr"
+            f"there is no built-in pass {spec!r}.{suggestion(spec, list(_BUILT_IN))} The built-in passes are "
+            f"{', '.join(_BUILT_IN)}; name your own as path/file.py:attr or package.module:attr"
         )
-    found: Any = import_object(spec, root) if ":" in spec else BUILT_IN[spec]
+    found: Any = import_object(spec, root) if ":" in spec else _BUILT_IN[spec]
     is_class = inspect.isclass(found)
     try:
         function = found() if is_class else found

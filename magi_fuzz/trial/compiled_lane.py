@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -31,17 +32,32 @@ def _rejected_line(error: Any) -> str | None:
     return lines[number - 1].strip() if number and number <= len(lines) else None
 
 
-def _compiler_crash(error: BaseException) -> Difference:
+def _compiler_crash(compiler: str, error: BaseException) -> Difference:
     *_, root = causes(error)
     frame = raised_at(root, lambda name: name.startswith(_TORCH))
     line = next(filter(None, map(_rejected_line, causes(error))), None)
-    subject = f"Triton, at `{first_line(line)}`," if line else "torch.compile"
+    subject = f"Triton, at `{first_line(line)}`," if line else compiler
     return crash(subject, root, f"in {frame.name}" if frame else "")
+
+
+@contextlib.contextmanager
+def running_compiled(context: Context, backend: Backend) -> Iterator[None]:
+    """Around compiling and running. Raises Failed or NoVerdict."""
+    try:
+        with context.running(Phase.COMPILER):
+            yield
+    except Exception as error:
+        screen(error)
+        if limit := next((cause for cause in causes(error) if isinstance(cause, backend.limits)), None):
+            raise NoVerdict(Outcome.UNDECIDED, limit) from error
+        if is_refusal(error):
+            raise NoVerdict(Outcome.REFUSED, error) from error
+        raise Failed(_compiler_crash(str(context.case.target.compiler), error), Phase.COMPILER) from None
 
 
 def judge_compiled(context: Context, backend: Backend, rewriter: Rewriter | None, afresh: bool = False) -> None:
     """Raises Failed or NoVerdict. With `afresh`, the backend sees only the rewritten graph's code."""
-    program, device = context.case.program, context.case.device
+    program, device = context.program, context.case.device
     compiler = backend.compiler
     assert compiler is not None
 
@@ -57,15 +73,7 @@ def judge_compiled(context: Context, backend: Backend, rewriter: Rewriter | None
         rerun = functools.partial(run_eagerly, context, call)
         with context.reference():
             expected = rerun()
-        try:
-            with context.running(Phase.COMPILER):
-                actual = observe(compiled, materialise(call, device))
-        except Exception as error:
-            screen(error)
-            if limit := next((cause for cause in causes(error) if isinstance(cause, backend.limits)), None):
-                raise NoVerdict(Outcome.UNDECIDED, limit) from error
-            if is_refusal(error):
-                raise NoVerdict(Outcome.REFUSED, error) from error
-            raise Failed(_compiler_crash(error), Phase.COMPILER) from None
+        with running_compiled(context, backend):
+            actual = observe(compiled, materialise(call, device))
         if difference := context.compare(expected, actual, rerun, fused=True):
             raise Failed(difference, Phase.COMPILER)

@@ -16,6 +16,7 @@ from magi_fuzz.oracles.behaviour import Comparison, first_difference
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import UndefinedBehaviour
 from magi_fuzz.stages.pipeline import causes
 from magi_fuzz.trial.verdict import Case, Outcome, Phase
@@ -86,6 +87,12 @@ class Context:
     call: int = 0
     phase: Phase = field(default=Phase.OURS, init=False)
 
+    @property
+    def program(self) -> Program:
+        """For the lanes of FX graphs."""
+        assert isinstance(self.case.program, Program)
+        return self.case.program
+
     def enter(self, phase: Phase) -> None:
         self.phase = phase
         self.watch(self.case, phase, self.timeout + (0 if phase is Phase.PASS else self.allowance))
@@ -114,7 +121,7 @@ class Context:
         parameters: tuple[str, ...] | None = None,
         fused: bool = False,
     ) -> Difference | None:
-        comparison = Comparison(expected, actual, parameters or self.case.program.parameters, rerun, fused)
+        comparison = Comparison(expected, actual, parameters or self.program.parameters, rerun, fused)
         difference = first_difference(comparison)
         if comparison.undecided is not None:
             self.undecided = str(comparison.undecided)
@@ -122,7 +129,7 @@ class Context:
 
     def require_defined(self) -> None:
         try:
-            check_defined(self.case.program)
+            check_defined(self.program)
         except UndefinedBehaviour as reason:
             raise NoVerdict(Outcome.INVALID, f"eager leaves this undefined: {reason}") from None
         except Exception as error:

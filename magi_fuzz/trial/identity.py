@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from magi_fuzz.program.data import Program
 from magi_fuzz.trial.verdict import Failure, Phase, Suspect, Target
 
 
@@ -31,12 +32,13 @@ def signature(suspect: Suspect) -> Signature:
     failure, program, target = suspect.failure, suspect.case.program, suspect.case.target
     kind, cause, change = failure.kind, failure.difference.cause, failure.change
     if failure.blame == "compiler":
-        ops = frozenset(step.name.rstrip("_") for step in program.all_steps)
-        return Signature(Target(), kind, cause, ops=frozenset() if cause or kind == "signed-zero" else ops)
+        ops = frozenset(name.rstrip("_") for name in suspect.case.op_names)
+        return Signature(target.compiler, kind, cause, ops=frozenset() if cause or kind == "signed-zero" else ops)
     if _stopped_midway(failure) or failure.fatal:
         return Signature(target, kind, cause)
     rule = frozenset({*change.lines, *change.added})
-    return Signature(target, kind, cause, program.mutates, change.lost_keywords, change.erased_whole, rule)
+    mutates = isinstance(program, Program) and program.mutates
+    return Signature(target, kind, cause, mutates, change.lost_keywords, change.erased_whole, rule)
 
 
 def bucket(suspect: Suspect) -> Signature:

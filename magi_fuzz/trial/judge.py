@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,11 +12,16 @@ import torch
 from magi_fuzz.backends.devices import apply_settings
 from magi_fuzz.backends.kernels import recorded_kernels
 from magi_fuzz.backends.registry import BACKENDS, Backend, load_backend
+from magi_fuzz.kir.lowering import to_triton
+from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.oracles.guard import guard_fault
+from magi_fuzz.program.data import Program
 from magi_fuzz.program.snapshot import Row
 from magi_fuzz.stages.stage import NeedsRealCapture
+from magi_fuzz.trial.applying import Applier
 from magi_fuzz.trial.compiled_lane import judge_compiled
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, Watch
+from magi_fuzz.trial.kernel_lanes import KernelRewriter, judge_lowered, judge_rewritten
 from magi_fuzz.trial.pass_lane import judge_captured, judge_direct
 from magi_fuzz.trial.rewriting import Rewriter
 from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, Target, Verdict
@@ -44,6 +50,8 @@ class Judge:
 
         Without `trace` the pass runs twice as fast, but a failure does not say which of its lines edited the graph.
         """
+        if isinstance(case.program, Launch):
+            return self._kernel(replace(case, backend="eager"), case.program, check_stability, False, trace)
         context = self._context(case, allowance=0)
         rewriter = Rewriter(context, check_stability, trace=trace)
         try:
@@ -56,8 +64,11 @@ class Judge:
 
     def real(self, case: Case, check_stability: bool = True, explain: bool = False) -> Verdict:
         """Both lanes, through the real torch.compile. With `explain`, the verdict holds graphs and kernels."""
+        program = case.program
+        if isinstance(program, Launch):
+            return self._kernel(case, program, check_stability, explain)
         verdict = self._both_lanes(case, check_stability, explain)
-        failure, program = verdict.failure, case.program
+        failure = verdict.failure
         if failure is None or not program.dynamic:
             return verdict
 
@@ -67,6 +78,22 @@ class Judge:
 
         difference = guard_fault(failure.difference, failure.call, fails_when_first)
         return replace(verdict, failure=replace(failure, difference=difference)) if difference else verdict
+
+    def _kernel(self, case: Case, launch: Launch, check_stability: bool, explain: bool, trace: bool = True) -> Verdict:
+        backend = load_backend(case.backend, case.device, self.root)
+        context = self._context(case, backend.allowance)
+        rewriter = KernelRewriter(context, check_stability, explain, trace) if case.target.passes else None
+        try:
+            launch = judge_rewritten(launch, rewriter) if rewriter else launch
+        except (Failed, NoVerdict) as stop:
+            return self._verdict(context, rewriter, stop)
+        verdict = self._verdict(context, rewriter)
+        if case.backend == "eager" or verdict.outcome is not Outcome.PASSED:
+            return verdict
+        # The reference has cleared the rewritten kernel, so whatever Triton makes of it is Triton's doing.
+        lowered = self._through(lambda: judge_lowered(context, launch, backend), context, None)
+        source = (to_triton(launch.kernel),) if explain else ()
+        return replace(lowered, fired=verdict.fired, graphs=verdict.graphs, kernels=source)
 
     def _both_lanes(self, case: Case, check_stability: bool, explain: bool) -> Verdict:
         backend = load_backend(case.backend, case.device, self.root)
@@ -92,8 +119,11 @@ class Judge:
     def _compiled(self, case: Case, backend: Backend, afresh: bool = False) -> Verdict:
         context = self._context(case, _CAPTURE_ALLOWANCE + backend.allowance)
         rewriter = Rewriter(context, check_stability=False) if case.target.passes else None
+        return self._through(lambda: judge_compiled(context, backend, rewriter, afresh), context, rewriter)
+
+    def _through(self, compiled_lane: Callable[[], None], context: Context, rewriter: Applier | None) -> Verdict:
         try:
-            judge_compiled(context, backend, rewriter, afresh)
+            compiled_lane()
         except Failed as stop:
             return replace(self._verdict(context, rewriter, stop), compiled=True)
         except NoVerdict as stop:
@@ -118,10 +148,10 @@ class Judge:
         context.enter(Phase.OURS)
         return context
 
-    def _verdict(self, context: Context, rewriter: Rewriter | None, stop: Failed | NoVerdict | None = None) -> Verdict:
+    def _verdict(self, context: Context, rewriter: Applier | None, stop: Failed | NoVerdict | None = None) -> Verdict:
         context.enter(Phase.OURS)
         fired, graphs = (rewriter.fired, tuple(rewriter.texts)) if rewriter else (False, ())
-        if isinstance(stop, Failed):
+        if isinstance(stop, Failed) and isinstance(context.case.program, Program):
             try:
                 context.require_defined()
             except NoVerdict as undefined:

@@ -24,7 +24,7 @@ Run = Callable[[Sequence[Callable[..., Any]]], Observation]
 
 
 def run_eagerly(context: Context, call: Call) -> Observation:
-    program, device = context.case.program.on(context.case.device), context.case.device
+    program, device = context.program.on(context.case.device), context.case.device
     return observe(lambda *arguments: interpreter.run(program, arguments), materialise(call, device))
 
 
@@ -64,7 +64,7 @@ def _newly_stale(meta: MetaWatch, rewrites: Sequence[Rewrite], run: Run) -> Any:
 
 def judge_direct(context: Context, rewriter: Rewriter) -> None:
     """On graphs built without torch.compile. Raises Failed, NoVerdict or NeedsRealCapture."""
-    program, device = context.case.program, context.case.device
+    program, device = context.program, context.case.device
     try:
         graphs = rewriter.stage.build(program, device)
     except NeedsRealCapture:
@@ -103,7 +103,7 @@ def _run_alone(arguments: list[Any], graphs: Sequence[Callable[..., Any]]) -> Ob
 
 
 def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[Any]) -> None:
-    if not any(spec.requires_grad for spec in context.case.program.tensor_inputs):
+    if not any(spec.requires_grad for spec in context.program.tensor_inputs):
         names = tuple(row.node.name for row in rewrite.before.rows if row.op == "placeholder")
         _judge_graphs(context, [rewrite], functools.partial(_run_alone, arguments), names)
         return
@@ -118,7 +118,7 @@ def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[An
 
 def judge_captured(context: Context, rewriter: Rewriter) -> None:
     """Inside the real torch.compile, with the pass at its real hook. Raises Failed or NoVerdict."""
-    program, device = context.case.program, context.case.device
+    program, device = context.program, context.case.device
     switch = _Switch(context, rewriter)
     compiled = compile_program(program, device, rewriter.stage.hook(switch))
 

@@ -6,8 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 
+from magi_fuzz.kir.nodes import Launch
+from magi_fuzz.kir.traversal import node_names, statements
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.program.data import Program
+
+KERNEL = "kernel"
 
 
 @dataclass(frozen=True)
@@ -21,17 +25,35 @@ class Target:
     def name(self) -> str:
         return ",".join(self.passes) or "compiler"
 
+    @property
+    def compiler(self) -> Target:
+        """What is left to test without the passes."""
+        return Target((), KERNEL if self.stage == KERNEL else None)
+
     def __str__(self) -> str:
-        return f"{self.name} at {self.stage}" if self.passes else "torch.compile"
+        compiler = "Triton" if self.stage == KERNEL else "torch.compile"
+        return f"{self.name} at {self.stage}" if self.passes else compiler
 
 
 @dataclass(frozen=True)
 class Case:
-    program: Program
+    program: Program | Launch
     target: Target
     backend: str = "eager"
     device: str = "cpu"
     settings: Mapping[str, bool] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        """The program's steps, or the kernel's statements."""
+        program = self.program
+        return len(list(statements(program.kernel.body)) if isinstance(program, Launch) else program.all_steps)
+
+    @property
+    def op_names(self) -> frozenset[str]:
+        if isinstance(self.program, Launch):
+            return node_names(self.program.kernel)
+        return frozenset(step.name for step in self.program.all_steps)
 
 
 class Phase(IntEnum):

@@ -81,9 +81,11 @@ def test_by_default_each_built_in_is_fuzzed_at_both_stages_and_all_as_a_pipeline
     result, summary = fuzz("--backend eager --workers 1 --cases 400 --seed 1 --no-cache")
     names = ["remove-item", "defer-size-check", "constant-folding", "reshape-remove"]
     expected = [(name, stage) for name in (*names, ",".join(names)) for stage in ("dynamo", "aten")]
+    names = ["loop-unroll", "loop-hoist", "loop-unswitch", "dead-store-remove"]
+    expected += [(name, "kernel") for name in (*names, ",".join(names))]
     assert [(target["target"], target["stage"]) for target in summary["targets"]] == expected
     assert (result.code, summary["findings"]) == (0, [])
-    assert "all in random orders at aten: 40 cases" in result.out
+    assert "all in random orders at aten: 27 cases" in result.out
 
 
 def test_a_pipelines_finding_names_the_first_pass_after_which_it_is_wrong(command, fuzz):

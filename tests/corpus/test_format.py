@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from magi_fuzz import kir
 from magi_fuzz.corpus.format import dumps, loads
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.errors import UsageError
@@ -47,10 +48,14 @@ def test_frozen_blocks_and_sizes():
     assert [run(program, materialise(call))[0].tolist() for call in program.calls] == [[-4, -8], [2, 3, 4]]
 
 
+def test_frozen_kernel():
+    assert kir.run(read_case(FROZEN / "kernel.json").case.program)["y"].tolist() == [7, 2**63 - 1]
+
+
 def test_frozen_cases_replay(command):
     result = command("replay --device cpu", FROZEN)
     assert [line.split()[0] for line in result.out.splitlines() if ".json" in line] == [
-        *("PASSED", "SKIPPED", "SKIPPED"),
+        *("PASSED", "SKIPPED", "SKIPPED", "PASSED"),
         *("XFAILED", "FAILED"),
     ]
     assert "output 0 is float64, expected float32" in result.out

@@ -9,6 +9,7 @@ import pytest
 import torch
 from building import generated, parse
 from faults import FAULTS, NEGATION, planted
+from kernel_building import launches
 from saving import save
 
 from magi_fuzz.backends.devices import CUDA_SETTINGS, settings_for
@@ -131,3 +132,10 @@ def test_a_gpu_confirms_an_emulated_finding(project, command):
 def test_show_prints_a_gpus_kernels(project, command):
     save(project, "sound", case={"backend": "inductor", "device": "cuda"})
     assert "@triton.jit" in command("show 000000").out
+
+
+@pytest.mark.gpu
+def test_kernels_run_compiled_and_agree_with_the_reference(worker):
+    for launch in launches(10, "device") + launches(10, "device", large=True):
+        verdict = worker.judge(Case(launch, Target((), "kernel"), "triton", GPU), 30)
+        assert (verdict.outcome, verdict.compiled) == (Outcome.PASSED, True), launch

@@ -13,7 +13,8 @@ from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Fill, Shared, TensorInput
 from magi_fuzz.program.printer import function_source
 from magi_fuzz.shrink.order import complexity
-from magi_fuzz.shrink.shrinker import EVERYTHING, Shrinker
+from magi_fuzz.shrink.rules import EVERYTHING
+from magi_fuzz.shrink.shrinker import Shrinker
 from magi_fuzz.shrink.steps import renamed
 from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect, Target
 

@@ -15,7 +15,10 @@ from .errors import EmulationLimit, EmulationUnavailable, misfits_explained
 if TYPE_CHECKING:
     from torch.fx import GraphModule
 
-__all__ = ["EmulationLimit", "EmulationUnavailable", "compile_graph", "install", "self_check"]
+    from magi_fuzz.kir.interpreter import Buffers
+    from magi_fuzz.kir.nodes import Launch
+
+__all__ = ["EmulationLimit", "EmulationUnavailable", "compile_graph", "install", "run_launch", "self_check"]
 
 
 @functools.cache
@@ -37,6 +40,14 @@ def compile_graph(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..
     from . import inductor
 
     return inductor.compile_graph(gm, example_inputs)
+
+
+def run_launch(launch: Launch) -> Buffers:
+    """The buffers after a launch of a `kir` kernel, lowered to Triton."""
+    install()
+    from . import launches
+
+    return launches.run_launch(launch)
 
 
 def self_check() -> None:

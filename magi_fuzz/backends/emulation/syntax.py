@@ -2,7 +2,7 @@
 
 import ast
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import triton.language as tl
@@ -31,6 +31,13 @@ class _Rewriter(ast.NodeTransformer):
         """x = 1  →  x = assigned(1)"""
         self.generic_visit(node)
         node.value = _call("assigned", node.value)
+        return node
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        """for i in range(a, b):  →  for i in counted(a, b):"""
+        self.generic_visit(node)
+        if isinstance(node.iter, ast.Call) and ast.unparse(node.iter.func) == "range":
+            node.iter = _call("counted", *node.iter.args)
         return node
 
     def _visit_test(self, node: ast.If | ast.IfExp | ast.While | ast.Assert) -> ast.AST:
@@ -67,6 +74,11 @@ class _Meanings:
         if type(value) is tuple:
             return tuple(map(self.assigned, value))
         return self._semantic.to_tensor(value, check_type=False)
+
+    def counted(self, *bounds: Any) -> Iterator[Any]:
+        """A loop's index is a typed scalar too, so its `//` and `%` round toward zero."""
+        dtype = functools.reduce(self._semantic.integer_promote_impl, (self.assigned(each).dtype for each in bounds))
+        return (tl.full([], index, dtype) for index in range(*bounds))
 
     def holds(self, value: Any) -> bool:
         return bool(value.handle.data.item() if isinstance(value, tl.tensor) else value)

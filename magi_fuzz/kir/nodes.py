@@ -1,0 +1,262 @@
+"""The nodes of a kernel. They compare by value and are frozen; only a scope, which is a list, is ever edited."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+Number = bool | int | float
+
+INTEGERS = ("int32", "int64")
+NUMBERS = (*INTEGERS, "float32")
+DTYPES = (*NUMBERS, "bool")
+COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+# op: the dtypes that it takes
+UNARY = {"neg": NUMBERS, "abs": NUMBERS, "not": ("bool",)}
+BINARY = {
+    **dict.fromkeys(("add", "sub", "mul", "min", "max", *COMPARISONS), NUMBERS),
+    **dict.fromkeys(("div", "rem"), INTEGERS),
+    **dict.fromkeys(("and", "or", "xor"), (*INTEGERS, "bool")),
+}
+REDUCTIONS = dict.fromkeys(("sum", "min", "max"), NUMBERS)
+
+
+@dataclass(frozen=True, slots=True)
+class Type:
+    dtype: str
+    # A block has one number for each lane. A scalar is broadcast where it meets a block.
+    block: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {'block' if self.block else 'scalar'}"
+
+
+INDEX = Type("int32")
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """A parameter that points at memory. No two buffers overlap."""
+
+    name: str
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    value: Number
+    dtype: str = "int32"
+    OPERANDS: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def type(self) -> Type:
+        return Type(self.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Var:
+    """A scalar parameter, a local or a loop's index."""
+
+    name: str
+    type: Type = INDEX
+    OPERANDS: ClassVar[tuple[str, ...]] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ProgramId:
+    axis: int = 0
+    OPERANDS: ClassVar[tuple[str, ...]] = ()
+    type: ClassVar[Type] = INDEX
+
+
+@dataclass(frozen=True, slots=True)
+class Lanes:
+    """The block 0, 1, 2, ..."""
+
+    OPERANDS: ClassVar[tuple[str, ...]] = ()
+    type: ClassVar[Type] = Type("int32", block=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Unary:
+    op: str
+    operand: Expression
+    OPERANDS: ClassVar[tuple[str, ...]] = ("operand",)
+
+    @property
+    def type(self) -> Type:
+        return self.operand.type
+
+
+@dataclass(frozen=True, slots=True)
+class Binary:
+    """Both sides have one dtype. Integers wrap, and `div` and `rem` round toward zero."""
+
+    op: str
+    left: Expression
+    right: Expression
+    OPERANDS: ClassVar[tuple[str, ...]] = ("left", "right")
+
+    @property
+    def type(self) -> Type:
+        left = self.left.type
+        return Type("bool" if self.op in COMPARISONS else left.dtype, left.block or self.right.type.block)
+
+
+@dataclass(frozen=True, slots=True)
+class Select:
+    """Both sides are evaluated."""
+
+    condition: Expression
+    if_true: Expression
+    if_false: Expression
+    OPERANDS: ClassVar[tuple[str, ...]] = ("condition", "if_true", "if_false")
+
+    @property
+    def type(self) -> Type:
+        first = self.if_true.type
+        return Type(first.dtype, first.block or self.if_false.type.block or self.condition.type.block)
+
+
+@dataclass(frozen=True, slots=True)
+class Cast:
+    operand: Expression
+    dtype: str
+    OPERANDS: ClassVar[tuple[str, ...]] = ("operand",)
+
+    @property
+    def type(self) -> Type:
+        return Type(self.dtype, self.operand.type.block)
+
+
+@dataclass(frozen=True, slots=True)
+class Splat:
+    """A scalar in every lane."""
+
+    operand: Expression
+    OPERANDS: ClassVar[tuple[str, ...]] = ("operand",)
+
+    @property
+    def type(self) -> Type:
+        return Type(self.operand.type.dtype, block=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce:
+    op: str
+    operand: Expression
+    OPERANDS: ClassVar[tuple[str, ...]] = ("operand",)
+
+    @property
+    def type(self) -> Type:
+        return Type(self.operand.type.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """Where `mask` is false, nothing is read and the result is `other`. The two are given together."""
+
+    buffer: Buffer
+    index: Expression
+    mask: Expression | None = None
+    other: Expression | None = None
+    OPERANDS: ClassVar[tuple[str, ...]] = ("index", "mask", "other")
+
+    @property
+    def type(self) -> Type:
+        return Type(self.buffer.dtype, self.index.type.block)
+
+
+Expression = Const | Var | ProgramId | Lanes | Unary | Binary | Select | Cast | Splat | Reduce | Load
+
+
+@dataclass(frozen=True, slots=True)
+class Let:
+    """Declares a local, which lasts to the end of its scope. A kernel declares each name once."""
+
+    var: Var
+    value: Expression
+    OPERANDS: ClassVar[tuple[str, ...]] = ("value",)
+    SCOPES: ClassVar[tuple[str, ...]] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    """Gives a local another value of its type, which makes it an accumulator."""
+
+    var: Var
+    value: Expression
+    OPERANDS: ClassVar[tuple[str, ...]] = ("value",)
+    SCOPES: ClassVar[tuple[str, ...]] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    buffer: Buffer
+    index: Expression
+    value: Expression
+    mask: Expression | None = None
+    OPERANDS: ClassVar[tuple[str, ...]] = ("index", "value", "mask")
+    SCOPES: ClassVar[tuple[str, ...]] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ForLoop:
+    """`for var in range(start, stop, step)`. The bounds are evaluated once, before the first trip."""
+
+    var: Var
+    start: Expression
+    stop: Expression
+    body: Scope = field(default_factory=list)
+    step: int = 1
+    OPERANDS: ClassVar[tuple[str, ...]] = ("start", "stop")
+    SCOPES: ClassVar[tuple[str, ...]] = ("body",)
+
+    @property
+    def constant_range(self) -> range | None:
+        """The values of its index, if both bounds are constants."""
+        if isinstance(self.start, Const) and isinstance(self.stop, Const):
+            return range(int(self.start.value), int(self.stop.value), self.step)
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class IfThenElse:
+    condition: Expression
+    then_body: Scope = field(default_factory=list)
+    else_body: Scope = field(default_factory=list)
+    OPERANDS: ClassVar[tuple[str, ...]] = ("condition",)
+    SCOPES: ClassVar[tuple[str, ...]] = ("then_body", "else_body")
+
+
+Statement = Let | Assign | Store | ForLoop | IfThenElse
+Scope = list[Statement]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What a pass is given. `block` is the number of lanes, a power of two."""
+
+    parameters: tuple[Buffer | Var, ...]
+    block: int
+    body: Scope
+
+    def __str__(self) -> str:
+        from magi_fuzz.kir.printer import Printer
+
+        return Printer().kernel(self)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel with its grid, and by name a number for each scalar parameter and the contents of each buffer."""
+
+    kernel: Kernel
+    grid: tuple[int, ...]
+    arguments: Mapping[str, Number | tuple[Number, ...]]
+
+    def __str__(self) -> str:
+        from magi_fuzz.kir.printer import argument_lines
+
+        return "\n".join([str(self.kernel), *argument_lines(self)]) + "\n"

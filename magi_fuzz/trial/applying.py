@@ -1,0 +1,86 @@
+"""Calls a target's passes, and turns a crash or a hang of theirs into a failure."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+
+import torch
+
+import magi_fuzz
+from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.targets.edits import EditWatch
+from magi_fuzz.targets.loading import load_pass
+from magi_fuzz.trial.context import Context, Failed, crash, raised_at, screen, short_location
+from magi_fuzz.trial.verdict import Change, Phase
+
+STABILITY_TRIES = 6
+_OURS = os.path.dirname(magi_fuzz.__file__)
+_LIBRARIES = (os.path.dirname(torch.__file__), os.path.dirname(os.__file__), os.path.join(_OURS, "kir"), "<")
+_CALLERS = tuple(os.path.join(_OURS, folder) for folder in ("trial", "targets"))
+
+
+class _OutOfTime(BaseException):
+    pass
+
+
+def _expire(*_: object) -> None:
+    raise _OutOfTime
+
+
+@contextlib.contextmanager
+def _cpu_limit(seconds: float) -> Iterator[None]:
+    """Stops a loop in Python without losing the worker. Any other hang is for the parent process to end."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    if signal.getsignal(signal.SIGPROF) is not _expire:
+        signal.signal(signal.SIGPROF, _expire)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def _pass_crash(error: BaseException) -> Difference:
+    own = raised_at(error, lambda name: not name.startswith(_LIBRARIES + _CALLERS))
+    frame = own or raised_at(error, lambda name: not name.startswith(_CALLERS))
+    where = short_location(frame) if frame else ""
+    return crash(f"the pass, at {where}," if where else "the pass", error, where)
+
+
+class Applier:
+    """With `trace`, it notes which of the passes' lines made an edit. With `keep_text`, it fills `texts`."""
+
+    def __init__(self, context: Context, check_stability: bool, keep_text: bool = False, trace: bool = True) -> None:
+        self._context, self._check_stability, self._keep_text = context, check_stability, keep_text
+        self._passes = [load_pass(spec, context.root) for spec in context.case.target.passes]
+        self.fired = False
+        self.texts: list[tuple[str, str]] = []
+        self._edits = EditWatch()
+        self._watch = self._edits if trace else contextlib.nullcontext()
+
+    @property
+    def _is_idempotent(self) -> bool:
+        """One pass of a pipeline can make work for another."""
+        return [each.idempotent for each in self._passes] == [True]
+
+    def change(self) -> Change:
+        return Change(frozenset(self._edits.lines))
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        seconds = self._context.timeout
+        try:
+            with self._context.running(Phase.PASS), _cpu_limit(seconds):
+                yield
+        except _OutOfTime:
+            hang = Difference("hang", f"the pass does not finish in {seconds:g} s", "a result", "still running")
+            raise Failed(hang, Phase.PASS) from None
+        except (Exception, SystemExit) as error:
+            screen(error)
+            raise Failed(_pass_crash(error), Phase.PASS) from None

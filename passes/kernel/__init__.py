@@ -1,0 +1,1 @@
+"""Sound passes over the kernel IR, written on its mutator."""
