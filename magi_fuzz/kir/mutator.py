@@ -37,7 +37,7 @@ def _edit(draft: Scope, change: _Change) -> None:
 
 
 class Mutator(Visitor):
-    """Each change is made in `scope`: by default that of the statement being visited; the top level is `kernel.body`."""
+    """A change is made in `scope`, by default that of the statement being visited. The top level is `kernel.body`."""
 
     def __init__(self) -> None:
         super().__init__()
