@@ -160,8 +160,12 @@ class Writer:
 
         def core() -> Scope:
             kind = self._any_type()
-            first = self._let(kind, self._without_index(lambda: self.values.of(kind, self.choices.below(3))))
-            return [first, *self._perhaps(0.25), self.observed(first.var)]
+            depth = self.choices.pick((0, 0, 1, 1, 2))
+            first = self._let(kind, self._without_index(lambda: self.values.of(kind, depth)))
+            # A load is seldom invariant, so often there is also a local that surely is.
+            scaled = Binary("mul", self._without_index(self.values.counter), self.values.constant("int32"))
+            plain = [self._let(INDEX, scaled)] if self.choices.chance(0.35) else []
+            return [first, *plain, *self._perhaps(0.25), self.observed(first.var)]
 
         return self.loop(core)
 
