@@ -22,7 +22,7 @@ from magi_fuzz.campaign.search import Search
 from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.program.data import Program
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.verdict import Case, Phase, Target
+from magi_fuzz.trial.verdict import Case, Phase, TargetName
 
 _ROUNDS = 10
 _SLICE = 40
@@ -64,7 +64,7 @@ def peak_megabytes(pid: int) -> float:
 
 
 def measure(spec: str, stage: str, cases: int, sample: int) -> None:
-    order = SearchOrder(Target((spec,), stage), "cpu", "benchmark", {}, _SLICE, math.inf, timeout=10)
+    order = SearchOrder(TargetName((spec,), stage), "cpu", "benchmark", {}, _SLICE, math.inf, timeout=10)
     programs = programs_of(order, _WARM_UP + cases)[_WARM_UP:]
     sampled = programs[:: max(len(programs) // sample, 1)]
     tally, ours, theirs = Tally(), 0.0, 0.0

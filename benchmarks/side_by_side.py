@@ -20,7 +20,7 @@ from magi_fuzz.campaign.search import Search
 from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
-from magi_fuzz.trial.verdict import Case, Target, Verdict
+from magi_fuzz.trial.verdict import Case, TargetName, Verdict
 
 _WARM_UP = 5
 # Verdicts that say nothing against either side. Eager itself gives other zero signs from one device to the next,
@@ -37,7 +37,7 @@ class Side:
     words: Counter[str] = field(default_factory=Counter)
 
     def judge(self, program: Program) -> Verdict:
-        return self.worker.judge(Case(program, Target(), self.backend, self.device, settings_for(self.device)), 10)
+        return self.worker.judge(Case(program, TargetName(), self.backend, self.device, settings_for(self.device)), 10)
 
     def measure(self, program: Program) -> str:
         start = time.perf_counter()
@@ -52,7 +52,7 @@ class Side:
 
 def programs(count: int, seed: str) -> list[Program]:
     """As the compiled lane gets them, large sizes included."""
-    order = SearchOrder(Target(), "cpu", seed, {}, 1, 0, 10, for_compiler=True)
+    order = SearchOrder(TargetName(), "cpu", seed, {}, 1, 0, 10, for_compiler=True)
     search = Search(order)
     return [search.generate(order, "mixed", captured=True).program for _ in range(count)]
 

@@ -11,7 +11,7 @@ from magi_fuzz.campaign.worker import WorkerDied
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program, Ref, Step, TensorInput
 from magi_fuzz.settings import Settings
-from magi_fuzz.trial.verdict import Case, Outcome, Target
+from magi_fuzz.trial.verdict import Case, Outcome, TargetName
 
 _PROBE = Program(
     ({"x": TensorInput("float32", (3,), (1.0, 2.0, 3.0))},),
@@ -30,7 +30,7 @@ class Check:
 
 def _backend(replayer: Replayer, settings: Settings, name: str, device: str) -> tuple[str, bool]:
     try:
-        verdict = replayer.worker(settings.root, name).judge(Case(_PROBE, Target(), name, device), settings.timeout)
+        verdict = replayer.worker(settings.root, name).judge(Case(_PROBE, TargetName(), name, device), settings.timeout)
     except UsageError as reason:
         return str(reason), False
     if verdict.outcome is Outcome.PASSED:

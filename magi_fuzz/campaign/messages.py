@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from magi_fuzz.trial.identity import Signature
-from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Suspect, Target, Verdict
+from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Suspect, TargetName, Verdict
 
 # theme: (cases tried, cases that fired)
 ThemeRecord = dict[str, tuple[int, int]]
@@ -16,17 +16,17 @@ ThemeRecord = dict[str, tuple[int, int]]
 
 @dataclass(frozen=True)
 class Plan:
-    targets: tuple[Target, ...]
+    targets: tuple[TargetName, ...]
     backend: str
     devices: tuple[str, ...]
     versions: Mapping[str, str]
     random_orders: bool = False
 
-    def shuffles(self, target: Target) -> bool:
+    def shuffles(self, target: TargetName) -> bool:
         """Whether each case gets this target's passes in an order of its own."""
         return self.random_orders and len(target.passes) > 1
 
-    def backend_for(self, target: Target) -> str:
+    def backend_for(self, target: TargetName) -> str:
         """A kernel goes to the Triton beneath the run's backend, or stays in the pass lane if there is none."""
         if target.stage != KERNEL or self.backend in ("emulated-gpu", "triton"):
             return self.backend
@@ -62,7 +62,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class SearchOrder:
-    target: Target
+    target: TargetName
     device: str
     # A worker goes on with its sequence of cases for as long as this stays the same.
     seed: str

@@ -18,7 +18,7 @@ from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages import STAGES
 from magi_fuzz.targets.loading import load_pass
-from magi_fuzz.trial.verdict import KERNEL, Target
+from magi_fuzz.trial.verdict import KERNEL, TargetName
 
 _STAGE_NAMES = (*STAGES, KERNEL)
 
@@ -38,14 +38,14 @@ def _stages_of(spec: str, stage: str | None, root: Path) -> list[str]:
     return list(map(_checked_stage, [stage] if stage else declared))
 
 
-def _targets_of(passes: tuple[str, ...], stage: str | None, root: Path) -> list[Target]:
+def _targets_of(passes: tuple[str, ...], stage: str | None, root: Path) -> list[TargetName]:
     """In a pipeline, a pass that declares no stage follows those that do."""
     declaring = [spec for spec in passes if load_pass(spec, root).stages] or passes
     first, *others = (_stages_of(spec, stage, root) for spec in declaring)
     stages = [name for name in first if all(name in other for other in others)]
     if not stages:
         raise UsageError(f"the passes in the pipeline {','.join(passes)} have no stage in common")
-    return [Target(passes, name) for name in stages]
+    return [TargetName(passes, name) for name in stages]
 
 
 def _built_in_groups(stage: str | None) -> list[tuple[str, ...]]:
@@ -92,5 +92,5 @@ def make_plan(settings: Settings, root: Path) -> Plan:
     if by_default:
         groups = _built_in_groups(stage)
     targets = tuple(dict.fromkeys(target for group in groups for target in _targets_of(group, stage, root)))
-    plan = Plan(targets or (Target((), stage).compiler,), backend, tuple(usable), _versions(usable[0]), by_default)
+    plan = Plan(targets or (TargetName((), stage).compiler,), backend, tuple(usable), _versions(usable[0]), by_default)
     return _fitted(plan, settings)

@@ -10,7 +10,7 @@ from magi_fuzz.campaign.findings import Ledger
 from magi_fuzz.campaign.messages import Plan, Tally
 from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.settings import Settings
-from magi_fuzz.trial.verdict import Target
+from magi_fuzz.trial.verdict import TargetName
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Progress:
     started: float = field(default_factory=time.monotonic)
     plan: Plan | None = None
     workers: int = 0
-    tallies: defaultdict[Target, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    tallies: defaultdict[TargetName, Tally] = field(default_factory=lambda: defaultdict(Tally))
     ledger: Ledger = field(default_factory=Ledger)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0

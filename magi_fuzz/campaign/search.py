@@ -16,7 +16,7 @@ from magi_fuzz.generators.programs import Options, generate
 from magi_fuzz.stages import find_stage
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.pipelines import narrowed
-from magi_fuzz.trial.verdict import Case, Failure, Outcome, Suspect, Target, Verdict
+from magi_fuzz.trial.verdict import Case, Failure, Outcome, Suspect, TargetName, Verdict
 
 _STABILITY_EVERY = 50
 _LARGE_SHARE = 0.3
@@ -80,7 +80,7 @@ class Search:
         target = self._target(order)
         return Case(generate(choices, options), target, "eager", order.device, self._settings)
 
-    def _target(self, order: SearchOrder) -> Target:
+    def _target(self, order: SearchOrder) -> TargetName:
         target = order.target
         return replace(target, passes=tuple(self._choices.shuffled(target.passes))) if order.shuffled else target
 

@@ -29,13 +29,13 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.program.interpreter import check_ops
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.verdict import KERNEL, Case, Suspect, Target, Verdict
+from magi_fuzz.trial.verdict import KERNEL, Case, Suspect, TargetName, Verdict
 
 
 class Service:
     def __init__(self, root: Path, flight: Flight) -> None:
         self._root, self._flight = root, flight
-        self._searches: dict[tuple[Target, str], Search] = {}
+        self._searches: dict[tuple[TargetName, str], Search] = {}
 
     def _judge(self, timeout: float, device: str) -> Judge:
         if ":" in device:

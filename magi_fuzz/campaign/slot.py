@@ -15,7 +15,7 @@ from magi_fuzz.campaign.state import Campaign
 from magi_fuzz.campaign.triage import SHORT_TIMEOUT
 from magi_fuzz.campaign.worker import Abandoned, Worker, WorkerDied
 from magi_fuzz.errors import InternalError
-from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, Target
+from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, TargetName
 
 _SLICE_SECONDS, _SLICE_CASES = 0.25, 40
 # The most that compiling, and looking again at familiar failures, may each take of a slot's time.
@@ -33,8 +33,8 @@ class Slot:
         self._device = self._plan.devices[number % len(self._plan.devices)]
         self._started = time.monotonic()
         self._spent: Counter[str] = Counter()
-        self._fired: Counter[Target] = Counter()
-        self._compiles: Counter[Target] = Counter()
+        self._fired: Counter[TargetName] = Counter()
+        self._compiles: Counter[TargetName] = Counter()
         self._deaths = self._lost_in_a_row = 0
 
     def run(self) -> None:
@@ -62,7 +62,7 @@ class Slot:
     def _share(self, account: str) -> float:
         return self._spent[account] / (time.monotonic() - self._started)
 
-    def _compile_is_due(self, target: Target) -> bool:
+    def _compile_is_due(self, target: TargetName) -> bool:
         if self._plan.backend_for(target) == "eager" or not target.passes:
             return not target.passes
         if self._settings.cases:  # by count, so that a seed always gives the same run
@@ -71,7 +71,7 @@ class Slot:
         head_start = min(5.0, 0.3 * (self._campaign.deadline - self._started))
         return time.monotonic() - self._started > head_start and self._share("compile") < _COMPILE_SHARE
 
-    def _work(self, target: Target, cases: int, tally: Tally) -> None:
+    def _work(self, target: TargetName, cases: int, tally: Tally) -> None:
         campaign = self._campaign
         result = self._search(target, cases)
         tally.cases = result.tally.cases
@@ -84,7 +84,7 @@ class Slot:
             with self._charged_to("compile"):
                 self._compile(target, replace(result.to_compile, backend=self._plan.backend_for(target)), tally)
 
-    def _search(self, target: Target, cases: int) -> SearchResult:
+    def _search(self, target: TargetName, cases: int) -> SearchResult:
         campaign, key = self._campaign, str(target)
         order = SearchOrder(
             target,
@@ -111,7 +111,7 @@ class Slot:
         campaign.themes[key] = result.themes
         return result
 
-    def _compile(self, target: Target, case: Case, taken: Tally) -> None:
+    def _compile(self, target: TargetName, case: Case, taken: Tally) -> None:
         self._compiles[target] += 1
         patient = self._compiler.give_up
         self._compiler.give_up = self._campaign.out_of_time  # no grace for a case that has not failed yet

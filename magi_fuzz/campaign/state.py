@@ -17,7 +17,7 @@ from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.triage import Triage
 from magi_fuzz.campaign.worker import Worker, WorkerDied
 from magi_fuzz.errors import Unavailable, UsageError
-from magi_fuzz.trial.verdict import KERNEL, Target
+from magi_fuzz.trial.verdict import KERNEL, TargetName
 
 # A failure met near the end may overrun the budget by this much to be confirmed.
 _GRACE_SECONDS = 4.0
@@ -60,7 +60,7 @@ class Campaign:
                         self.compile_cost, self.suits = compiler.call("prepare", plan.backend, plan.devices[0])
                     break
                 except Unavailable as reason:
-                    if self.settings.backend or plan.backend != "emulated-gpu" or plan.targets == (Target((), KERNEL),):
+                    if self.settings.backend or plan.backend != "emulated-gpu" or plan.targets == (TargetName((), KERNEL),):
                         raise
                     self.progress.notes.append(f"Inductor's C++ stands in for the emulated GPU: {reason}")
                     compiler.close()
@@ -78,6 +78,6 @@ class Campaign:
             self._cases_left -= taken
             return taken
 
-    def count(self, target: Target, tally: Tally) -> None:
+    def count(self, target: TargetName, tally: Tally) -> None:
         with self._lock:
             self.progress.tallies[target] += tally

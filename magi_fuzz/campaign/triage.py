@@ -19,7 +19,7 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.identity import bucket, is_same_failure, signature
 from magi_fuzz.trial.pipelines import narrowed
-from magi_fuzz.trial.verdict import KERNEL, Case, Phase, Suspect, Target
+from magi_fuzz.trial.verdict import KERNEL, Case, Phase, Suspect, TargetName
 
 # Once a pass is known to hang, waiting out the full timeout for each smaller program would eat the budget.
 SHORT_TIMEOUT = 0.25
@@ -46,7 +46,7 @@ class Triage:
         self.ledger = Ledger()
         self.problems: list[str] = []
         # The targets whose pass has been proven to hang.
-        self.hanging: set[Target] = set()
+        self.hanging: set[TargetName] = set()
         self._unsigned: list[tuple[Path, SavedCase]] = []
         self._signing = threading.Lock()
         for path in store.case_files([settings.corpus]) if settings.corpus.is_dir() else ():
@@ -186,7 +186,7 @@ class Triage:
                     avoid |= {repr(death.suspect.case.program)}
         return Reduced(suspect, (signature(suspect),))
 
-    def _save(self, suspect: Suspect, reduced: Reduced, fuzzed: Target, worker: Worker) -> Finding:
+    def _save(self, suspect: Suspect, reduced: Reduced, fuzzed: TargetName, worker: Worker) -> Finding:
         settings, failure = self._settings, suspect.failure
         signatures = (signature(suspect), *reduced.signatures)
         case = replace(suspect.case, device=suspect.case.device.partition(":")[0])

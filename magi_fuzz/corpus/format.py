@@ -15,7 +15,7 @@ from magi_fuzz.oracles.difference import KINDS
 from magi_fuzz.program import codec
 from magi_fuzz.program.fields import one_of, record, typed
 from magi_fuzz.targets.spec import plain_name
-from magi_fuzz.trial.verdict import KERNEL, Case, Target
+from magi_fuzz.trial.verdict import KERNEL, Case, TargetName
 
 FORMAT = 1
 STATUSES = ("new", "known", "fixed", "ignored")
@@ -123,7 +123,7 @@ def loads(text: str) -> SavedCase:
     settings = typed(document.get("settings", {}), dict, "settings")
     case = Case(
         from_json(document[KERNEL]) if is_kernel else codec.decode(document["program"]),
-        Target(passes, _name(document["stage"], "stage") if passes or is_kernel else None),
+        TargetName(passes, _name(document["stage"], "stage") if passes or is_kernel else None),
         _name(document["backend"], "backend"),
         one_of(_name(document["device"], "device"), ("cpu", "cuda"), "device"),
         {name: typed(value, bool, f"settings: {name}") for name, value in settings.items()},

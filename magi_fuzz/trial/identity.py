@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from magi_fuzz.program.data import Program
-from magi_fuzz.trial.verdict import Failure, Phase, Suspect, Target
+from magi_fuzz.trial.verdict import Failure, Phase, Suspect, TargetName
 
 
 @dataclass(frozen=True)
 class Signature:
-    target: Target
+    target: TargetName
     kind: str
     cause: str = ""
     # One rewrite can lack two guards. Needing a write, or losing a keyword, tells them apart most steadily.

@@ -24,7 +24,7 @@ from magi_fuzz.trial.context import Context, Failed, NoVerdict, Watch
 from magi_fuzz.trial.kernel_lanes import KernelRewriter, judge_lowered, judge_rewritten
 from magi_fuzz.trial.pass_lane import judge_captured, judge_direct
 from magi_fuzz.trial.rewriting import Rewriter
-from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, Target, Verdict
+from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, TargetName, Verdict
 
 # The first capture in a process imports much of the compiler stack.
 _CAPTURE_ALLOWANCE = 10.0
@@ -132,7 +132,7 @@ class Judge:
 
     def _pass_is_to_blame(self, case: Case, backend: Backend) -> bool:
         """For a rewritten graph that is right when run eagerly, and wrong when compiled."""
-        if self._compiled(replace(case, target=Target()), backend).failure:
+        if self._compiled(replace(case, target=TargetName()), backend).failure:
             return False
         # A pass that writes a correct graph of torch's own ops has not caused torch's mistake in compiling it.
         context = self._context(case, _CAPTURE_ALLOWANCE)

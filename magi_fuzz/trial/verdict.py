@@ -15,7 +15,7 @@ KERNEL = "kernel"
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetName:
     """Passes applied in order at a stage. With none, the compiler itself is the target."""
 
     passes: tuple[str, ...] = ()
@@ -26,9 +26,9 @@ class Target:
         return ",".join(self.passes) or "compiler"
 
     @property
-    def compiler(self) -> Target:
+    def compiler(self) -> TargetName:
         """What is left to test without the passes."""
-        return Target((), KERNEL if self.stage == KERNEL else None)
+        return TargetName((), KERNEL if self.stage == KERNEL else None)
 
     def __str__(self) -> str:
         compiler = "Triton" if self.stage == KERNEL else "torch.compile"
@@ -38,7 +38,7 @@ class Target:
 @dataclass(frozen=True)
 class Case:
     program: Program | Launch
-    target: Target
+    target: TargetName
     backend: str = "eager"
     device: str = "cpu"
     settings: Mapping[str, bool] = field(default_factory=dict)

@@ -8,7 +8,7 @@ import sys
 import pytest
 from saving import save
 
-from magi_fuzz.trial.verdict import Target
+from magi_fuzz.trial.verdict import TargetName
 
 pytest.importorskip("triton")
 
@@ -51,5 +51,5 @@ def test_an_emulator_that_does_not_fit_says_so_and_inductor_stands_in(project):
 
 def test_a_kernel_that_triton_rejects_is_named_by_its_line(project, command):
     (project / "mine.py").write_text(BROKEN_CODEGEN.replace('" = tmp"', '" = no_such_name + tmp"'))
-    save(project, "sound", case={"target": Target(("mine.py:run",), "dynamo"), "backend": "emulated-gpu"})
+    save(project, "sound", case={"target": TargetName(("mine.py:run",), "dynamo"), "backend": "emulated-gpu"})
     assert "Triton, at `tmp1 = no_such_name + tmp0`, raises" in command("replay --device cpu").out

@@ -9,7 +9,7 @@ from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.table import OPS
 from magi_fuzz.program.data import DTYPES, FLOATS, INTEGERS
-from magi_fuzz.trial.verdict import Case, Outcome, Target
+from magi_fuzz.trial.verdict import Case, Outcome, TargetName
 
 pytest.importorskip("triton")
 # Inductor asks for atomic adds of 8- and 16-bit integers, and Triton's real compiler refuses them.
@@ -39,7 +39,7 @@ def verdict_of(tmp_path_factory):
     with Worker(folder, folder / "emulated") as emulator, Worker(folder, folder / "stock") as stock:
 
         def judge(program, backend):
-            return (stock if backend == "inductor" else emulator).judge(Case(program, Target(), backend), 10)
+            return (stock if backend == "inductor" else emulator).judge(Case(program, TargetName(), backend), 10)
 
         yield judge
 

@@ -4,7 +4,7 @@ from building import at_sizes, parse
 
 from magi_fuzz.backends import torchscript
 from magi_fuzz.errors import Unavailable
-from magi_fuzz.trial.verdict import Case, Outcome, Target
+from magi_fuzz.trial.verdict import Case, Outcome, TargetName
 
 LAYER = parse("return (x @ w).relu()", x=[[1.0, -2.0]], w=[[3.0], [1.0]])
 
@@ -16,7 +16,7 @@ def run(judge):
     except Unavailable as reason:
         pytest.skip(str(reason))
     return lambda program, *passes: judge.real(
-        Case(program, Target(passes, "dynamo" if passes else None), "torchscript-onednn")
+        Case(program, TargetName(passes, "dynamo" if passes else None), "torchscript-onednn")
     )
 
 

@@ -10,7 +10,7 @@ from planted_kernels import FAULTY
 from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.kir import Const, Lanes, Load
-from magi_fuzz.trial.verdict import Case, Outcome, Target
+from magi_fuzz.trial.verdict import Case, Outcome, TargetName
 
 QUICK = "--stage kernel --device cpu --workers 1 --no-cache --seed 1 --json summary.json"
 # The pass is sound. Importing it makes Triton's interpreter add where it should subtract.
@@ -95,7 +95,7 @@ def test_the_interpreters_traps_are_avoided(repository, tmp_path):
     masked = launch(store(Lanes(), Load(X, Lanes(), op("gt", load(X, Lanes()), 6), Const(9))))
     with Worker(repository, tmp_path) as worker:
         for given in (negative_index, masked):
-            verdict = worker.judge(Case(given, Target((), "kernel"), "emulated-gpu"), 10)
+            verdict = worker.judge(Case(given, TargetName((), "kernel"), "emulated-gpu"), 10)
             assert (verdict.outcome, verdict.compiled) == (Outcome.PASSED, True)
 
 

@@ -15,13 +15,13 @@ from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.program.data import Fill, TensorInput
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect, Target
+from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect, TargetName
 
 ENDS_ITS_PROCESS = {"spins"}
 
 
 def local(name, stage="dynamo"):
-    return Target((f"planted.py:{name}",), stage)
+    return TargetName((f"planted.py:{name}",), stage)
 
 
 def write_script(project, case, failure=None, timeout=0.3):
@@ -76,7 +76,7 @@ def test_a_script_holds_in_another_checkout(project, tmp_path_factory):
 
 def test_a_backends_fault_on_a_large_input(project):
     program = parse("return x.tanh()", x=TensorInput("float32", (1000,), Fill(1000, 7, -9, 9, 4)))
-    assert exit_code(write_script(project, Case(program, Target(), "planted.py:miscompiling_backend"))) == 1
+    assert exit_code(write_script(project, Case(program, TargetName(), "planted.py:miscompiling_backend"))) == 1
 
 
 def test_a_fault_that_needs_both_the_pass_and_a_compile(project):
@@ -85,7 +85,7 @@ def test_a_fault_that_needs_both_the_pass_and_a_compile(project):
 
 def test_a_script_compiles_an_aten_graph(project):
     program = parse("return (x * n.item()).tanh()", x=[1.0], n=torch.tensor(2))
-    case = Case(program, Target(("remove-item",), "aten"), "planted.py:miscompiling_backend")
+    case = Case(program, TargetName(("remove-item",), "aten"), "planted.py:miscompiling_backend")
     assert exit_code(write_script(project, case)) == 1
 
 

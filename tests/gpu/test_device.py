@@ -18,7 +18,7 @@ from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.program.data import Fill, Shared, TensorInput
 from magi_fuzz.program.tensors import materialise, storage_key
-from magi_fuzz.trial.verdict import Case, Outcome, Suspect, Target
+from magi_fuzz.trial.verdict import Case, Outcome, Suspect, TargetName
 
 GPU = "cuda:0"
 
@@ -66,7 +66,7 @@ def test_a_planted_fault_is_seen(worker, device, name):
 
 @pytest.mark.parametrize("stage", ["dynamo", "aten"])
 def test_a_sound_pass_is_cleared(judge, device, stage):
-    cases = [Case(p, Target(("remove-item",), stage)) for p in generated(150, "device", theme="python-scalar")]
+    cases = [Case(p, TargetName(("remove-item",), stage)) for p in generated(150, "device", theme="python-scalar")]
     verdicts = list(filter(None, (judge.direct(placed(case, device)) for case in cases)))
     assert [verdict.failure for verdict in verdicts if verdict.failure] == []
     assert sum(verdict.outcome is Outcome.PASSED for verdict in verdicts) >= 10
@@ -78,7 +78,7 @@ def test_a_sound_pass_is_cleared(judge, device, stage):
 )
 def test_rounding_across_block_boundaries_raises_no_alarm(worker, device, source, shape):
     x = TensorInput("float32", shape, Fill(torch.Size(shape).numel(), 5, -3000, 3000, 1000))
-    verdict = worker.judge(placed(Case(parse(source, x=x), Target(), "inductor"), device), 30)
+    verdict = worker.judge(placed(Case(parse(source, x=x), TargetName(), "inductor"), device), 30)
     assert (verdict.failure, verdict.compiled) == (None, True)
 
 
@@ -137,5 +137,5 @@ def test_show_prints_a_gpus_kernels(project, command):
 @pytest.mark.gpu
 def test_kernels_run_compiled_and_agree_with_the_reference(worker):
     for launch in launches(10, "device") + launches(10, "device", large=True):
-        verdict = worker.judge(Case(launch, Target((), "kernel"), "triton", GPU), 30)
+        verdict = worker.judge(Case(launch, TargetName((), "kernel"), "triton", GPU), 30)
         assert (verdict.outcome, verdict.compiled) == (Outcome.PASSED, True), launch

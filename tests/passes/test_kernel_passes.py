@@ -3,7 +3,7 @@ from kernel_building import A, B, J, K, N, X, Y, kernel, launches, lines, load, 
 
 from magi_fuzz.kir import Assign, IfThenElse, Let, verify
 from magi_fuzz.passes import KERNEL_PASSES, DeadStoreRemove, LoopHoist, LoopUnroll, LoopUnswitch
-from magi_fuzz.trial.verdict import Case, Outcome, Target
+from magi_fuzz.trial.verdict import Case, Outcome, TargetName
 
 SMALL = op("lt", N, 1)
 
@@ -65,7 +65,7 @@ def test_a_refusal(rewrite, body):
 
 @pytest.mark.parametrize("passes", [*((name,) for name in KERNEL_PASSES), tuple(KERNEL_PASSES)[::-1]], ids=",".join)
 def test_generated_kernels_keep_their_meaning(judge, passes):
-    cases = [Case(given, Target(passes, "kernel")) for given in launches(250, "sound")]
+    cases = [Case(given, TargetName(passes, "kernel")) for given in launches(250, "sound")]
     outcomes = [judge.direct(case, check_stability=number % 10 == 0).outcome for number, case in enumerate(cases)]
     assert set(outcomes) <= {Outcome.PASSED, Outcome.IDLE}
     assert outcomes.count(Outcome.PASSED) >= 15

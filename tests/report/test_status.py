@@ -8,14 +8,14 @@ from magi_fuzz.campaign.messages import Plan, Tally
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.report import status
 from magi_fuzz.settings import Settings
-from magi_fuzz.trial.verdict import Target
+from magi_fuzz.trial.verdict import TargetName
 
 LINE = "9:50 left | 2,500 cases, 250/s | 60% fired | 12 compiled | 0 findings"
 
 
 @pytest.fixture
 def progress():
-    target = Target(("remove-item",), "aten")
+    target = TargetName(("remove-item",), "aten")
     found = Progress(Settings(Path(), Path(), budget=600), plan=Plan((target,), "eager", ("cpu",), {}), seconds=10)
     found.tallies[target] = Tally(cases=2500, fired=1500, compiled=12)
     return found

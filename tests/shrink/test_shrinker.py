@@ -16,14 +16,14 @@ from magi_fuzz.shrink.order import complexity
 from magi_fuzz.shrink.rules import EVERYTHING
 from magi_fuzz.shrink.shrinker import Shrinker
 from magi_fuzz.shrink.steps import renamed
-from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect, Target
+from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect, TargetName
 
 FAILURE = Failure(Difference("crash", "planted"), "compiler", Phase.COMPILER)
 
 
 def shrunk_while(holds, program, deadline=math.inf):
     assert holds(program)
-    suspect = Suspect(Case(program, Target()), FAILURE)
+    suspect = Suspect(Case(program, TargetName()), FAILURE)
     shrinker = Shrinker(suspect, lambda case: FAILURE if holds(case.program) else None, deadline)
     return renamed(shrinker.shrink(EVERYTHING).case.program)
 
@@ -138,7 +138,7 @@ def test_generated_failures_reach_the_minimum(judge, name, most_ops):
 
 def test_a_failure_does_not_slip_to_another_bug(judge):
     """The second pass has a one-op fault of the same kind, hidden here since its op's result is unused."""
-    target = Target((*planted("value").passes, *planted("wrong_sine").passes), "dynamo")
+    target = TargetName((*planted("value").passes, *planted("wrong_sine").passes), "dynamo")
     program = parse("x.sin(); a = x + 1; return -a", x=[1.0])
     small = shrunk_against(judge, Case(program, target)).case.program
     assert [step.name for step in small.steps] == ["neg"]

@@ -3,7 +3,7 @@
 import torch
 from building import at_sizes, parse
 
-from magi_fuzz.trial.verdict import Case, Target
+from magi_fuzz.trial.verdict import Case, TargetName
 
 NEGATION = parse("return -x", x=[1.0, 2.0])
 BRANCHING = parse("return torch.cond(p, lambda: -x, lambda: x + 1)", p=torch.tensor(True), x=[1.0, 2.0])
@@ -11,7 +11,7 @@ _DIFFERENTIABLE = torch.tensor([1.0, -2.0], requires_grad=True)
 
 
 def planted(name, stage="dynamo"):
-    return Target((f"tests/support/planted.py:{name}",), stage)
+    return TargetName((f"tests/support/planted.py:{name}",), stage)
 
 
 def _fault(name, kind, program=NEGATION, stage="dynamo"):

@@ -9,7 +9,7 @@ from faults import FAULTS, NEGATION, planted
 
 from magi_fuzz.backends.registry import BACKENDS, Backend
 from magi_fuzz.oracles.difference import KINDS
-from magi_fuzz.trial.verdict import Case, Outcome, Target
+from magi_fuzz.trial.verdict import Case, Outcome, TargetName
 
 MISCOMPILER = "tests/support/planted.py:miscompiling_backend"
 
@@ -45,7 +45,7 @@ def test_a_later_call_that_is_wrong_by_itself_is_no_guard_fault(judge):
 
 
 def test_a_backend_that_bakes_in_sizes_has_a_guard_fault(judge):
-    case = Case(at_sizes("return x / x.size(0)", 2, 3), Target(), "tests/support/planted.py:size_baking_backend")
+    case = Case(at_sizes("return x / x.size(0)", 2, 3), TargetName(), "tests/support/planted.py:size_baking_backend")
     failure = judge.real(case).failure
     assert (failure.kind, failure.difference.symptom, failure.blame) == ("guard", "value", "compiler")
 
@@ -61,7 +61,7 @@ def test_a_backend_that_bakes_in_sizes_has_a_guard_fault(judge):
     ],
 )
 def test_control_flow_and_sizes_go_through_both_lanes(judge, stage, source):
-    verdict = judge.real(Case(at_sizes(source, 2, 3), Target(("constant-folding",), stage), "aot-eager"))
+    verdict = judge.real(Case(at_sizes(source, 2, 3), TargetName(("constant-folding",), stage), "aot-eager"))
     assert (verdict.outcome, verdict.fired, verdict.compiled) == (Outcome.PASSED, True, True)
 
 
@@ -72,7 +72,7 @@ def test_a_pass_that_changes_nothing_is_idle(judge):
 
 def test_a_failure_that_remains_without_the_pass_is_the_compilers(judge):
     program = parse("return (-x).tanh()", x=[1.0, 2.0])
-    for target in (planted("sound"), Target()):
+    for target in (planted("sound"), TargetName()):
         failure = judge.real(Case(program, target, MISCOMPILER)).failure
         assert (failure.kind, failure.blame) == ("value", "compiler")
 
@@ -92,19 +92,19 @@ def test_a_pass_is_not_blamed_for_a_stock_backends_mistake_on_its_correct_graph(
         return module.forward
 
     monkeypatch.setitem(BACKENDS, "stock", lambda device: Backend(drops_the_method))
-    assert judge.real(Case(NEGATION, Target(), "stock")).failure is None
+    assert judge.real(Case(NEGATION, TargetName(), "stock")).failure is None
     assert judge.real(Case(NEGATION, planted("sound"), "stock")).failure.blame == "compiler"
 
 
 @pytest.mark.parametrize("result", ["v - (v + 0.1)", "3 * (v - 0.1)", "x * ((1000.0 - (v - 0.3)) - 1000.0)"])
 def test_python_arithmetic_that_torch_simplifies_is_rounding(judge, result):
     program = parse(f"v = s.item(); return {result}", s=torch.tensor(0.5), x=torch.ones(1).double())
-    assert judge.real(Case(program, Target(), "inductor")).outcome is Outcome.PASSED
+    assert judge.real(Case(program, TargetName(), "inductor")).outcome is Outcome.PASSED
 
 
 def test_python_arithmetic_done_in_float32_is_a_fault(judge):
     program = parse("return x * (s.item() + 0.1)", s=torch.tensor(0.5), x=torch.ones(1).double())
-    assert judge.real(Case(program, Target(("examples/naive_remove_item.py:run",), "dynamo"))).failure.kind == "value"
+    assert judge.real(Case(program, TargetName(("examples/naive_remove_item.py:run",), "dynamo"))).failure.kind == "value"
 
 
 def test_undefined_behaviour_is_never_a_finding(judge):
@@ -116,13 +116,13 @@ def test_undefined_behaviour_is_never_a_finding(judge):
 @pytest.mark.parametrize("source", ["return x.sum(n.item())", "x.unfold(1, 2, 1).add_(n); return x"])
 def test_what_torch_does_not_support_is_refused_and_no_finding(judge, source):
     program = parse(source, x=[[1.0, 2.0]], n=torch.tensor(1))
-    assert judge.real(Case(program, Target(), "aot-eager")).outcome is Outcome.REFUSED
+    assert judge.real(Case(program, TargetName(), "aot-eager")).outcome is Outcome.REFUSED
 
 
 @pytest.mark.parametrize("stage", ["dynamo", "aten"])
 def test_the_backend_is_given_the_forward_and_the_backward_graph(judge, stage):
     program = parse("return y * (x + x.item()).item()", x=torch.tensor(1), y=torch.ones(2, requires_grad=True))
-    verdict = judge.real(Case(program, Target(("remove-item",), stage), "inductor"), explain=True)
+    verdict = judge.real(Case(program, TargetName(("remove-item",), stage), "inductor"), explain=True)
     assert (verdict.outcome, len(verdict.kernels)) == (Outcome.PASSED, 3)
 
 
@@ -132,5 +132,5 @@ def test_the_built_in_pass_goes_through_each_backend(judge, stage, backend):
     program = parse(
         "return x * (s.item() + 100)", x=torch.ones(2, requires_grad=stage == "dynamo"), s=torch.tensor([100]).char()
     )
-    verdict = judge.real(Case(program, Target(("remove-item",), stage), backend))
+    verdict = judge.real(Case(program, TargetName(("remove-item",), stage), backend))
     assert (verdict.outcome, verdict.fired, verdict.compiled) == (Outcome.PASSED, True, True)
