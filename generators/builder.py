@@ -265,8 +265,8 @@ class Builder:
         if self.length >= self.max_steps:
             raise Rejected
         step = Step(op, _refs(tuple(args)), {key: _refs(value) for key, value in (kwargs or {}).items()})
-        mutates = step.mutates
-        if mutates and not self.owns(self._values[step.reads[0]]):
+        mutates = step.mutates and not step.is_custom  # what such an op returns is yet to be seen
+        if mutates and not self.owns(self._values[step.destination]):
             raise Rejected
         try:
             check_restructuring(step, self._reals, (self._reals[name] for name in self._inputs))

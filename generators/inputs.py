@@ -84,11 +84,11 @@ def data(choices: Choices, dtype: str, count: int, exact: bool) -> tuple[Scalar,
     return tuple(_floats(draw, dtype, count, exact) if dtype in FLOATS else _integers(draw, dtype, count))
 
 
-def tensor(choices: Choices, dtype: str, sizes: Shape, exact: bool) -> TensorInput:
+def tensor(choices: Choices, dtype: str, sizes: Shape, exact: bool, strided: float = 0.22) -> TensorInput:
     """Mostly contiguous; otherwise permuted, with gaps, at an offset, or broadcast."""
     spec = TensorInput(dtype, sizes, ())
     count = spec.numel
-    if count > 1 and choices.chance(0.22):
+    if count > 1 and choices.chance(strided):
         order = choices.shuffled(range(len(sizes))) if choices.chance(0.7) else list(range(len(sizes)))
         strides = list(dense_strides(sizes, order))
         if choices.chance(0.3):

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.motifs import SIZE_THEMES, THEMES, control_flow
 from magi_fuzz.generators.motifs.basic import Motif
+from magi_fuzz.generators.motifs.custom_ops import custom_op
 from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.program.data import DTYPES, FLOATS, Program
 
@@ -39,6 +42,8 @@ class Options:
     control_flow: bool = False
     # How far past `max_ops` a motif or a block that has begun may go.
     spare_ops: int = 0
+    # Overloads from `torch.library`, which then make about a fifth of the steps.
+    custom_ops: tuple[Any, ...] = ()
 
 
 def draw_style(choices: Choices, options: Options) -> Style:
@@ -70,7 +75,7 @@ def _theme_weights(choices: Choices, options: Options) -> list[int]:
     return list(weights.values())
 
 
-def _attempt(builder: Builder, motif: Motif) -> None:
+def attempt(builder: Builder, motif: Motif) -> None:
     with contextlib.suppress(Rejected):
         motif(builder)
     builder.focus = None
@@ -78,7 +83,7 @@ def _attempt(builder: Builder, motif: Motif) -> None:
 
 def _add_control_flow(builder: Builder, motifs: Callable[[], Motif], depth: int = 1) -> None:
     def fill(builder: Builder) -> None:
-        _attempt(builder, motifs())
+        attempt(builder, motifs())
         if depth < _DEEPEST and builder.choices.chance(0.2):
             _add_control_flow(builder, motifs, depth + 1)
 
@@ -99,6 +104,8 @@ def generate(choices: Choices, options: Options) -> Program:
     theme, wants_blocks = options.theme, options.control_flow
 
     def any_motif() -> Motif:
+        if options.custom_ops and choices.chance(0.25):
+            return functools.partial(custom_op, options.custom_ops)
         return choices.weighted(_MOTIFS, weights)
 
     def block_motif() -> Motif:
@@ -114,7 +121,7 @@ def generate(choices: Choices, options: Options) -> Program:
         # Early enough for a motif of several steps to fit.
         if theme is not None and builder.length >= min(themed_at - 1, options.max_ops // 2):
             motif, theme = _ALL_THEMES[theme][0], None
-        _attempt(builder, motif)
+        attempt(builder, motif)
     while builder.length < options.min_ops:
         builder.emit("Tensor.clone", (builder.new_input(options.dtypes[0], ()),), total=True)
     return with_other_sizes(choices, builder.finish()) if options.dynamic else builder.finish()

@@ -16,18 +16,23 @@ from magi_fuzz.program.tensors import EXPLICIT_LIMIT
 _MOST_CALLS = 3
 
 
-def _resized(choices: Choices, spec: Input, sizes: Mapping[int, int]) -> Input:
-    if not isinstance(spec, TensorInput) or not set(spec.shape) & set(sizes):
-        return spec
-    shape = tuple(sizes.get(size, size) for size in spec.shape)
+def with_shape(choices: Choices, spec: TensorInput, shape: tuple[int, ...]) -> TensorInput:
     count = math.prod(shape)
     if count > inputs.MOST_ELEMENTS:
         raise MemoryError
-    strides = dense_strides(shape, sorted(range(len(shape)), key=lambda dim: -spec.effective_strides[dim]))
+    strides = row_major(shape)
+    if len(shape) == len(spec.shape):
+        strides = dense_strides(shape, sorted(range(len(shape)), key=lambda dim: -spec.effective_strides[dim]))
     # The old values again, since they may be indices.
     old = spec.data if isinstance(spec.data, tuple) and count <= EXPLICIT_LIMIT else ()
     data = tuple(islice(cycle(old), count)) or inputs.data(choices, spec.dtype, count, exact=True)
     return TensorInput(spec.dtype, shape, data, None if strides == row_major(shape) else strides, 0, spec.requires_grad)
+
+
+def resized(choices: Choices, spec: Input, sizes: Mapping[int, int]) -> Input:
+    if not isinstance(spec, TensorInput) or not set(spec.shape) & set(sizes):
+        return spec
+    return with_shape(choices, spec, tuple(sizes.get(size, size) for size in spec.shape))
 
 
 def _changes(choices: Choices, call: Call) -> Iterator[dict[int, int]]:
@@ -45,7 +50,7 @@ def with_other_sizes(choices: Choices, program: Program) -> Program:
     calls = list(program.calls)
     for sizes in filter(None, _changes(choices, calls[0])):
         try:
-            call = {name: _resized(choices, spec, sizes) for name, spec in calls[0].items()}
+            call = {name: resized(choices, spec, sizes) for name, spec in calls[0].items()}
             check_defined(replace(program, calls=(call,)))
         except Exception:
             continue

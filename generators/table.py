@@ -243,3 +243,4 @@ GROUPS: dict[str, tuple[Op, ...]] = {
     ),
 }
 OPS = tuple(op for group in GROUPS.values() for op in group)
+ROW_OF = {spelling: op for op in reversed(OPS) for spelling in op.spellings + op.in_place_spellings}

@@ -41,6 +41,32 @@ TimeoutOption = Annotated[str | None, _option("--timeout", "T", "How long one ca
 FailOnOption = Annotated[
     list[str] | None, _option("--fail-on", "WHAT", "Also fail on compiler or signed-zero findings.")
 ]
+PassOption = Annotated[
+    list[str] | None,
+    _option("--pass", "SPEC", "A built-in name, package.module:attr or path/file.py:attr. Repeatable."),
+]
+PipelineOption = Annotated[
+    list[str] | None, _option("--pipeline", "A,B", "Several passes in order, as one target. Repeatable.")
+]
+NoPassOption = Annotated[bool, _option("--no-pass", None, "Test the compiler itself.")]
+StageOption = Annotated[
+    str | None,
+    _option(
+        "--stage", "S", "The graphs that the pass expects: dynamo, aten, pre-grad, joint, post-grad, export, kernel."
+    ),
+]
+BudgetOption = Annotated[str | None, _option("--budget", "T", "Wall time: 90, 10m, 1h30m. Default: 60s")]
+BackendOption = Annotated[
+    str | None,
+    _option(
+        "--backend",
+        "B",
+        "eager, aot-eager, inductor, emulated-gpu, triton, torchscript-onednn or module:attr. "
+        "Default: inductor on a GPU, else emulated-gpu.",
+    ),
+]
+NoShrinkOption = Annotated[bool, _option("--no-shrink", None, "Save failing cases as they are.")]
+JsonOption = Annotated[str | None, _option("--json", "FILE", "Write the summary here.")]
 CaseArgument = Annotated[str, typer.Argument(metavar="CASE", help="A case file, or a case's id.")]
 
 
@@ -61,52 +87,68 @@ def _overview(
     """Fuzz a PyTorch compiler pass, and get a counterexample of a few lines."""
 
 
-@app.command()
-def run(
-    pass_: Annotated[
-        list[str] | None,
-        _option("--pass", "SPEC", "A built-in name, package.module:attr or path/file.py:attr. Repeatable."),
-    ] = None,
-    pipeline: Annotated[
-        list[str] | None, _option("--pipeline", "A,B", "Several passes in order, as one target. Repeatable.")
-    ] = None,
-    no_pass: Annotated[bool, _option("--no-pass", None, "Fuzz the compiler itself.")] = False,
-    stage: Annotated[
-        str | None, _option("--stage", "S", "The graphs that the pass expects: dynamo, aten or kernel.")
-    ] = None,
-    budget: Annotated[str | None, _option("--budget", "T", "Wall time: 90, 10m, 1h30m. Default: 60s")] = None,
-    cases: Annotated[int | None, _option("--cases", "N", "Stop after N cases, with no default budget.")] = None,
-    backend: Annotated[
-        str | None,
-        _option(
-            "--backend",
-            "B",
-            "eager, aot-eager, inductor, emulated-gpu, triton, torchscript-onednn or module:attr. "
-            "Default: inductor on a GPU, else emulated-gpu.",
-        ),
-    ] = None,
-    device: DeviceOption = None,
-    seed: Annotated[int | None, _option("--seed", "N", "Default: a fresh one.")] = None,
-    workers: Annotated[int | None, _option("--workers", "N", "Default: one for each core, up to 8.")] = None,
-    timeout: TimeoutOption = None,
-    max_findings: Annotated[int | None, _option("--max-findings", "N", "Stop after N that fail the run.")] = None,
-    no_shrink: Annotated[bool, _option("--no-shrink", None, "Save failing cases as they were generated.")] = False,
-    fail_on: FailOnOption = None,
-    cache: Annotated[str | None, _option("--cache", "DIR", "The search cache. Default: .magi-fuzz/")] = None,
-    no_cache: Annotated[bool, _option("--no-cache", None, "Neither read nor write the search cache.")] = False,
-    corpus: CorpusOption = None,
-    json_: Annotated[str | None, _option("--json", "FILE", "Write the summary here.")] = None,
-) -> None:
-    """Fuzz until the budget ends; shrink and save what is found."""
-    settings = _settings(**locals())
+def _conduct(settings: Settings) -> None:
     with Status() as status:
         progress = run_campaign(settings, status)
-    summary.print_summary(progress)
+    if settings.file is None or progress.error is None:
+        summary.print_summary(progress)
     if settings.json:
         store.write_whole(settings.json, json.dumps(summary.as_json(progress), indent=2) + "\n")
     if progress.error is not None and not progress.interrupted:
         raise progress.error
     raise typer.Exit(progress.exit_code)
+
+
+@app.command()
+def run(
+    pass_: PassOption = None,
+    pipeline: PipelineOption = None,
+    no_pass: NoPassOption = False,
+    stage: StageOption = None,
+    example: Annotated[
+        list[str] | None, _option("--example", "FILE.py", "A program file to start from and vary. Repeatable.")
+    ] = None,
+    budget: BudgetOption = None,
+    cases: Annotated[int | None, _option("--cases", "N", "Stop after N cases, with no default budget.")] = None,
+    backend: BackendOption = None,
+    device: DeviceOption = None,
+    seed: Annotated[int | None, _option("--seed", "N", "Default: a fresh one.")] = None,
+    workers: Annotated[int | None, _option("--workers", "N", "Default: one for each core, up to 8.")] = None,
+    timeout: TimeoutOption = None,
+    max_findings: Annotated[int | None, _option("--max-findings", "N", "Stop after N that fail the run.")] = None,
+    no_shrink: NoShrinkOption = False,
+    fail_on: FailOnOption = None,
+    cache: Annotated[str | None, _option("--cache", "DIR", "The search cache. Default: .magi-fuzz/")] = None,
+    no_cache: Annotated[bool, _option("--no-cache", None, "Neither read nor write the search cache.")] = False,
+    corpus: CorpusOption = None,
+    json_: JsonOption = None,
+) -> None:
+    """Fuzz until the budget ends; shrink and save what is found."""
+    _conduct(_settings(**locals()))
+
+
+@app.command()
+def check(
+    file: Annotated[str, typer.Argument(metavar="FILE.py", help="It defines program and example_inputs.")],
+    pass_: PassOption = None,
+    pipeline: PipelineOption = None,
+    no_pass: NoPassOption = False,
+    stage: StageOption = None,
+    budget: BudgetOption = None,
+    backend: BackendOption = None,
+    device: DeviceOption = None,
+    timeout: TimeoutOption = None,
+    no_shrink: NoShrinkOption = False,
+    fail_on: FailOnOption = None,
+    corpus: CorpusOption = None,
+    json_: JsonOption = None,
+    # One file needs no search, but a script may give both commands the same flags.
+    seed: Annotated[int | None, typer.Option(hidden=True)] = None,
+    workers: Annotated[int | None, typer.Option(hidden=True)] = None,
+    no_cache: Annotated[bool, typer.Option("--no-cache", hidden=True)] = False,
+) -> None:
+    """Judge one program file, with a pass or without; shrink and save it if it fails."""
+    _conduct(_settings(**locals()))
 
 
 @app.command()

@@ -1,6 +1,7 @@
-"""Errors that are not findings."""
+"""The errors that magi-fuzz raises."""
 
 import traceback
+from typing import Any
 
 
 class UsageError(Exception):
@@ -21,3 +22,15 @@ class Unavailable(UsageError):
 
 class DevicePoisoned(BaseException):
     """A GPU error after which nothing in this process can use the device. It ends the worker."""
+
+
+class FaultFound(AssertionError):
+    """`program` is the Program, or the kernel's Launch, that shows a fault of this `kind`."""
+
+    def __init__(self, message: str, kind: str = "", blame: str = "", program: Any = None) -> None:
+        super().__init__(message)
+        self.kind, self.blame, self.program = kind, blame, program
+
+
+class NothingTested(AssertionError):
+    """The pass never changed a graph."""

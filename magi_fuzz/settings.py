@@ -14,9 +14,11 @@ from typing import Any
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.fields import one_of, typed
-from magi_fuzz.targets.spec import normalise, plain_name, suggestion
+from magi_fuzz.targets.spec import normalise, plain_name, portable, suggestion
 
 DEFAULT_BUDGET = 60.0
+_SYNONYMS = {"targets": "pass", "examples": "example"}
+_NOT_FOR_CHECK = ("pass", "pipeline", "no-pass", "example", "cases")
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 _DURATION = re.compile(rf"(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMBER}s?)?")
 
@@ -32,6 +34,11 @@ class Settings:
     pipelines: tuple[tuple[str, ...], ...] = ()
     no_pass: bool = False
     stage: str | None = None
+    # It comes from pyproject.toml, and so gives way to the stage that a target declares.
+    stage_is_default: bool = False
+    # Program files, relative to the root: those to start from, and the one that `check` judges.
+    examples: tuple[str, ...] = ()
+    file: str | None = None
     backend: str | None = None
     device: str = "auto"
     budget: float | None = None
@@ -93,6 +100,11 @@ def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
     def path(value: Any, where: str) -> Path:
         return Path(os.path.abspath(folder / Path(typed(value, str, where)).expanduser()))
 
+    def program_file(value: Any, where: str) -> str:
+        if (file := path(value, where)).suffix != ".py" or not file.is_file():
+            raise UsageError(f"{where}: there is no Python file {file}")
+        return portable(file, root)
+
     def switch(value: Any, where: str) -> bool:
         return typed(value, bool, where)
 
@@ -108,6 +120,8 @@ def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
         "backend": lambda value, where: normalise(typed(value, str, where), folder, root),
         "stage": lambda value, where: plain_name(typed(value, str, where)),
         "seed": lambda value, where: typed(value, int, where),
+        "example": lambda value, where: tuple(program_file(text, where) for text in _texts(value, where)),
+        "file": lambda value, where: program_file(value, "the program"),
         "device": _device,
         "fail-on": _fail_on,
         **dict.fromkeys(("budget", "timeout"), parse_duration),
@@ -126,14 +140,16 @@ def _configured(root: Path) -> dict[str, Any]:
     table: Any = next((table for name, table in tools.items() if plain_name(name) == "magi-fuzz"), {})
     readers, values = _readers(root, root), {}
     for key, value in typed(table, dict, f"{file}: [tool.magi-fuzz]").items():
-        name = plain_name(key)
-        if name not in readers:
+        name = _SYNONYMS.get(plain_name(key), plain_name(key))
+        if name in values:
+            raise UsageError(f"{file}: [tool.magi-fuzz] gives {name!r} twice, the second time as {key!r}")
+        if name not in readers or name == "file":
             raise UsageError(f"{file}: [tool.magi-fuzz] has the unknown key {key!r}.{suggestion(name, list(readers))}")
         values[name] = readers[name](value, f"{file}: {key}")
     return values
 
 
-def load_settings(flags: Mapping[str, Any], folder: Path | None = None) -> Settings:
+def load_settings(flags: Mapping[str, Any], folder: Path | None = None, configured: bool = True) -> Settings:
     """`flags` is keyed by flag name without the dashes in front; None, False and [] mean not given."""
     folder = folder or Path.cwd()
     root = project_root(folder) or folder
@@ -143,17 +159,21 @@ def load_settings(flags: Mapping[str, Any], folder: Path | None = None) -> Setti
         for name, value in flags.items()
         if value is not None and value is not False and value != []
     }
-    configured = _configured(root)
+    keys = _configured(root) if configured else {}
+    if "file" in given:  # `check` tests no pass unless it is asked to, and has no search
+        keys = {key: value for key, value in keys.items() if key not in _NOT_FOR_CHECK}
+        given |= {"no-cache": True} | ({} if given.keys() & {"pass", "pipeline"} else {"no-pass": True})
     for *names, negation in (("pass", "pipeline", "no-pass"), ("cache", "no-cache")):
-        for source, name in product((given, configured), names):
+        for source, name in product((given, keys), names):
             if source.get(name) and source.get(negation):
                 raise UsageError(f"--{name} and --{negation} cannot be used together")
         if given.keys() & {*names, negation}:
-            configured = {key: value for key, value in configured.items() if key not in (*names, negation)}
-    values: dict[str, Any] = {"corpus": root / "corpus", "cache": root / ".magi-fuzz"} | configured | given
+            keys = {key: value for key, value in keys.items() if key not in (*names, negation)}
+    values: dict[str, Any] = {"corpus": root / "corpus", "cache": root / ".magi-fuzz"} | keys | given
     if values.pop("no-cache", False):
         values["cache"] = None
-    if "cases" not in values:
+    if not values.keys() & {"cases", "file"}:
         values.setdefault("budget", DEFAULT_BUDGET)
     values["passes"], values["pipelines"] = values.pop("pass", ()), values.pop("pipeline", ())
+    values["examples"], values["stage-is-default"] = values.pop("example", ()), "stage" not in given
     return Settings(root, **{name.replace("-", "_"): value for name, value in values.items()})

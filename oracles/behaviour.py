@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
@@ -14,7 +14,7 @@ from torch import Tensor
 from magi_fuzz.oracles.difference import Difference, Place, Undecided
 from magi_fuzz.oracles.envelope import Envelope, Fit, as_tensor, same_values
 from magi_fuzz.oracles.observation import Observation
-from magi_fuzz.program.tensors import dtype_name, storage_key
+from magi_fuzz.program.tensors import dtype_name, significant_strides, storage_key
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -27,6 +27,10 @@ class Comparison:
     rerun: Callable[[], Observation]
     # Whether `actual` came from a compiler, which may keep intermediates in higher precision.
     fused: bool = False
+    # What the target allows itself: kinds of difference, and an error beyond rounding.
+    waived: Collection[str] = ()
+    rtol: float = 0.0
+    atol: float = 0.0
     undecided: Undecided | None = None
     zero_signs: list[Difference] = field(default_factory=list)
 
@@ -99,15 +103,22 @@ def _worst(comparison: Comparison, kind: str, place: Place, expected: Tensor, ac
 def _numbers(comparison: Comparison, kind: str, place: Place) -> Iterator[Difference]:
     """A difference in values that neither rounding nor the sign of a zero explains."""
     left, right = comparison.expected.at(place), comparison.actual.at(place)
-    if _identical(left, right):
+    if isinstance(left, Tensor) and left.dtype != right.dtype:  # and the target waives that
+        right = right.to(left.dtype)
+    if kind in comparison.waived or _identical(left, right):
         return
     expected, actual = as_tensor(left), as_tensor(right)
     if same_values(expected, actual).all():
         if ((expected == 0) & (expected.signbit() != actual.signbit())).any():
             comparison.zero_signs.append(comparison.difference("signed-zero", place, "has a zero of the other sign"))
         return
+    allowed = (comparison.atol + comparison.rtol * expected.double().abs()).nan_to_num(0.0, 0.0)
+    close = (allowed > 0) & ((actual.double() - expected.double()).abs() <= allowed)
+    if (close | same_values(expected, actual)).all():
+        return
     try:
         fit = comparison.rounding.fit(place, expected, actual)
+        fit = Fit(fit.outside & ~close, fit.slack.maximum(allowed), fit.too_wide)
         if not fit.outside.any():
             if fit.too_wide:
                 raise Undecided("rounding could change the result entirely")
@@ -158,10 +169,6 @@ def values(comparison: Comparison) -> Iterator[Difference]:
             yield from _numbers(comparison, "value", place)
 
 
-def _significant_strides(tensor: Tensor) -> list[int]:
-    return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1 and tensor.numel()]
-
-
 def mutations(comparison: Comparison) -> Iterator[Difference]:
     for index, (expected, actual) in enumerate(zip(comparison.expected.inputs, comparison.actual.inputs, strict=True)):
         if not isinstance(expected, Tensor):
@@ -169,7 +176,7 @@ def mutations(comparison: Comparison) -> Iterator[Difference]:
         place = Place("input", index)
         if expected.shape != actual.shape or expected.dtype != actual.dtype:
             yield comparison.difference("mutation", place, "ends with another shape or dtype")
-        elif expected.stride() != actual.stride() and _significant_strides(expected) != _significant_strides(actual):
+        elif expected.stride() != actual.stride() and significant_strides(expected) != significant_strides(actual):
             yield comparison.difference("mutation", place, "ends with other strides")
         else:
             yield from _numbers(comparison, "mutation", place)
@@ -204,7 +211,7 @@ def strides(comparison: Comparison) -> Iterator[Difference]:
     for place, expected, actual in comparison.tensor_outputs():
         if expected.stride() == actual.stride() or not _is_dense(expected):
             continue
-        if _significant_strides(expected) != _significant_strides(actual):
+        if significant_strides(expected) != significant_strides(actual):
             predicate = f"has strides {list(actual.stride())}, expected {list(expected.stride())}"
             yield comparison.difference("stride", place, predicate)
 
@@ -236,4 +243,10 @@ ORACLES = (types, dtypes, shapes, values, mutations, aliases, strides, gradients
 
 def first_difference(comparison: Comparison) -> Difference | None:
     """With None, `comparison.undecided` says whether some value could not be judged."""
-    return next((difference for oracle in ORACLES for difference in oracle(comparison)), None)
+    for difference in (difference for oracle in ORACLES for difference in oracle(comparison)):
+        if difference.kind not in comparison.waived:
+            return difference
+        if difference.kind in ("type", "shape"):
+            comparison.undecided = Undecided(f"the {difference.kind} differs, which the target waives")
+            break
+    return None

@@ -15,10 +15,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from magi_fuzz.oracles.difference import Undecided
 from magi_fuzz.program.defined import PlainDispatchMode, tensors_in, written_by
-from magi_fuzz.program.tensors import storage_key
+from magi_fuzz.program.tensors import random_states, storage_key
 
 
 def _names(text: str) -> frozenset[str]:
@@ -85,13 +86,41 @@ def _accumulator(dtype: torch.dtype) -> torch.finfo:
 
 
 @contextlib.contextmanager
-def _default_float64() -> Iterator[None]:
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
     previous = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
+    torch.set_default_dtype(dtype)
     try:
         yield
     finally:
         torch.set_default_dtype(previous)
+
+
+def _call_unless_random(op: Any, args: Any, kwargs: Any) -> Any:
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return op(*args, **kwargs)
+    # Attention has the tag too, and draws nothing without dropout.
+    before, result = random_states(), op(*args, **kwargs)
+    if random_states() != before:
+        raise Undecided("the program draws random numbers")
+    return result
+
+
+class _BlackBox:
+    """A custom op may have no float64 kernel, so it runs in its own dtypes. It also returns what it writes to."""
+
+    tags = ()
+
+    def __init__(self, op: Any, args: Any, kwargs: Any) -> None:
+        self._op, self._originals = op, _map((args, kwargs), lambda value: value)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> list[Tensor]:
+        def narrowed(original: Any, wide: Any) -> Any:
+            return torch.empty_like(original).copy_(wide) if isinstance(original, Tensor) else original
+
+        args, kwargs = tree_map(narrowed, self._originals, _map((args, kwargs), lambda value: value))
+        with _default_dtype(torch.float32):
+            results = [*tensors_in((self._op(*args, **kwargs),)), *written_by(self._op, args, kwargs)]
+        return [result.double() if _is_float(result) else result for result in results]
 
 
 class Shadow(PlainDispatchMode):
@@ -132,15 +161,19 @@ class Shadow(PlainDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        name = op._opname.strip("_")
+        name = op._opname.strip("_") if op.namespace in ("aten", "prims") else ""
         if op.is_view or torch.Tag.inplace_view in op.tags or name in ("unsafe_view", "assert_async"):
             return op(*args, **kwargs)
         if name == "local_scalar_dense":
             return self._zero_signs(self.twin(args[0])).item()
-        for tensor in written_by(op, args, kwargs):
+        written = written_by(op, args, kwargs)
+        for tensor in written:
             self.twin(tensor)  # made now, while the tensor still holds its old values
-        real = op(*args, **kwargs)
+        real = _call_unless_random(op, args, kwargs)
         results = list(tensors_in((real,)))
+        if not name:
+            results += written
+            op = _BlackBox(op, args, kwargs)
         if not results:
             return real
         operands = list(tensors_in((*args, *kwargs.values())))
@@ -185,10 +218,10 @@ class Shadow(PlainDispatchMode):
         args, kwargs = _map((args, kwargs), self._widen)
         if name in ("softmax", "log_softmax"):
             args[2] = False  # half_to_float
-        with _default_float64():
+        with _default_dtype(torch.float64):
             if name in COMPARISONS and dtypes and self._noisy and self._random.random() < 0.3:
                 args[0] = self._snap(args[0], args[1], max(torch.finfo(dtype).eps for dtype in dtypes))
-            if not _is_float(like) or name in SELECTIONS:
+            if name and (not _is_float(like) or name in SELECTIONS):
                 results = list(tensors_in((op(*args, **kwargs),)))
                 rounds = name in CASTS and not self._fused
                 return [results[0].to(like.dtype)] if rounds else results
@@ -196,7 +229,9 @@ class Shadow(PlainDispatchMode):
                 return [self._accumulate(op, name, args, kwargs, like.dtype)]
             self._rounded = True
             elementary = name in ELEMENTARY and not kwargs.get("rounding_mode")
-            return self._approximate(op, args, kwargs, like.dtype, elementary)
+            # A custom op can round to its narrowest dtype anywhere inside.
+            narrowest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float64)
+            return self._approximate(op, args, kwargs, like.dtype if name else narrowest, elementary)
 
     def _accumulate(self, op: Any, name: str, args: Any, kwargs: Any, dtype: torch.dtype) -> Tensor:
         def size(value: Any) -> Any:

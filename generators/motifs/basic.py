@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
@@ -22,7 +22,7 @@ _COMPARISONS = ("lt", "gt", "le", "ge", "eq", "ne")
 _WITH_NUMBERS = [op for op in OPS if op.operator in _ARITHMETIC + _COMPARISONS]
 
 
-def pick_op(builder: Builder, ops: tuple[Op, ...] | list[Op]) -> Op:
+def pick_op(builder: Builder, ops: Sequence[Op]) -> Op:
     exact = builder.style.exact
     return builder.choices.weighted(ops, [op.weight * (4 if op.exact or not exact else 1) for op in ops])
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 
@@ -50,6 +51,15 @@ def apply_settings(settings: Mapping[str, bool]) -> None:
             raise UsageError(f"{name!r} is not a setting that a case can hold")
         owner, _, attribute = name.removeprefix("torch.").rpartition(".")
         setattr(operator.attrgetter(owner)(torch), attribute, value)
+
+
+@contextlib.contextmanager
+def settings_restored(device: str) -> Iterator[None]:
+    earlier = {name: operator.attrgetter(name.removeprefix("torch."))(torch) for name in settings_for(device)}
+    try:
+        yield
+    finally:
+        apply_settings(earlier)
 
 
 def poisons_device(error: BaseException) -> bool:

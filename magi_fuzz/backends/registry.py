@@ -98,6 +98,7 @@ BACKENDS = {
     "triton": _triton,
     "torchscript-onednn": _torchscript_onednn,
 }
+NOT_INDUCTOR = ("aot-eager", "torchscript-onednn")
 HOST_ONLY = ("emulated-gpu", "torchscript-onednn")
 
 
@@ -107,7 +108,8 @@ def default_backend(device: str) -> str:
 
 def check_name(name: str, root: Path) -> None:
     if ":" in name:
-        import_object(name, root)
+        if not callable(found := import_object(name, root)):
+            raise UsageError(f"cannot load {name}: it is of type {type(found).__name__}, which cannot be called")
     elif name not in BACKENDS:
         raise UsageError(
             f"there is no backend {name!r}.{suggestion(name, list(BACKENDS))} The backends are "

@@ -63,7 +63,9 @@ def examine(settings: Settings) -> Iterator[Check]:
             default = " (the default here)" * ((name, device) == (plan.backend, plan.devices[0]))
             yield Check("Backends", f"{name} on {device}", state + default, works)
         for spec in settings.specs or dict.fromkeys(spec for target in plan.targets for spec in target.passes):
-            alone = Settings(settings.root, settings.corpus, passes=(spec,), stage=settings.stage)
+            alone = Settings(
+                settings.root, settings.corpus, passes=(spec,), stage=settings.stage, stage_is_default=True
+            )
             try:
                 stages = [str(target.stage) for target in worker.call("plan", alone).targets]
                 yield Check("Targets", spec, f"loads, for {' and '.join(stages)}")

@@ -65,5 +65,8 @@ class Ledger:
         # Of two saved cases of one fault, the one that someone has acknowledged speaks for it.
         return min(matches, key=lambda found: found.saved.status not in ("known", "ignored"), default=None)
 
+    def hits(self) -> int:
+        return sum(finding.hits for finding in self.met)
+
     def failing(self) -> int:
         return sum(finding.fails_run for finding in self.met)

@@ -21,6 +21,7 @@ class Plan:
     devices: tuple[str, ...]
     versions: Mapping[str, str]
     random_orders: bool = False
+    notes: tuple[str, ...] = ()
 
     def shuffles(self, target: TargetName) -> bool:
         """Whether each case gets this target's passes in an order of its own."""
@@ -75,6 +76,7 @@ class SearchOrder:
     shuffled: bool = False
     # Options of the generator that suit the compiler.
     suits: Mapping[str, Any] = field(default_factory=dict)
+    examples: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,15 @@ import torch
 
 import magi_fuzz
 from magi_fuzz.backends import devices, registry
+from magi_fuzz.campaign.examples import load_examples
 from magi_fuzz.campaign.messages import Plan
 from magi_fuzz.errors import UsageError
 from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages import STAGES
 from magi_fuzz.targets.loading import load_pass
+from magi_fuzz.trial.compiled_lane import check_fit
+from magi_fuzz.trial.terms import terms_of
 from magi_fuzz.trial.verdict import KERNEL, TargetName
 
 _STAGE_NAMES = (*STAGES, KERNEL)
@@ -29,8 +32,10 @@ def _checked_stage(name: str) -> str:
     return name
 
 
-def _stages_of(spec: str, stage: str | None, root: Path) -> list[str]:
-    declared = load_pass(spec, root).stages
+def _stages_of(spec: str, settings: Settings) -> list[str]:
+    declared, stage = load_pass(spec, settings.root).stages, settings.stage
+    if declared and stage not in declared and settings.stage_is_default:
+        stage = None
     if stage is None and not declared:
         raise UsageError(f"say which graphs {spec} expects, with --stage {' or --stage '.join(_STAGE_NAMES)}")
     if declared and stage and stage not in declared:
@@ -38,10 +43,10 @@ def _stages_of(spec: str, stage: str | None, root: Path) -> list[str]:
     return list(map(_checked_stage, [stage] if stage else declared))
 
 
-def _targets_of(passes: tuple[str, ...], stage: str | None, root: Path) -> list[TargetName]:
+def targets_of(passes: tuple[str, ...], settings: Settings) -> list[TargetName]:
     """In a pipeline, a pass that declares no stage follows those that do."""
-    declaring = [spec for spec in passes if load_pass(spec, root).stages] or passes
-    first, *others = (_stages_of(spec, stage, root) for spec in declaring)
+    declaring = [spec for spec in passes if load_pass(spec, settings.root).stages] or passes
+    first, *others = (_stages_of(spec, settings) for spec in declaring)
     stages = [name for name in first if all(name in other for other in others)]
     if not stages:
         raise UsageError(f"the passes in the pipeline {','.join(passes)} have no stage in common")
@@ -78,6 +83,16 @@ def _fitted(plan: Plan, settings: Settings) -> Plan:
     return replace(plan, backend=backend)
 
 
+def _try_out(target: TargetName, backend: str, settings: Settings) -> list[str]:
+    """Raises UsageError for what a target declares wrongly, and gives notes on what it leaves unsaid."""
+    if target.stage == KERNEL:
+        return []
+    passes = [load_pass(spec, settings.root) for spec in target.passes]
+    check_fit(terms_of(passes, target.stage).stage, backend)
+    load_examples(target, settings.examples, settings.root)
+    return [each.doubt for each in passes if each.doubt]
+
+
 def make_plan(settings: Settings, root: Path) -> Plan:
     """Raises UsageError for whatever would keep the run from starting."""
     on_host = settings.device == "auto" and settings.backend in registry.HOST_ONLY
@@ -86,11 +101,14 @@ def make_plan(settings: Settings, root: Path) -> Plan:
     registry.check_name(backend, root)
     stage = settings.stage and _checked_stage(settings.stage)
     if settings.no_pass and backend == "eager":
-        raise UsageError("--no-pass fuzzes the compiler, and --backend eager has none; try --backend inductor")
+        raise UsageError(
+            "with no pass the compiler is the target, and --backend eager has none; try --backend inductor"
+        )
     groups = [*((spec,) for spec in settings.passes), *settings.pipelines]
     by_default = not groups and not settings.no_pass
     if by_default:
         groups = _built_in_groups(stage)
-    targets = tuple(dict.fromkeys(target for group in groups for target in _targets_of(group, stage, root)))
+    targets = tuple(dict.fromkeys(target for group in groups for target in targets_of(group, settings)))
     plan = Plan(targets or (TargetName((), stage).compiler,), backend, tuple(usable), _versions(usable[0]), by_default)
-    return _fitted(plan, settings)
+    notes = [note for target in plan.targets for note in _try_out(target, backend, settings)]
+    return _fitted(replace(plan, notes=tuple(dict.fromkeys(notes))), settings)

@@ -48,4 +48,6 @@ class Progress:
         if self.ledger.failing():
             return 1
         tested = self.total.compiled if self.settings.no_pass else self.total.cases
+        if self.settings.file and self.total.refused == self.total.cases:
+            return 3
         return 3 if not tested or self.idle_passes else 0

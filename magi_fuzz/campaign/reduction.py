@@ -6,6 +6,8 @@ import time
 from dataclasses import replace
 
 from magi_fuzz.campaign.messages import Reduced, ReduceOrder
+from magi_fuzz.program.checked import keeps_to
+from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.shrink.rules import rules_for
 from magi_fuzz.shrink.shrinker import Shrinker
 from magi_fuzz.trial.identity import signature
@@ -14,15 +16,26 @@ from magi_fuzz.trial.verdict import Case, Failure, Suspect
 
 
 def reduce(order: ReduceOrder, judge: Judge) -> Reduced:
-    original, rules = order.suspect, rules_for(order.suspect.case.program)
-    unstable = original.failure.kind == "unstable"
+    original, origin = order.suspect, order.suspect.case.program
+    if isinstance(origin, ProgramFile):
+        return Reduced(original, (signature(original),))
+    rules, unstable = rules_for(origin), original.failure.kind == "unstable"
+    dtypes = judge.terms(original.case).dtypes
+
+    def is_allowed(case: Case) -> bool:
+        if (
+            isinstance(case.program, Program)
+            and isinstance(origin, Program)
+            and not keeps_to(case.program, dtypes, origin)
+        ):
+            return False
+        return not order.avoid or repr(case.program) not in order.avoid
 
     def captured(case: Case) -> Failure | None:
-        return None if repr(case.program) in order.avoid else judge.real(case, unstable).failure
+        return judge.real(case, unstable).failure if is_allowed(case) else None
 
     def cheapest(case: Case) -> Failure | None:
-        direct = case.backend == "eager" and repr(case.program) not in order.avoid
-        verdict = judge.direct(case, unstable) if direct else None
+        verdict = judge.direct(case, unstable) if case.backend == "eager" and is_allowed(case) else None
         return captured(case) if verdict is None else verdict.failure
 
     def confirmed(case: Case) -> Suspect | None:

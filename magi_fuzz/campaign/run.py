@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from magi_fuzz.campaign import cache
+from magi_fuzz.campaign.check import check_file
 from magi_fuzz.campaign.messages import Plan
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.slot import Slot
@@ -50,11 +51,13 @@ def _conduct(campaign: Campaign) -> None:
             thread.start()
         for thread in threads:
             thread.join()
-        progress.notes += dict.fromkeys(campaign.triage.problems)
         if campaign.settings.cache:
             cache.save_themes(campaign.settings.cache, campaign.themes)
 
-    guarded(start_slots)
+    file = campaign.settings.file
+    guarded(start_slots if file is None else lambda: check_file(campaign, file))
+    if progress.plan is not None:
+        progress.notes += dict.fromkeys(campaign.triage.problems)
 
 
 def run(settings: Settings, on_tick: Callable[[Progress], None] = lambda progress: None) -> Progress:

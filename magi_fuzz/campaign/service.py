@@ -11,6 +11,7 @@ import signal
 import threading
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,16 @@ from magi_fuzz.campaign.flight import Flight
 from magi_fuzz.campaign.messages import Plan, Reduced, ReduceOrder, SearchOrder, SearchResult
 from magi_fuzz.campaign.planning import make_plan
 from magi_fuzz.campaign.reduction import reduce
-from magi_fuzz.campaign.search import KernelSearch, Search
+from magi_fuzz.campaign.search import Search, search_for
 from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.interpreter import check_ops
 from magi_fuzz.settings import Settings
+from magi_fuzz.stages.importing import NotImportable
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.verdict import KERNEL, Case, Suspect, TargetName, Verdict
+from magi_fuzz.trial.subjects import file_spec, import_file
+from magi_fuzz.trial.verdict import Case, Suspect, TargetName, Verdict
 
 
 class Service:
@@ -62,16 +65,29 @@ class Service:
     def search(self, order: SearchOrder) -> SearchResult:
         key = order.target, order.seed
         if key not in self._searches:
-            self._searches[key] = (KernelSearch if order.target.stage == KERNEL else Search)(order)
+            self._searches[key] = search_for(order, self._root)
         return self._searches[key].run(order, self._judge(order.timeout, order.device))
 
     def reduce(self, order: ReduceOrder) -> Reduced:
         return reduce(order, self._judge(order.timeout, order.suspect.case.device))
 
     def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
+        judge = self._judge(timeout, case.device)
         if isinstance(case.program, Program):
+            judge.terms(case)
             check_ops(case.program)
-        return self._judge(timeout, case.device).real(case, explain=explain)
+        return judge.real(case, explain=explain)
+
+    def read(self, path: str, target: TargetName, device: str) -> Case | str:
+        """A program file as a case, or why it cannot be one."""
+        try:
+            program = import_file(path, self._root)
+        except NotImportable as reason:
+            return str(reason)
+        case = Case(program, target, "eager", device, devices.settings_for(device))
+        if not Judge(self._root).terms(case).gradients:
+            program = program.without_gradients()
+        return replace(case, program=program, imports=(file_spec(path),) * program.has_custom_ops)
 
     def script(self, suspect: Suspect, path: Path, timeout: float) -> str:
         return repro_script(suspect, self._root, path, timeout)

@@ -97,6 +97,7 @@ class Slot:
             for_compiler=self._compile_is_due(target),
             shuffled=self._plan.shuffles(target),
             suits=campaign.suits,
+            examples=self._settings.examples,
         )
         try:
             result: SearchResult = self._searcher.call("search", order)

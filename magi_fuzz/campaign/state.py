@@ -60,12 +60,17 @@ class Campaign:
                         self.compile_cost, self.suits = compiler.call("prepare", plan.backend, plan.devices[0])
                     break
                 except Unavailable as reason:
-                    if self.settings.backend or plan.backend != "emulated-gpu" or plan.targets == (TargetName((), KERNEL),):
+                    if (
+                        self.settings.backend
+                        or plan.backend != "emulated-gpu"
+                        or plan.targets == (TargetName((), KERNEL),)
+                    ):
                         raise
                     self.progress.notes.append(f"Inductor's C++ stands in for the emulated GPU: {reason}")
                     compiler.close()
                     plan = replace(plan, backend="inductor")
             self.plan = self.progress.plan = plan
+            self.progress.notes += plan.notes
             self.triage = Triage(self.settings, plan, self.worker, self.elapsed)
             self.progress.ledger = self.triage.ledger
             on_error.pop_all()

@@ -26,12 +26,18 @@ SHORT_TIMEOUT = 0.25
 _DEATHS_TOLERATED = 5
 
 
+def _without_passes(case: Case) -> Case:
+    """Their modules may still be needed, for the program's custom ops."""
+    imports = (*case.imports, *(spec for spec in case.target.passes if ":" in spec))
+    return replace(case, target=case.target.compiler, imports=imports).with_needed_imports()
+
+
 def _cheaper(suspect: Suspect, keep_passes: bool) -> Iterator[Callable[[Case], Case]]:
     """Changes that would make a failure cheaper to replay."""
     if suspect.failure.phase is Phase.COMPILER:
         needs_no_pass = suspect.failure.blame == "compiler" or suspect.failure.fatal
         if suspect.case.target.passes and needs_no_pass and not keep_passes:
-            yield lambda case: replace(case, target=case.target.compiler)
+            yield _without_passes
         if suspect.case.backend in ("inductor", "emulated-gpu") and suspect.case.target.stage != KERNEL:
             yield lambda case: replace(case, backend="aot-eager")
     if suspect.case.device != "cpu":
@@ -189,7 +195,7 @@ class Triage:
     def _save(self, suspect: Suspect, reduced: Reduced, fuzzed: TargetName, worker: Worker) -> Finding:
         settings, failure = self._settings, suspect.failure
         signatures = (signature(suspect), *reduced.signatures)
-        case = replace(suspect.case, device=suspect.case.device.partition(":")[0])
+        case = replace(suspect.case, device=suspect.case.device.partition(":")[0]).with_needed_imports()
         identifier, path = store.new_path(settings.corpus, case, failure.kind, failure.blame)
         script = worker.call("script", Suspect(case, failure), path.with_suffix(".py"), settings.timeout)
         with self.ledger.lock:

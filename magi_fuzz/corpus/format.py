@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from magi_fuzz.kir.codec import from_json, to_json
 from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.oracles.difference import KINDS
 from magi_fuzz.program import codec
+from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.fields import one_of, record, typed
 from magi_fuzz.targets.spec import plain_name
 from magi_fuzz.trial.verdict import KERNEL, Case, TargetName
@@ -58,8 +59,21 @@ def layout(value: Any, indent: str = "") -> str:
     return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{brackets[1]}"
 
 
+def _encoded(program: Program | ProgramFile | Launch) -> dict[str, Any]:
+    if isinstance(program, ProgramFile):
+        return {"file": program.path}
+    return {KERNEL: to_json(program)} if isinstance(program, Launch) else {"program": codec.encode(program)}
+
+
+_DECODERS: dict[str, Callable[[Any], Program | ProgramFile | Launch]] = {
+    "program": codec.decode,
+    "file": lambda path: ProgramFile(typed(path, str, "file")),
+    KERNEL: from_json,
+}
+
+
 def dumps(saved: SavedCase) -> str:
-    case, program = saved.case, saved.case.program
+    case = saved.case
     document = {
         "format": FORMAT,
         "id": saved.id,
@@ -74,7 +88,8 @@ def dumps(saved: SavedCase) -> str:
         "found_while_fuzzing": list(saved.found_while_fuzzing),
         **({"confirmed_on": saved.confirmed_on} if saved.confirmed_on else {}),
         "versions": dict(saved.versions),
-        **({KERNEL: to_json(program)} if isinstance(program, Launch) else {"program": codec.encode(program)}),
+        **({"imports": list(case.imports)} if case.imports else {}),
+        **_encoded(case.program),
     }
     return layout(document) + "\n"
 
@@ -106,27 +121,20 @@ def loads(text: str) -> SavedCase:
     if (version := typed(document["format"], int, "format")) != FORMAT:
         raise UsageError(f"it is in format {version}, and this magi-fuzz reads format {FORMAT}; upgrade magi-fuzz")
     is_kernel = plain_name(str(document.get("stage"))) == KERNEL
-    required = (
-        "format",
-        "id",
-        "status",
-        "failure",
-        "target",
-        "stage",
-        "backend",
-        "device",
-        KERNEL if is_kernel else "program",
-    )
-    record(document, "the case", required, ("note", "settings", "found_while_fuzzing", "confirmed_on", "versions"))
+    held = KERNEL if is_kernel else "file" if "file" in document else "program"
+    required = ("format", "id", "status", "failure", "target", "stage", "backend", "device", held)
+    optional = ("note", "settings", "found_while_fuzzing", "confirmed_on", "versions", "imports")
+    record(document, "the case", required, optional)
     failure = record(document["failure"], "failure", ("kind", "blame", "title"), ("expected", "actual"))
     passes = _names(document["target"], "target")
     settings = typed(document.get("settings", {}), dict, "settings")
     case = Case(
-        from_json(document[KERNEL]) if is_kernel else codec.decode(document["program"]),
+        _DECODERS[held](document[held]),
         TargetName(passes, _name(document["stage"], "stage") if passes or is_kernel else None),
         _name(document["backend"], "backend"),
         one_of(_name(document["device"], "device"), ("cpu", "cuda"), "device"),
         {name: typed(value, bool, f"settings: {name}") for name, value in settings.items()},
+        _names(document.get("imports", []), "imports"),
     )
     if not passes and case.backend == "eager":
         raise UsageError("it has neither a target nor a compiling backend, so there is nothing to replay")

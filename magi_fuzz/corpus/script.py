@@ -10,14 +10,23 @@ from typing import Any
 import jinja2
 
 from magi_fuzz.corpus.format import layout
+from magi_fuzz.errors import UsageError
 from magi_fuzz.kir.codec import to_json
 from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.passes import KERNEL_PASSES
 from magi_fuzz.program import tensors
-from magi_fuzz.program.data import Fill, Program
+from magi_fuzz.program.data import Fill, Program, ProgramFile
 from magi_fuzz.program.printer import literal, program_source
-from magi_fuzz.targets.loading import load_pass
+from magi_fuzz.program.whole import WholeProgram
+from magi_fuzz.stages import inductor_hooks
+from magi_fuzz.stages.export import Export, exporting
+from magi_fuzz.stages.inductor import InductorStage
+from magi_fuzz.targets.calling import call_pass
+from magi_fuzz.targets.loading import Pass, load_pass
 from magi_fuzz.targets.spec import locate
+from magi_fuzz.targets.target import Target
+from magi_fuzz.trial.subjects import open_file
+from magi_fuzz.trial.terms import terms_of
 from magi_fuzz.trial.verdict import Case, Phase, Suspect
 
 _STOCK_BACKENDS = {"aot-eager": "aot_eager", "inductor": "inductor"}
@@ -41,18 +50,19 @@ def _finder(spec: str, root: Path, script: Path) -> str:
         return f"{'KERNEL_PASSES' if spec in KERNEL_PASSES else 'BUILT_IN'}[{spec!r}]"
     location = locate(spec, root)
     module = from_script(location.module) if isinstance(location.module, Path) else repr(location.module)
+    names = location.attribute.split(".") if location.attribute else []
+    if not all(map(str.isidentifier, names)):
+        raise UsageError(f"{spec} does not end in a Python name")
     folders = ", ".join(dict.fromkeys(map(from_script, (root, location.folder))))
-    return f"load({module}, {location.attribute!r}, [{folders}])"
+    return f"load({module}, [{folders}])" + "".join(f".{name}" for name in names)
 
 
 def _for_kernel(launch: Launch, backend: str) -> dict[str, Any]:
-    return {"source": layout(to_json(launch)), "launcher": _LAUNCHERS.get(backend)}
+    return {"source": layout(to_json(launch)), "launcher": _LAUNCHERS.get(backend), "helpers": ""}
 
 
-def _for_program(program: Program, case: Case, root: Path, script: Path) -> dict[str, Any]:
-    source = program_source(program, case.device)
-    if any(isinstance(spec.data, Fill) for spec in program.tensor_inputs):
-        source = f"{inspect.getsource(tensors.fill)}\n\n{source}"
+def _for_program(case: Case, passes: list[Pass], root: Path, script: Path) -> dict[str, Any]:
+    program, terms = case.program, terms_of(passes, case.target.stage)
     compiler = None
     if case.backend in _STOCK_BACKENDS:
         compiler = f"torch._dynamo.lookup_backend({_STOCK_BACKENDS[case.backend]!r})"
@@ -60,13 +70,46 @@ def _for_program(program: Program, case: Case, root: Path, script: Path) -> dict
         compiler = f"{_OWN_BACKENDS[case.backend]}.compile_graph"
     elif case.backend != "eager":
         compiler = _finder(case.backend, root, script)
-    return {
-        "source": source,
+    helpers: list[Any] = [call_pass] * (not all(isinstance(each.named, Target) for each in passes))
+    if isinstance(terms.stage, InductorStage):
+        hooks = inductor_hooks
+        helpers += [hooks.rewrite_in_place, hooks.at_hook, hooks.with_rewrite if compiler else hooks.stopping_after]
+    helpers += [exporting] * isinstance(terms.stage, Export)
+    if isinstance(program, Program):
+        has_fill = any(isinstance(spec.data, Fill) for spec in program.tensor_inputs)
+        particular = {
+            "source": f"{inspect.getsource(tensors.fill)}\n\n" * has_fill + program_source(program, case.device),
+            "file": None,
+            "dynamic": program.dynamic,
+            "blocks": any(step.blocks for step in program.steps),
+            "gradients": any(spec.requires_grad for spec in program.tensor_inputs),
+        }
+    else:
+        assert isinstance(program, ProgramFile)
+        helpers.append(WholeProgram)
+        whole = open_file(program.path, root, terms.gradients)
+        particular = {
+            "source": "",
+            "file": _finder(f"{program.path}:", root, script),
+            "dynamic": whole.dynamic,
+            "blocks": True,
+            "gradients": whole.has_gradients,
+        }
+    return particular | {
+        "helpers": "\n\n".join(map(inspect.getsource, helpers)),
+        "stage": terms.stage,
         "compiler": compiler,
         "own_backend": _OWN_BACKENDS.get(case.backend),
-        "blocks": any(step.blocks for step in program.steps),
-        "gradients": any(spec.requires_grad for spec in program.tensor_inputs),
+        "imports": [_finder(spec, root, script) for spec in case.imports],
     }
+
+
+def _applier(each: Pass, finder: str, is_kernel: bool) -> str:
+    """An expression for a function that applies the pass."""
+    if isinstance(each.named, Target):
+        return f"as_pass({finder}).{'on_kernel' if is_kernel else 'with_neighbours'}"
+    built = finder + "()" * inspect.isclass(each.named)
+    return built if is_kernel else f"functools.partial(call_pass, {built}, {bool(each.takes_module)})"
 
 
 def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float) -> str:
@@ -83,7 +126,7 @@ def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float) -> 
     if isinstance(program, Launch):
         template, particular = "kernel.py.jinja", _for_kernel(program, case.backend)
     else:
-        template, particular = "program.py.jinja", _for_program(program, case, root, script)
+        template, particular = "program.py.jinja", _for_program(case, passes, root, script)
     return environment.get_template(template).render(
         particular,
         case=case,
@@ -91,9 +134,10 @@ def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float) -> 
         difference=failure.difference,
         kind=failure.difference.symptom or failure.kind,
         is_kernel=isinstance(program, Launch),
-        passes=[(_finder(each.spec, root, script) + "()" * each.is_class, each.takes_module) for each in passes],
+        passes=[_applier(each, _finder(each.spec, root, script), isinstance(program, Launch)) for each in passes],
+        targets=[_finder(each.spec, root, script) for each in passes if isinstance(each.named, Target)],
         built_in=any(":" not in each.spec for each in passes),
-        loads=any(":" in spec for spec in (*case.target.passes, case.backend)),
+        loads=isinstance(program, ProgramFile) or ":" in "".join((*case.target.passes, case.backend, *case.imports)),
         seconds=timeout if failure.phase is Phase.PASS else timeout + 130,
         in_pass=failure.phase is Phase.PASS,
     )

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from magi_fuzz.program import control, interpreter
-from magi_fuzz.program.data import COND, RESTRUCTURING, Block, Program, Step, row_major
-from magi_fuzz.program.defined import DefinedOnly, UndefinedBehaviour, check_scalar
-from magi_fuzz.program.tensors import materialise, storage_key
+from magi_fuzz.program.data import COND, DTYPES, RESTRUCTURING, Block, Call, Program, Step, row_major
+from magi_fuzz.program.defined import UndefinedBehaviour, check_scalar, run_defined, tensors_in
+from magi_fuzz.program.tensors import dtype_name, materialise, storage_key
 
 
 def _require(holds: bool, otherwise: str) -> None:
@@ -41,7 +42,7 @@ def _run_block(block: Block, values: dict[str, Any], outer: list[Tensor], argume
     storages = set(map(storage_key, given))
 
     def call(step: Step, known: dict[str, Any]) -> Any:
-        _require(not step.mutates or storage_key(known[step.reads[0]]) not in storages, "writes to an outer tensor")
+        _require(not step.mutates or storage_key(known[step.destination]) not in storages, "writes to an outer tensor")
         return checked_call(step, known)
 
     result = interpreter.run_block(block, values, *arguments, call=call)
@@ -94,14 +95,31 @@ def check_restructuring(step: Step, values: dict[str, Any], arguments: Iterable[
         raise UndefinedBehaviour("torch.compile does not support reshaping an input in place")
 
 
+def _run_checked(program: Program, call: Call) -> list[Any]:
+    values = dict(zip(call, materialise(call), strict=True))
+    arguments = list(values.values())
+    for step in program.steps:
+        check_restructuring(step, values, arguments)
+        interpreter.bind(step, checked_call(step, values), values)
+    outputs = [values[name] for name in program.outputs]
+    if any(isinstance(output, torch.Size) for output in outputs):
+        raise TypeError("an output must be a tensor or a number")
+    return outputs + arguments
+
+
 def check_defined(program: Program) -> None:
     """Runs the program on the host, and raises whatever eager or the rules do."""
     for call in program.calls:
-        values = dict(zip(call, materialise(call), strict=True))
-        arguments = list(values.values())
-        with DefinedOnly():
-            for step in program.steps:
-                check_restructuring(step, values, arguments)
-                interpreter.bind(step, checked_call(step, values), values)
-        if any(isinstance(values[name], torch.Size) for name in program.outputs):
-            raise TypeError("an output must be a tensor or a number")
+        run_defined(functools.partial(_run_checked, program, call))
+
+
+def _dtypes_in(program: Program) -> set[str]:
+    values = dict(zip(program.parameters, materialise(program.calls[-1]), strict=True))
+    for step in program.steps:
+        interpreter.bind(step, interpreter.call(step, values), values)
+    return {dtype_name(tensor.dtype) for tensor in tensors_in(values.values())}
+
+
+def keeps_to(program: Program, dtypes: Collection[str], origin: Program) -> bool:
+    """Whether a valid program has no dtype beyond these, and those of the program that it was made from."""
+    return len(dtypes) == len(DTYPES) or _dtypes_in(program) <= {*dtypes, *_dtypes_in(origin)}

@@ -17,8 +17,11 @@ MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last")
 
 # The ops that take no tensor to learn their device from.
 FACTORIES = frozenset(
-    f"torch.{name}" for name in ("zeros", "ones", "full", "arange", "eye", "linspace", "tensor", "scalar_tensor")
+    f"torch.{name}"
+    for name in ("zeros", "ones", "empty", "full", "arange", "eye", "linspace", "tensor", "scalar_tensor")
 )
+# Read, and not called.
+ATTRIBUTES = frozenset(f"Tensor.{name}" for name in ("shape", "T", "mT", "data"))
 COND, WHILE_LOOP = "torch.cond", "torch.while_loop"
 # They change a tensor's shape or strides in place.
 RESTRUCTURING = frozenset({"unsqueeze_", "squeeze_", "t_", "transpose_"})
@@ -73,10 +76,21 @@ class Step:
         return self.op.startswith("operator.i") and self.op != "operator.invert"
 
     @property
+    def is_custom(self) -> bool:
+        """Whether the op is one from `torch.library`."""
+        return self.op.startswith("torch.ops.") and not self.op.startswith("torch.ops.aten.")
+
+    @property
     def mutates(self) -> bool:
         if self.op.startswith("operator."):
             return self.augments or self.op == "operator.setitem"
-        return self.name.endswith("_") or "out" in self.kwargs or bool(self.kwargs.get("inplace"))
+        in_place = self.name.endswith("_") or "out" in self.kwargs or bool(self.kwargs.get("inplace"))
+        return in_place or (self.result is None and self.is_custom)
+
+    @property
+    def destination(self) -> str:
+        """What a step that mutates writes to."""
+        return out.name if isinstance(out := self.kwargs.get("out"), Ref) else self.reads[0]
 
     def map_leaves(self, change: Callable[[Any], Any]) -> Step:
         kwargs = {key: map_leaves(value, change) for key, value in self.kwargs.items()}
@@ -199,6 +213,24 @@ class Program:
     def mutates(self) -> bool:
         return any(step.mutates for step in walk(self.steps))
 
+    @property
+    def has_custom_ops(self) -> bool:
+        return any(step.is_custom for step in walk(self.steps))
+
+    def with_literals(self, swaps: Mapping[Any, Any]) -> Program:
+        """With these integers and Constants exchanged in every step."""
+
+        def swapped(leaf: Any) -> Any:
+            return swaps.get(leaf, leaf) if type(leaf) in (int, Constant) else leaf
+
+        return replace(self, steps=tuple(step.map_leaves(swapped) for step in self.steps))
+
+    def without_gradients(self) -> Program:
+        def plain(spec: Input) -> Input:
+            return replace(spec, requires_grad=False) if isinstance(spec, TensorInput) else spec
+
+        return replace(self, calls=tuple({name: plain(spec) for name, spec in call.items()} for call in self.calls))
+
     def on(self, device: str) -> Program:
         """This program with its constructors making their tensors on `device`."""
         if device == "cpu":
@@ -207,6 +239,8 @@ class Program:
         def placed(step: Step) -> Step:
             if step.op in FACTORIES:
                 return replace(step, kwargs={**step.kwargs, "device": device})
+            if not step.blocks:
+                return step.map_leaves(lambda leaf: device if leaf == "cpu" else leaf)
             return step.map_blocks(lambda block: replace(block, steps=tuple(map(placed, block.steps))))
 
         return replace(self, steps=tuple(map(placed, self.steps)))
@@ -227,6 +261,13 @@ class Program:
         from magi_fuzz.program.printer import program_source
 
         return program_source(self)
+
+
+@dataclass(frozen=True, slots=True)
+class ProgramFile:
+    """A user's program file, run as it is written. `path` is relative to their project."""
+
+    path: str
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:

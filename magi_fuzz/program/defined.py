@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from magi_fuzz.program.tensors import storage_key
+from magi_fuzz.program.tensors import significant_strides, storage_key
 
 _MOST_ELEMENTS = 1 << 23
+_UNINITIALISED = frozenset({"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"})
 
 
 class UndefinedBehaviour(Exception):
@@ -156,23 +157,48 @@ _RULES: tuple[_Rule, ...] = (
 _RULE_FOR = {name: (reason, breaks) for names, reason, breaks in _RULES for name in names}
 
 
+def _on_meta(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor] | None:
+    """The op's results without their values, or None if it needs values."""
+
+    def hollow(tensor: Tensor) -> Tensor:
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+    args, kwargs = tree_map_only(Tensor, hollow, (args, kwargs))
+    try:
+        return list(tensors_in((op(*args, **kwargs),)))
+    except Exception:
+        return None
+
+
+def _is_as_promised(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> bool:
+    def form(tensor: Tensor) -> tuple[Any, ...]:
+        return tensor.shape, tensor.dtype, significant_strides(tensor)
+
+    promised = _on_meta(op, args, kwargs)
+    return promised is None or list(map(form, promised)) == list(map(form, tensors_in((result,))))
+
+
 def _explodes(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """A long column times a long row would take gigabytes, so such a result is sized before it is made."""
     if math.prod(tensor.numel() for tensor in tensors_in(args)) <= _MOST_ELEMENTS:
         return False
-    args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
-    try:
-        return any(tensor.numel() > _MOST_ELEMENTS for tensor in tensors_in((op(*args, **kwargs),)))
-    except Exception:  # it needs the values
-        return False
+    return any(tensor.numel() > _MOST_ELEMENTS for tensor in _on_meta(op, args, kwargs) or ())
 
 
 class DefinedOnly(PlainDispatchMode):
-    """Raises UndefinedBehaviour before the offending op runs."""
+    """Raises UndefinedBehaviour before the offending op runs. Uninitialised memory is made to hold `garbage`."""
+
+    def __init__(self, garbage: int = 0) -> None:
+        super().__init__()
+        self._garbage = garbage
+        self.made_garbage = False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        name = op._opname.strip("_")
+        name = op._opname.strip("_") if op.namespace == "aten" else ""
+        if name in _UNINITIALISED:
+            self.made_garbage = True
+            return op(*args, **kwargs).fill_(self._garbage)
         if _explodes(op, args, kwargs):
             raise MemoryError(f"{name} would make more than {_MOST_ELEMENTS:,} elements")
         for target in written_by(op, args, kwargs):
@@ -183,7 +209,21 @@ class DefinedOnly(PlainDispatchMode):
         reads_values = not name.endswith("_like") and not name.startswith("new_")
         if reads_values and args and _out_of_range_cast(args[0], kwargs.get("dtype")):
             raise UndefinedBehaviour("an out-of-range cast to an integer")
-        return op(*args, **kwargs)
+        result = op(*args, **kwargs)
+        if not name and not _is_as_promised(op, args, kwargs, result):
+            raise UndefinedBehaviour(f"{op} gives another shape, dtype or layout than its fake kernel says")
+        return result
+
+
+def run_defined(run: Callable[[], Sequence[Any]]) -> None:
+    """`run` gives all that a call leaves behind. Raises UndefinedBehaviour, or whatever it does."""
+    with (mode := DefinedOnly()):
+        first = list(tensors_in(run()))
+    if mode.made_garbage:
+        with DefinedOnly(garbage=1):
+            second = list(tensors_in(run()))
+        if not all(a.allclose(b, 0, 0, equal_nan=True) for a, b in zip(first, second, strict=True)):
+            raise UndefinedBehaviour("a result depends on uninitialised memory")
 
 
 def check_scalar(value: Any) -> None:

@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.program.data import COND, WHILE_LOOP, Block, Program, Ref, Step, leaves
+from magi_fuzz.program.data import ATTRIBUTES, COND, WHILE_LOOP, Block, Program, Ref, Step, leaves
 from magi_fuzz.program.printer import OPERATORS
 
 
 def _check_step(step: Step, where: str) -> None:
-    if not re.fullmatch(r"(operator|torch|Tensor|F|torch\.ops\.\w+\.\w+)\.\w+", step.op):
+    if not re.fullmatch(r"(operator|torch(\.(linalg|special|fft|ops(\.\w+){1,2}))?|Tensor|F)\.\w+", step.op):
         raise UsageError(f"{where}: {step.op!r:.60} is not a tensor operation")
     if step.op.startswith("operator.") and (OPERATORS.get(step.name) != len(step.args) or step.kwargs):
         raise UsageError(f"{where}: {step.op} with these arguments is not a Python operator")
@@ -19,8 +19,8 @@ def _check_step(step: Step, where: str) -> None:
         raise UsageError(f"{where}: the first argument of {step.op} must be a tensor")
     if step.op.startswith("operator.") and step.mutates and step.result is not None:
         raise UsageError(f"{where}: {step.op} is a statement, and has no result")
-    if step.op == "Tensor.shape" and (len(step.args) > 1 or step.kwargs):
-        raise UsageError(f"{where}: Tensor.shape takes only the tensor")
+    if step.op in ATTRIBUTES and (len(step.args) > 1 or step.kwargs):
+        raise UsageError(f"{where}: {step.op} takes only the tensor")
 
 
 def _has_fitting_blocks(step: Step) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program import control
+from magi_fuzz.program.data import ATTRIBUTES
 from magi_fuzz.program.printer import OPERATORS
 
 # Dispatcher ops that reach outside their tensors.
@@ -18,34 +19,75 @@ _FORBIDDEN = frozenset({"from_file", "_print", "backward", "_backward"})
 # Tensor operations that are written in Python or in the bindings, and so are not dispatcher ops.
 _UNDISPATCHED = frozenset(
     {"tensor", "float", "double", "half", "bfloat16", "long", "int", "short", "char", "byte", "bool"}
-    | {"softmin", "softsign", "tanhshrink", "normalize", "numel", "dim"}
+    | {"softmin", "softsign", "tanhshrink", "normalize", "numel", "dim", "cpu", "new_tensor", "as_tensor"}
 )
+# Namespaces that torch registers on demand, for files, processes and the network.
+_NEVER_TRUSTED = ("aten", "prim::", "c10d", "_c10d", "_dtensor", "symm_mem", "debugprims", "profiler")
+_OWNERS: dict[str, Any] = {
+    "F": torch.nn.functional,
+    "torch": torch,
+    "Tensor": torch.Tensor,
+    **{f"torch.{name}": getattr(torch, name) for name in ("linalg", "special", "fft")},
+}
+_custom: set[str] = set()
+
+
+def registered() -> set[str]:
+    """Every op that the dispatcher has now, as `namespace::name`."""
+    return {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
+
+
+def trust(names: Iterable[str]) -> None:
+    """Lets programs call these custom ops, which the user's own code has defined or named."""
+    _custom.update(name for name in names if not name.startswith(_NEVER_TRUSTED))
 
 
 @functools.cache
-def _tensor_operations() -> frozenset[str]:
-    names = (name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names())
-    aten = {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
-    return frozenset(aten | _UNDISPATCHED) - _FORBIDDEN
+def _tensor_operations(owner: str) -> frozenset[str]:
+    names = {name.removeprefix("aten::") for name in registered() if name.startswith("aten::")} | _UNDISPATCHED
+    if owner not in ("torch", "Tensor"):  # what these let a subclass override is all mathematics
+        overridable = torch.overrides.get_overridable_functions()[_OWNERS[owner]]
+        names |= {name for name, found in vars(_OWNERS[owner]).items() if any(found is each for each in overridable)}
+    return frozenset(names - _FORBIDDEN)
 
 
 @functools.cache
 def resolve(op: str) -> Callable[..., Any]:
     """The function for `operator.add`, `torch.add`, `Tensor.add`, `F.relu` or `torch.ops.aten.add.Tensor`."""
     found: Any = None
+    owner, _, name = op.rpartition(".")
     match op.split("."):
-        case ["torch", "cond" | "while_loop" as name]:
+        case ["torch", "cond" | "while_loop"]:
             found = getattr(control, name)
-        case ["Tensor", "shape"]:
-            found = operator.attrgetter("shape")
-        case ["operator", name] if name in OPERATORS:
+        case _ if op in ATTRIBUTES:
+            found = operator.attrgetter(name)
+        case ["operator", _] if name in OPERATORS:
             found = getattr(operator, name)
-        case ["torch" | "Tensor" | "F" as owner, name] if name in _tensor_operations():
-            found = getattr({"torch": torch, "Tensor": torch.Tensor, "F": torch.nn.functional}[owner], name, None)
-        case ["torch", "ops", "aten", name, overload] if name in _tensor_operations():
-            packet = getattr(torch.ops.aten, name, None)
-            found = getattr(packet, overload) if packet and overload in packet.overloads() else None
+        case _ if owner in _OWNERS and name in _tensor_operations(owner):
+            found = getattr(_OWNERS[owner], name, None)
+        case ["torch", "ops", space, name, *overload] if len(overload) < 2:
+            if f"{space}::{name}" in _custom or (space == "aten" and name in _tensor_operations("torch")):
+                found = getattr(getattr(torch.ops, space), name, None)
+            if found and overload:
+                found = getattr(found, overload[0]) if overload[0] in found.overloads() else None
     if not callable(found):
-        raise UsageError(f"{op!r} is not a tensor operation in torch {torch.__version__}")
+        raise UsageError(f"{op!r} is not a tensor operation in torch {torch.__version__}, nor one of your custom ops")
     function: Callable[..., Any] = found
     return function
+
+
+@functools.cache
+def _spellings() -> dict[Any, str]:
+    found: dict[Any, str] = {getattr(operator, name): f"operator.{name}" for name in OPERATORS}
+    for owner, module in _OWNERS.items():
+        for name in sorted(_tensor_operations(owner)) if owner != "Tensor" else ():
+            if callable(function := getattr(module, name, None)):
+                found.setdefault(function, f"{owner}.{name}")
+    return found | {torch._C._nn.pad: "F.pad"}
+
+
+def spelling(function: Any) -> str | None:
+    """The name that resolves to `function`, once it is trusted if it is a custom op."""
+    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return f"torch.ops.{function}"
+    return _spellings().get(function)

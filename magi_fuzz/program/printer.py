@@ -8,7 +8,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from magi_fuzz.program.data import COND, Block, Call, Constant, Fill, Input, Program, Ref, Shared, Step, TensorInput
+from magi_fuzz.program.data import (
+    ATTRIBUTES,
+    COND,
+    Block,
+    Call,
+    Constant,
+    Fill,
+    Input,
+    Program,
+    Ref,
+    Shared,
+    Step,
+    TensorInput,
+)
 
 COMPARISON, UNARY, POWER, ATOM = 1, 8, 9, 10
 # name: (symbol, Python's precedence)
@@ -148,7 +161,7 @@ class _Body:
         function = step.op
         if step.op.startswith("Tensor."):
             function = f"{operands.pop(0).binding(ATOM)}.{step.name}"
-        if step.op == "Tensor.shape":
+        if step.op in ATTRIBUTES:
             return _Expression(function)
         keywords = [f"{key}={self.argument(value).text}" for key, value in step.kwargs.items()]
         return _Expression(f"{function}({', '.join([operand.text for operand in operands] + keywords)})")

@@ -8,14 +8,17 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch._higher_order_ops import auto_functionalize
 from torch.fx import GraphModule, Node, map_arg
 
 from magi_fuzz.program import control, floats
 
 # torch's own cannot run under a dispatch mode, as the noise envelope needs.
-_CONTROL_FLOW: dict[Any, Callable[..., Any]] = {
+_HIGHER_ORDER: dict[Any, Callable[..., Any]] = {
     torch.ops.higher_order.cond: control.cond,
     torch.ops.higher_order.while_loop: control.while_loop,
+    auto_functionalize.auto_functionalized: auto_functionalize.auto_functionalized_dense,
+    auto_functionalize.auto_functionalized_v2: auto_functionalize.auto_functionalized_v2_dense,
 }
 
 
@@ -81,8 +84,8 @@ class Snapshot:
                 args, kwargs = map_arg(args, look_up), map_arg(kwargs, look_up) if kwargs else kwargs
                 if op == "call_method":
                     result = getattr(args[0], target)(*args[1:], **kwargs)
-                elif isinstance(target, torch._ops.HigherOrderOperator) and target in _CONTROL_FLOW:
-                    result = _CONTROL_FLOW[target](*args)
+                elif isinstance(target, torch._ops.HigherOrderOperator) and target in _HIGHER_ORDER:
+                    result = _HIGHER_ORDER[target](*args, **kwargs)
                 else:
                     result = target(*args, **kwargs)
                     if type(result) is float:

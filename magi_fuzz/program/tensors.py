@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.utils._mode_utils import no_dispatch
 
-from magi_fuzz.program.data import Call, Fill, Shared, TensorInput, dense_strides, row_major
+from magi_fuzz.program.data import DTYPES, Call, Fill, Input, Scalar, Shared, TensorInput, dense_strides, row_major
 
 # Above this many elements, explicit values would drown a case file.
 EXPLICIT_LIMIT = 256
+# Up to this many, an imported tensor keeps its values until the shrinker finds that it can do without them.
+_MOST_KEPT = 1 << 16
 
 
 def fill(count: int, seed: int, low: int, high: int, divisor: int) -> torch.Tensor:
@@ -78,6 +80,43 @@ def as_input(tensor: torch.Tensor, keep_order: bool = False) -> TensorInput:
     )
 
 
+def _stored(tensor: torch.Tensor) -> tuple[Scalar, ...] | Fill:
+    flat = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(tensor.untyped_storage())
+    if flat.numel() <= _MOST_KEPT:
+        return tuple(flat.tolist())
+    low, high = (float(limit.nan_to_num(0, 0, 0)) for limit in flat.double().aminmax())
+    divisor = 1024 if flat.is_floating_point() else 1
+    return Fill(flat.numel(), 0, int(low * divisor), int(high * divisor), divisor)
+
+
+def as_inputs(arguments: Mapping[str, Any]) -> Call:
+    """With their layouts and shared storages. A very large tensor gets other values in the same range."""
+    call: dict[str, Input] = {}
+    owners: dict[int, str] = {}
+    for name, value in arguments.items():
+        if not isinstance(value, torch.Tensor):
+            if not isinstance(value, Scalar):
+                raise TypeError(f"an input is of type {type(value).__name__}")
+            call[name] = value
+            continue
+        if dtype_name(value.dtype) not in DTYPES:
+            raise TypeError(f"an input is of dtype {dtype_name(value.dtype)}")
+        owner, shape = owners.setdefault(storage_key(value), name), tuple(value.shape)
+        call[name] = TensorInput(
+            dtype_name(value.dtype),
+            shape,
+            _stored(value) if owner == name else Shared(owner),
+            None if value.stride() == row_major(shape) else value.stride(),
+            int(value.storage_offset()),
+            value.requires_grad,
+        )
+    return call
+
+
+def significant_strides(tensor: torch.Tensor) -> list[int]:
+    return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1 and tensor.numel()]
+
+
 def storage_key(tensor: torch.Tensor) -> int:
     """Equal for live tensors exactly when they share storage."""
     key: int = tensor.untyped_storage()._cdata
@@ -98,3 +137,9 @@ def duplicate(arguments: Sequence[Any]) -> list[Any]:
 
     with no_dispatch():
         return [copy(value) if isinstance(value, torch.Tensor) else value for value in arguments]
+
+
+def random_states() -> list[bytes]:
+    """Changes whenever a random number is drawn."""
+    states = [torch.get_rng_state(), *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ())]
+    return [state.numpy().tobytes() for state in states]

@@ -8,7 +8,7 @@ from magi_fuzz.campaign.replay import Replayed
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.kir.printer import argument_lines
-from magi_fuzz.program.data import Program
+from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.printer import function_source, input_lines
 from magi_fuzz.report.terminal import say, shown
 
@@ -32,7 +32,9 @@ def _cut(lines: Iterable[str]) -> list[str]:
     return [line if len(line) <= _LONGEST_INPUT_LINE else f"{line[:150]} ... {line[-80:]}" for line in lines]
 
 
-def _program_lines(program: Program | Launch, device: str) -> list[str]:
+def _program_lines(program: Program | ProgramFile | Launch, device: str) -> list[str]:
+    if isinstance(program, ProgramFile):
+        return [f"# {program.path}, as it is written"]
     if isinstance(program, Launch):
         return [str(program.kernel), *_cut(argument_lines(program))]
     lines = [function_source(program.on(device)).rstrip()] + [""] * bool(program.parameters)
@@ -72,7 +74,7 @@ def print_explained(result: Replayed) -> None:
             "Kernel"
             if isinstance(program, Launch)
             else "Backward graph"
-            if number and len(program.calls) == 1
+            if number and isinstance(program, Program) and len(program.calls) == 1
             else "Graph"
         )
         sections += [(f"{graph} {when} the pass", text) for when, text in zip(("before", "after"), pair, strict=True)]

@@ -21,6 +21,8 @@ def status_line(progress: Progress) -> str:
     time = f"{clock(settings.budget - progress.seconds)} left" if settings.budget else f"{clock(progress.seconds)} in"
     if progress.plan is None:
         return f"{time} | loading torch and the target"
+    if settings.file:
+        return f"{time} | judging and shrinking"
     rate = total.cases / max(progress.seconds, 1e-9)
     parts = [time, f"{plural(total.cases, 'case')}, {rate:,.{1 if rate < 10 else 0}f}/s"]
     if not settings.no_pass:
@@ -46,10 +48,10 @@ class Status:
     def __call__(self, progress: Progress) -> None:
         if progress.plan and progress.workers and not self._introduced:
             self._introduced, plan = True, progress.plan
-            say(
-                f"Fuzzing {', '.join(map(str, plan.targets))}: backend {plan.backend} on {', '.join(plan.devices)}, "
-                f"{plural(progress.workers, 'worker')}, seed {progress.settings.seed}"
-            )
+            setting = f"{', '.join(map(str, plan.targets))}: backend {plan.backend} on {', '.join(plan.devices)}"
+            search = f"{plural(progress.workers, 'worker')}, seed {progress.settings.seed}"
+            file = progress.settings.file
+            say(f"Checking {file} with {setting}" if file else f"Fuzzing {setting}, {search}")
         if self._live:
             self._live.update(Text(status_line(progress), no_wrap=True), refresh=True)
         elif progress.seconds >= self._next_line and progress.plan:

@@ -92,8 +92,9 @@ def _print_findings(progress: Progress) -> None:
 def _print_counts(progress: Progress) -> None:
     total, ledger = progress.total, progress.ledger
     fired = "" if progress.settings.no_pass else f"{total.fired / max(total.cases, 1):.0%} fired, "
+    seed = "" if progress.settings.file else f" (seed {progress.settings.seed})"
     say(
-        f"\n{plural(total.cases, 'case')} in {progress.seconds:.1f} s (seed {progress.settings.seed}): {fired}"
+        f"\n{plural(total.cases, 'case')} in {progress.seconds:.1f} s{seed}: {fired}"
         f"{total.compiled:,} compiled, {total.undecided:,} undecided, {total.refused:,} refused by torch.compile."
     )
     for target, tally in progress.tallies.items() if len(progress.tallies) > 1 else ():
@@ -121,6 +122,10 @@ def _print_verdict(progress: Progress) -> None:
             "No fault found" + " beyond those above." * bool(progress.ledger.met) + "." * (not progress.ledger.met),
             "bold green",
         )
+    elif progress.exit_code == 3 and progress.settings.file and total.cases:
+        idle = ", ".join(progress.idle_passes) * (total.refused < total.cases)
+        say("Nothing was tested" + f": {idle} did not change the graph" * bool(idle) + ".", "bold yellow")
+        return
     elif progress.exit_code == 3 and (not total.cases or progress.settings.no_pass):
         say(
             "Nothing was tested: no case was run to its end. Starting takes some seconds, so raise --budget.",
@@ -132,7 +137,7 @@ def _print_verdict(progress: Progress) -> None:
             "- another --stage: `dynamo` graphs call torch.add, operator.add and methods; `aten` graphs call\n"
             "  torch.ops.aten.add.Tensor and the like; `kernel` gives a magi_fuzz.kir.Kernel\n"
             "- check that it edits the graph that it is given, or returns the new one\n"
-            "- a longer --budget, if it matches a pattern of several ops",
+            "- --example FILE.py, with a program that it rewrites; or a longer --budget",
             indent=2,
         )
 

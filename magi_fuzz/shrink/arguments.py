@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from magi_fuzz.generators.table import GROUPS, OPS
+from magi_fuzz.generators.table import GROUPS, OPS, ROW_OF
 from magi_fuzz.program.data import DTYPES, Constant, Program, Ref, Step
 from magi_fuzz.shrink.order import SIMPLEST_NUMBERS
 from magi_fuzz.shrink.steps import without_unused_inputs
@@ -15,7 +15,6 @@ from magi_fuzz.shrink.steps import without_unused_inputs
 _GROUP_OF = {
     spelling: group for group in GROUPS.values() for op in group for spelling in op.spellings + op.in_place_spellings
 }
-_ROW_OF = {spelling: op for op in OPS for spelling in op.spellings + op.in_place_spellings}
 _EVERYDAY_OPS = ("operator.add", "operator.mul", "operator.neg", "operator.iadd", "Tensor.add", "Tensor.add_")
 _TRIED_FROM_GROUP = 4
 
@@ -87,8 +86,8 @@ def simplify_arguments(program: Program) -> Iterator[Program]:
 
 def _simpler_ops(step: Step) -> Iterator[str]:
     yield from _EVERYDAY_OPS
-    if step.op in _ROW_OF:
-        row = _ROW_OF[step.op]
+    if step.op in ROW_OF:
+        row = ROW_OF[step.op]
         relatives = [op for op in OPS if op.family is row.family]
         for op in (*_GROUP_OF[step.op][:_TRIED_FROM_GROUP], *relatives[:_TRIED_FROM_GROUP], row):
             owner = step.op.partition(".")[0]

@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -54,13 +53,6 @@ def _viewed(program: Program, views: Mapping[str, Tensor]) -> Iterator[Program]:
         yield _with(program, layouts)
 
 
-def _with_literals(program: Program, swaps: Mapping[Any, Any]) -> Program:
-    def swapped(leaf: Any) -> Any:
-        return swaps.get(leaf, leaf) if type(leaf) in (int, Constant) else leaf
-
-    return replace(program, steps=tuple(step.map_leaves(swapped) for step in program.steps))
-
-
 def _clipped(tensor: Tensor, old: int, start: int, length: int) -> Tensor:
     return tensor[tuple(slice(start, start + length) if size == old else slice(None) for size in tensor.shape)]
 
@@ -81,7 +73,7 @@ def lower_ranks(program: Program) -> Iterator[Program]:
                 deep = [name for name in names if tensors[name].dim() >= back]
                 for smaller in _viewed(program, {name: tensors[name].select(-back, end) for name in deep}):
                     yield smaller
-                    yield _with_literals(smaller, _ONE_DIM_FEWER)
+                    yield smaller.with_literals(_ONE_DIM_FEWER)
 
 
 def shorten_sizes(program: Program) -> Iterator[Program]:
@@ -93,7 +85,7 @@ def shorten_sizes(program: Program) -> Iterator[Program]:
                 views = {n: _clipped(t, old, start, length) for n, t in tensors.items() if old in t.shape}
                 for smaller in _viewed(program, views):
                     yield smaller
-                    yield _with_literals(smaller, {old: length})
+                    yield smaller.with_literals({old: length})
                     yield _with_indices_below(smaller, length)
     for name, tensor in tensors.items():
         for dim, size in enumerate(tensor.shape):
@@ -167,7 +159,7 @@ def simpler_dtypes(program: Program) -> Iterator[Program]:
             for new in DTYPES[: DTYPES.index(old)]:
                 changed = _with(program, {name: _retyped(specs[name], new) for name in names})
                 yield changed
-                yield _with_literals(changed, {Constant(old): Constant(new)})
+                yield changed.with_literals({Constant(old): Constant(new)})
 
 
 def simpler_values(program: Program) -> Iterator[Program]:
@@ -176,8 +168,8 @@ def simpler_values(program: Program) -> Iterator[Program]:
         if isinstance(spec.data, Shared):
             continue
         if spec.stored > EXPLICIT_LIMIT:
-            for low, high in ((1, 1), (0, 1), (-4, 4)):
-                yield _with(program, {name: replace(spec, data=Fill(spec.stored, 0, low, high))})
+            for limits in ((1, 1), (0, 1), (-4, 4), (-1024, 1024, 1024)):
+                yield _with(program, {name: replace(spec, data=Fill(spec.stored, 0, *limits))})
             continue
         kind = float if spec.dtype in FLOATS else bool if spec.dtype == "bool" else int
         data = spec.data if isinstance(spec.data, tuple) else ()

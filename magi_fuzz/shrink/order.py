@@ -7,6 +7,7 @@ from typing import Any
 
 from magi_fuzz.generators.table import OPS
 from magi_fuzz.program.data import DTYPES, Constant, Fill, Program, Ref, Shared, TensorInput, leaves
+from magi_fuzz.program.tensors import EXPLICIT_LIMIT
 
 SIMPLEST_NUMBERS = (1, 0, 2, -1, 3)
 _SPELLINGS = dict.fromkeys(spelling for op in OPS for spelling in (*op.spellings, *op.in_place_spellings))
@@ -35,6 +36,8 @@ def _argument_cost(leaf: Any) -> float:
 def _data_cost(spec: TensorInput) -> float:
     if isinstance(spec.data, Fill):
         return 200 * spec.data.count + spec.data.high - spec.data.low
+    if spec.stored > EXPLICIT_LIMIT:  # worse than any fill, which a case file can hold in a line
+        return 1e6 * spec.stored
     return 0 if isinstance(spec.data, Shared) else sum(map(_number_cost, spec.data))
 
 

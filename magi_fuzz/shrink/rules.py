@@ -19,6 +19,7 @@ AnyReduction = Callable[[Any], Iterator[Any]]
 # These are enough to recognise a fault that has been seen before.
 STRUCTURE: tuple[Reduction, ...] = (
     drop_calls,
+    across_calls(steps.cut_long_programs),
     blocks.inline_blocks,
     across_calls(steps.freeze_sizes),
     steps.drop_outputs,
@@ -88,5 +89,5 @@ _FOR_KERNELS = Rules(
 )
 
 
-def rules_for(program: Program | Launch) -> Rules:
+def rules_for(program: object) -> Rules:
     return _FOR_KERNELS if isinstance(program, Launch) else _FOR_PROGRAMS

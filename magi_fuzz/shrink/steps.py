@@ -14,6 +14,8 @@ from magi_fuzz.program.data import DTYPES, Block, Program, Ref, Shared, Step, Te
 from magi_fuzz.program.tensors import as_input, dtype_name, materialise
 from magi_fuzz.stages.stage import TRACED_ONLY
 
+_LONG = 20
+
 
 def without_unused_inputs(program: Program) -> Program:
     used = {name for step in program.steps for name in step.reads} | set(program.outputs)
@@ -53,6 +55,11 @@ def _with_input(program: Program, spec: TensorInput) -> tuple[Program, Ref]:
     return replace(program, calls=tuple({**call, name: spec} for call in program.calls)), Ref(name)
 
 
+def _frozen(program: Program, name: str, value: Any) -> Program:
+    extended, by = _with_input(program, value) if isinstance(value, TensorInput) else (program, value)
+    return _replaced(extended, name, by)
+
+
 def _results(program: Program) -> dict[str, Any]:
     """Each step's result as it was when made, with a tensor turned into an input."""
     values = dict(zip(program.parameters, materialise(program.calls[-1]), strict=True))
@@ -66,6 +73,21 @@ def _results(program: Program) -> dict[str, Any]:
             elif dtype_name(value.dtype) in DTYPES:
                 found[name] = as_input(value, keep_order=True)
     return found
+
+
+def cut_long_programs(program: Program) -> Iterator[Program]:
+    """Keeps a half, or all but a smaller share, at either end. What the dropped start computed becomes inputs."""
+    length = len(program.steps)
+    results = _results(program) if length > _LONG else {}
+    for share in (2, 4, 8, 16) if results else ():
+        kept = length - max(length // share, 1)
+        head, later = program.steps[:kept], {name for step in program.steps[kept:] for name in step.reads}
+        live = [name for step in head for name in step.defines if name in {*later, *program.outputs}]
+        yield from tidied(replace(program, steps=head, outputs=tuple(live)))
+        tail = replace(program, steps=program.steps[length - kept :])
+        for name in {name: None for step in program.steps[: length - kept] for name in step.defines if name in results}:
+            tail = _frozen(tail, name, results[name])
+        yield from tidied(tail)
 
 
 def drop_outputs(program: Program) -> Iterator[Program]:
@@ -106,8 +128,7 @@ def drop_steps(program: Program) -> Iterator[Program]:
 def freeze_steps(program: Program) -> Iterator[Program]:
     """a = f(x); return g(a)  ->  return g(y), where the new input y holds what a did"""
     for name, value in reversed(_results(program).items()):
-        extended, by = _with_input(program, value) if isinstance(value, TensorInput) else (program, value)
-        yield from tidied(_replaced(extended, name, by))
+        yield from tidied(_frozen(program, name, value))
 
 
 def freeze_sizes(program: Program) -> Iterator[Program]:
@@ -116,9 +137,7 @@ def freeze_sizes(program: Program) -> Iterator[Program]:
     for step in program.steps:
         is_masked = step.name == "getitem" and any(isinstance(index, Ref) for index in step.args[1:])
         if isinstance(step.result, str) and step.result in results and (step.name in TRACED_ONLY or is_masked):
-            value = results[step.result]
-            extended, by = _with_input(program, value) if isinstance(value, TensorInput) else (program, value)
-            program = _replaced(extended, step.result, by)
+            program = _frozen(program, step.result, results[step.result])
     yield without_unused_inputs(program)
 
 
@@ -128,7 +147,7 @@ def freeze_writes(program: Program) -> Iterator[Program]:
     values = dict(zip(call, materialise(call), strict=True))
     for index, step in enumerate(program.steps):
         interpreter.bind(step, interpreter.call(step, values), values)
-        if step.mutates and step.result is None and (name := step.reads[0]) in call:
+        if step.mutates and step.result is None and (name := step.destination) in call:
             written = {**call, name: as_input(values[name], keep_order=True)}
             rest = program.steps[:index] + program.steps[index + 1 :]
             yield from tidied(replace(program, calls=(written,), steps=rest))
@@ -147,11 +166,13 @@ def write_to_result(program: Program) -> Iterator[Program]:
     for index, step in enumerate(program.steps):
         if step.result is not None or not step.mutates or step.name in ("setitem", "copy_", "fill_", "zero_"):
             continue
+        if step.is_custom:
+            continue
         plain = step.op.removesuffix("_")
         if step.augments:
             plain = f"operator.{step.name[1:]}" + "_" * (step.name in ("iand", "ior"))
-        name, written = f"{step.reads[0]}_{index}", Ref(step.reads[0])
-        functional = Step(plain, step.args, {k: v for k, v in step.kwargs.items() if k != "inplace"}, name)
+        name, written = f"{step.destination}_{index}", Ref(step.destination)
+        functional = Step(plain, step.args, {k: v for k, v in step.kwargs.items() if k not in ("inplace", "out")}, name)
         rest = _replaced(replace(program, steps=program.steps[index + 1 :]), written.name, Ref(name))
         steps = (*program.steps[:index], functional, *rest.steps)
         yield from tidied(replace(program, steps=steps, outputs=rest.outputs or (name,)))

@@ -5,9 +5,11 @@ from __future__ import annotations
 from magi_fuzz.errors import UsageError
 from magi_fuzz.stages.aten import Aten
 from magi_fuzz.stages.dynamo import Dynamo
+from magi_fuzz.stages.export import Export
+from magi_fuzz.stages.inductor import INDUCTOR_STAGES
 from magi_fuzz.stages.stage import Stage
 
-STAGES: dict[str, Stage] = {stage.name: stage for stage in (Dynamo(), Aten())}
+STAGES: dict[str, Stage] = {stage.name: stage for stage in (Dynamo(), Aten(), *INDUCTOR_STAGES, Export())}
 
 
 def find_stage(name: str) -> Stage:

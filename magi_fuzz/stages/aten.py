@@ -17,12 +17,13 @@ from magi_fuzz.program.data import INTEGERS, Program, Shared, Step, leaves, map_
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.tensors import materialise, storage_key
 from magi_fuzz.stages.fakes import Fakes
-from magi_fuzz.stages.pipeline import compile_afresh
+from magi_fuzz.stages.pipeline import Compiler, afresh
 from magi_fuzz.stages.recorder import Entry, Recorder, aten, live
 from magi_fuzz.stages.stage import (
-    Compiler,
     DirectGraphs,
     NeedsRealCapture,
+    Rewrite,
+    Stage,
     as_module,
     inputs_by_first_use,
     require_known_size,
@@ -182,14 +183,15 @@ def _modules(trace: _Trace) -> list[GraphModule]:
     ]
 
 
-class Aten:
+class Aten(Stage):
     name = "aten"
-    meta_key = "val"
-    direct_item_dtypes: tuple[str, ...] = INTEGERS
+    direct_item_dtypes = INTEGERS
     capture_every = 400
 
     def build(self, program: Program, device: str) -> DirectGraphs:
         require_static(program)
+        if program.has_custom_ops:
+            raise NeedsRealCapture  # only AOTAutograd wraps those that write in `auto_functionalized`
         if any(isinstance(spec.data, Shared) for spec in program.tensor_inputs) and program.mutates:
             raise NeedsRealCapture  # AOTAutograd merges such inputs into one base
         trace = _Trace(program, device)
@@ -213,6 +215,6 @@ class Aten:
         backend: Compiler = aot_autograd(fw_compiler=make_boxed_compiler(compiler), keep_inference_input_mutations=True)
         return backend
 
-    def lower(self, module: GraphModule, example_inputs: Sequence[Any], backend: Compiler) -> Callable[..., Any]:
+    def compiling(self, rewrite: Rewrite, backend: Compiler) -> Compiler:
         # No backend has a hook here, so the graph is compiled afresh, as a program of ATen calls, when it is called.
-        return compile_afresh(module, backend)
+        return self.rewriting(rewrite, afresh(backend))

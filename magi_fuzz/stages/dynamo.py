@@ -7,18 +7,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.fx import Graph, Node, map_arg
 
 from magi_fuzz.oracles.observation import Observation, observe
 from magi_fuzz.program import interpreter
-from magi_fuzz.program.data import FLOATS, INTEGERS, RESTRUCTURING, Program, Ref, Step
+from magi_fuzz.program.data import ATTRIBUTES, FLOATS, INTEGERS, RESTRUCTURING, Program, Ref, Step
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.tensors import materialise
 from magi_fuzz.stages.fakes import Fakes
+from magi_fuzz.stages.pipeline import Compiler
 from magi_fuzz.stages.stage import (
-    Compiler,
     DirectGraphs,
     NeedsRealCapture,
+    Rewrite,
+    Stage,
     as_module,
     inputs_by_first_use,
     require_known_size,
@@ -72,6 +74,8 @@ class _Builder:
         kwargs = {key: interpreter.evaluate(value, self.nodes) for key, value in step.kwargs.items()}
         function = _TRACED_THROUGH[step.op][0] if step.op in _TRACED_THROUGH else resolve(step.op)
         target = step.name if step.op.startswith("Tensor.") else function
+        if step.op in ATTRIBUTES:
+            target, args = getattr, (*args, step.name)
         node = self.call(target, args, kwargs, self.fake(step, args, result))
         if step.augments:
             self.nodes[step.args[0].name] = node
@@ -82,6 +86,8 @@ class _Builder:
                 self.nodes[name] = self.call(operator.getitem, (node, position), {}, node.meta[_META_KEY][position])
 
     def fake(self, step: Step, args: tuple[Any, ...], result: Any) -> Any:
+        if result is None:
+            return None
         if not isinstance(result, int | float):
             first = step.args[0] if step.args else None
             returns_self = isinstance(first, Ref) and result is self.reals[first.name]
@@ -110,10 +116,10 @@ class _Builder:
                 self.graph.erase_node(node)
 
 
-class Dynamo:
+class Dynamo(Stage):
     name = "dynamo"
     meta_key = _META_KEY
-    direct_item_dtypes: tuple[str, ...] = FLOATS + INTEGERS
+    direct_item_dtypes = FLOATS + INTEGERS
     capture_every = 160
 
     def build(self, program: Program, device: str) -> DirectGraphs:
@@ -133,5 +139,5 @@ class Dynamo:
     def hook(self, compiler: Compiler) -> Compiler:
         return compiler
 
-    def lower(self, module: GraphModule, example_inputs: Sequence[Any], backend: Compiler) -> Callable[..., Any]:
-        return backend(module, example_inputs)
+    def compiling(self, rewrite: Rewrite, backend: Compiler) -> Compiler:
+        return self.rewriting(rewrite, backend)

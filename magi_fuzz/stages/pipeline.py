@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,9 +12,7 @@ from torch._subclasses import fake_tensor
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from magi_fuzz.program.data import Program
-from magi_fuzz.program.interpreter import as_function
-from magi_fuzz.stages.stage import Compiler
+Compiler = Callable[[GraphModule, Sequence[Any]], Callable[..., Any]]
 
 _REFUSALS = (
     exc.Unsupported,
@@ -37,8 +35,10 @@ _STATED_LIMITS = (
 )
 
 
-def compile_function(function: Callable[..., Any], backend: Compiler, dynamic: bool) -> Callable[..., Any]:
-    compiled = torch.compile(function, backend=backend, fullgraph=True, dynamic=dynamic)
+def compile_function(
+    function: Callable[..., Any], backend: Compiler, dynamic: bool, fullgraph: bool = True
+) -> Callable[..., Any]:
+    compiled = torch.compile(function, backend=backend, fullgraph=fullgraph, dynamic=dynamic)
 
     def call(*arguments: Any) -> Any:
         with torch._dynamo.config.patch(capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True):
@@ -56,20 +56,18 @@ def _traceable(module: GraphModule) -> GraphModule:
     return copy
 
 
-def compile_afresh(module: GraphModule, backend: Compiler) -> Callable[..., Any]:
-    """A graph as a program in its own right."""
-    copy = _traceable(module)
-    recorded = (
-        node.meta.get("val", node.meta.get("example_value")) for node in copy.graph.find_nodes(op="placeholder")
-    )
-    dynamic = any(isinstance(value, torch.SymInt) and value.node.has_hint() for value in recorded)
-    # Given the module itself in the middle of another compile, Dynamo would skip it and run it eagerly.
-    return compile_function(lambda *arguments: copy(*arguments), backend, dynamic)
+def afresh(backend: Compiler) -> Compiler:
+    """Compiles a graph as a program in its own right."""
 
+    def compile_afresh(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        copy = _traceable(module)
+        inputs = copy.graph.find_nodes(op="placeholder")
+        recorded = (node.meta.get("val", node.meta.get("example_value")) for node in inputs)
+        dynamic = any(isinstance(value, torch.SymInt) and value.node.has_hint() for value in recorded)
+        # Given the module itself in the middle of another compile, Dynamo would skip it and run it eagerly.
+        return compile_function(lambda *arguments: copy(*arguments), backend, dynamic)
 
-def compile_program(program: Program, device: str, backend: Compiler) -> Callable[..., Any]:
-    torch._dynamo.reset()
-    return compile_function(as_function(program.on(device)), backend, program.dynamic)
+    return compile_afresh
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
+from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.program.data import Program, Step, TensorInput
+from magi_fuzz.stages.pipeline import Compiler, compile_function
 
-Compiler = Callable[[GraphModule, Sequence[Any]], Callable[..., Any]]
+Rewrite = Callable[[GraphModule], GraphModule]
 TRACED_ONLY = frozenset({"cond", "while_loop", "size", "shape", "nonzero", "masked_select"})
 
 
@@ -31,22 +34,46 @@ class DirectGraphs:
     run: Callable[[Sequence[Callable[..., Any]], Sequence[Any]], Observation]
 
 
-class Stage(Protocol):
+class Stage(ABC):
     name: str
-    meta_key: str
+    meta_key = "val"
     # The dtypes whose `.item()` can be built directly.
-    direct_item_dtypes: tuple[str, ...]
+    direct_item_dtypes: tuple[str, ...] = ()
     # One case in this many is really captured, which takes about a fifth of the pass lane's time.
-    capture_every: int
+    capture_every = 1
+    # Whether its graphs have a backward pass, and can be given inputs that share storage.
+    trains = True
+    # Whether the graph is on its way through Inductor, which calls a pass on each subgraph and then sorts it.
+    in_inductor = False
+    # Whether Inductor has decomposed the graph, and so settles the outputs' strides and where rounding happens.
+    is_lowered = False
+    # Whether `hook` gives a graph with gradients in the form that the pass gets.
+    hooks_gradients = True
+
+    def at(self, hook: str) -> Stage:
+        raise UsageError(f"stage {self.name} has no hook {hook!r}; only Inductor's stages have hooks to choose from")
 
     def build(self, program: Program, device: str) -> DirectGraphs:
         """Raises NeedsRealCapture, or whatever eager does."""
+        raise NeedsRealCapture
 
+    @abstractmethod
     def hook(self, compiler: Compiler) -> Compiler:
-        """A `torch.compile` backend that hands this stage's graphs to `compiler`."""
+        """A backend that hands this stage's graphs to `compiler`."""
 
-    def lower(self, module: GraphModule, example_inputs: Sequence[Any], backend: Compiler) -> Callable[..., Any]:
-        """Compiles one of this stage's graphs with a `torch.compile` backend."""
+    def rewriting(self, rewrite: Rewrite, compiler: Compiler) -> Compiler:
+        """A backend that rewrites this stage's graphs, goes no further, and has `compiler` run them."""
+        return self.hook(lambda module, example_inputs: compiler(rewrite(module), example_inputs))
+
+    @abstractmethod
+    def compiling(self, rewrite: Rewrite, backend: Compiler) -> Compiler:
+        """The `torch.compile` backend, with the rewrite at this stage."""
+
+    def trace(self, function: Callable[..., Any], backend: Compiler, dynamic: bool, whole: bool) -> Callable[..., Any]:
+        return compile_function(function, backend, dynamic, fullgraph=not whole)
+
+    def settle(self, module: GraphModule) -> None:  # noqa: B027
+        """What the pipeline does to a graph after any pass, without which a correct one may not run."""
 
 
 def as_module(graph: Graph, attributes: Any) -> GraphModule:

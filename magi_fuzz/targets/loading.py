@@ -2,80 +2,166 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torch.fx import Graph, GraphModule
+import torch._inductor.config
+from torch._guards import TracingContext
+from torch.fx import GraphModule
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.kir.nodes import Kernel
 from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
-from magi_fuzz.targets.spec import explain, import_object, suggestion
+from magi_fuzz.program import ops
+from magi_fuzz.targets import calling
+from magi_fuzz.targets.spec import explain, import_object, plain_name, suggestion
+from magi_fuzz.targets.target import Target
 
-_MODULE_PARAMETERS = ("gm", "graph_module", "module", "mod", "model")
 _BUILT_IN: dict[str, Any] = BUILT_IN | KERNEL_PASSES
+_REMEDY = "annotate that parameter as Graph or GraphModule, or use magi_fuzz.Target(the_pass, takes='module')"
 
 
 @dataclass(frozen=True)
 class Pass:
     spec: str
+    # What the spec names, and the Target that describes it.
+    named: Any
+    target: Target
     function: Any
-    is_class: bool
-    takes_module: bool
+    # None where the pass does not say. It is then given the graph.
+    takes_module: bool | None
+    before: tuple[Pass, ...] = ()
+    after: tuple[Pass, ...] = ()
 
     @property
     def stages(self) -> tuple[str, ...]:
         """The stages that the pass declares, if any."""
-        return tuple(getattr(self.function, "stages", ()))
+        return (plain_name(self.target.stage),) if self.target.stage else tuple(getattr(self.function, "stages", ()))
 
     @property
     def idempotent(self) -> bool:
-        return getattr(self.function, "idempotent", False) is True
+        return self.target.idempotent or getattr(self.function, "idempotent", False) is True
+
+    @property
+    def doubt(self) -> str | None:
+        if self.takes_module is None:
+            return (
+                f"{self.spec} is given the Graph, since its first parameter does not say. If that is wrong, {_REMEDY}."
+            )
+        return None
 
     def __call__(self, module: GraphModule) -> GraphModule:
-        returned = self.function(module if self.takes_module else module.graph)
-        if isinstance(returned, Graph) and returned is not module.graph:
-            module.graph = returned
-        return returned if isinstance(returned, GraphModule) else module
+        target = self.target
+        try:
+            with target.context(), _guards_dropped() if target.drops_guards else contextlib.nullcontext():
+                result: GraphModule = calling.call_pass(
+                    self.function, bool(self.takes_module), module, *target.args, **target.kwargs
+                )
+        except AttributeError as error:
+            if self.takes_module is None and error.obj is module.graph and hasattr(module, str(error.name)):
+                raise UsageError(f"{self.spec} was given a Graph, and uses it as a GraphModule; {_REMEDY}") from None
+            raise
+        return result
+
+    def accepts(self, module: GraphModule) -> bool:
+        return self.target.accepts is None or self.target.accepts(module)
+
+    def with_neighbours(self, module: GraphModule) -> GraphModule:
+        """With the passes before and after it."""
+        for each in self.before:
+            module = each(module)
+        for each in (self, *self.after) if self.accepts(module) else ():
+            module = each(module)
+        return module
 
     def on_kernel(self, kernel: Kernel) -> Kernel:
-        returned = self.function(kernel)
-        return returned if isinstance(returned, Kernel) else kernel
+        for each in (*self.before, self, *self.after):
+            with each.target.context():
+                returned = each.function(kernel, *each.target.args, **each.target.kwargs)
+            kernel = returned if isinstance(returned, Kernel) else kernel
+        return kernel
 
     def renewed(self) -> Pass:
         """With a new instance, if it was named by its class."""
-        return replace(self, function=type(self.function)()) if self.is_class else self
+        return replace(self, function=_built(self.target)) if inspect.isclass(self.target.run) else self
 
 
-def _takes_module(spec: str, function: Callable[..., Any]) -> bool:
+@contextlib.contextmanager
+def _guards_dropped() -> Iterator[None]:
+    shapes = getattr(TracingContext.get().fake_mode, "shape_env", None)
+    with shapes.suppress_guards() if shapes else contextlib.nullcontext():
+        yield
+
+
+def _built(target: Target) -> Any:
+    with target.context(), torch._inductor.config.patch(dict(target.inductor)):
+        return target.factory() if target.factory else target.run() if inspect.isclass(target.run) else target.run
+
+
+def overloads(custom_op: Any) -> list[Any]:
+    """Of what `custom_op` returns, of `torch.ops.space.name` or of one overload."""
+    found = getattr(custom_op, "_opoverload", custom_op)
+    if isinstance(found, torch._ops.OpOverloadPacket):
+        return [getattr(found, name) for name in found.overloads()]
+    if not isinstance(found, torch._ops.OpOverload):
+        raise UsageError(f"custom_ops holds {custom_op!r:.60}, which is not an op such as torch.ops.mylib.my_op")
+    return [found]
+
+
+def as_pass(named: Any, spec: str = "the pass") -> Pass:
+    """From a Target, or from a pass itself. Raises UsageError."""
+    if named is None:
+        raise UsageError(f"cannot load {spec}: it is None")
+    target = named if isinstance(named, Target) else Target(named)
+    known = torch._inductor.config.get_config_copy() if target.inductor else {}
+    for name in target.inductor:
+        if name not in known:
+            raise UsageError(f"{spec}: Inductor has no setting {name!r}.{suggestion(name, list(known))}")
     try:
-        signature = inspect.signature(function)
-        signature.bind(None)
-    except (TypeError, ValueError) as error:
-        raise UsageError(
-            f"{spec} cannot be called with just a graph ({error}); wrap it in a function that can"
-        ) from None
-    first = next(iter(signature.parameters.values()))
-    if first.annotation is not first.empty:
-        return "GraphModule" in str(first.annotation)
-    return first.name in _MODULE_PARAMETERS
-
-
-@functools.cache
-def load_pass(spec: str, root: Path) -> Pass:
-    if ":" not in spec and spec not in _BUILT_IN:
-        raise UsageError(
-            f"there is no built-in pass {spec!r}.{suggestion(spec, list(_BUILT_IN))} The built-in passes are "
-            f"{', '.join(_BUILT_IN)}; name your own as path/file.py:attr or package.module:attr"
-        )
-    found: Any = import_object(spec, root) if ":" in spec else _BUILT_IN[spec]
-    is_class = inspect.isclass(found)
-    try:
-        function = found() if is_class else found
+        function = _built(target)
     except Exception as error:
-        raise UsageError(f"cannot construct {spec} with no arguments: {explain(error)}") from None
-    return Pass(spec, function, is_class, _takes_module(spec, function))
+        remedy = " with no arguments; use magi_fuzz.Target(factory=...)" * (target is not named)
+        raise UsageError(f"cannot construct {spec}{remedy}: {explain(error)}") from None
+    ops.trust(op._schema.name for each in target.custom_ops for op in overloads(each))
+    first = calling.first_parameter(spec, function, target.args, target.kwargs)
+    takes_module = target.takes == "module" if target.takes else calling.takes_module(function, first)
+    before, after = (
+        tuple(as_pass(each, f"a pass {side} {spec}") for each in getattr(target, side)) for side in ("before", "after")
+    )
+    return Pass(spec, named, target, function, takes_module, before, after)
+
+
+_loaded: dict[tuple[str, Path], Pass] = {}
+
+
+def import_own(spec: str, root: Path) -> Any:
+    """Imports the user's code, and lets programs call the custom ops that it defines."""
+    before = ops.registered()
+    found = import_object(spec, root)
+    ops.trust(ops.registered() - before)
+    return found
+
+
+def load_pass(spec: str, root: Path) -> Pass:
+    if (spec, root) not in _loaded:
+        if ":" not in spec and spec not in _BUILT_IN:
+            raise UsageError(
+                f"there is no built-in pass {spec!r}.{suggestion(spec, list(_BUILT_IN))} The built-in passes are "
+                f"{', '.join(_BUILT_IN)}; name your own as path/file.py:attr or package.module:attr"
+            )
+        _loaded[spec, root] = as_pass(import_own(spec, root) if ":" in spec else _BUILT_IN[spec], spec)
+    return _loaded[spec, root]
+
+
+def name_pass(named: Any, root: Path) -> str:
+    """A spec under which `load_pass` finds this object, in this process alone."""
+    inner = (named.run or named.factory) if isinstance(named, Target) else named
+    owner: Any = inner if hasattr(inner, "__qualname__") else type(inner)
+    spec = f"{owner.__module__}:{owner.__qualname__}"
+    if (spec, root) not in _loaded or _loaded[spec, root].named is not named:
+        _loaded[spec, root] = as_pass(named, spec)
+    return spec

@@ -74,8 +74,10 @@ def locate(spec: str, root: Path) -> Location:
 
 
 def _import_file(file: Path) -> ModuleType:
-    # Two files may have one name, or that of an installed module.
-    name = f"{file.stem}_{hashlib.sha1(str(file).encode()).hexdigest()[:8]}"
+    # Under its own name if that is free, since a second import by a neighbour would define its custom ops twice.
+    plain = importlib.util.find_spec(file.stem) if file.stem.isidentifier() and file.stem != "__main__" else None
+    is_free = plain is not None and plain.origin == str(file)
+    name = file.stem if is_free else f"{file.stem}_{hashlib.sha1(str(file).encode()).hexdigest()[:8]}"
     if name not in sys.modules:
         found = importlib.util.spec_from_file_location(name, file)
         assert found is not None and found.loader is not None
@@ -96,21 +98,23 @@ def explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
-def import_object(spec: str, root: Path) -> Any:
+def import_module(spec: str, root: Path) -> ModuleType:
+    """The module that holds what `spec` names."""
     location = locate(spec, root)
     for folder in (root, location.folder):
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
     try:
         source = location.module
-        module = _import_file(source) if isinstance(source, Path) else importlib.import_module(source)
+        return _import_file(source) if isinstance(source, Path) else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot import {spec}: {explain(error)}") from None
+
+
+def import_object(spec: str, root: Path) -> Any:
+    module, attribute = import_module(spec, root), spec.rpartition(":")[2]
     try:
-        found = operator.attrgetter(location.attribute)(module)
+        return operator.attrgetter(attribute)(module)
     except AttributeError:
-        hint = suggestion(location.attribute, dir(module))
-        raise UsageError(f"cannot load {spec}: the module has no {location.attribute!r}.{hint}") from None
-    if not callable(found):
-        raise UsageError(f"cannot load {spec}: it is of type {type(found).__name__}, which cannot be called")
-    return found
+        hint = suggestion(attribute, dir(module))
+        raise UsageError(f"cannot load {spec}: the module has no {attribute!r}.{hint}") from None

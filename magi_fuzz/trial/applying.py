@@ -13,7 +13,6 @@ import torch
 import magi_fuzz
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.targets.edits import EditWatch
-from magi_fuzz.targets.loading import load_pass
 from magi_fuzz.trial.context import Context, Failed, crash, raised_at, screen, short_location
 from magi_fuzz.trial.verdict import Change, Phase
 
@@ -57,8 +56,8 @@ class Applier:
     """With `trace`, it notes which of the passes' lines made an edit. With `keep_text`, it fills `texts`."""
 
     def __init__(self, context: Context, check_stability: bool, keep_text: bool = False, trace: bool = True) -> None:
-        self._context, self._check_stability, self._keep_text = context, check_stability, keep_text
-        self._passes = [load_pass(spec, context.root) for spec in context.case.target.passes]
+        self._context, self._passes, self._keep_text = context, context.passes, keep_text
+        self._check_stability = check_stability and "unstable" not in context.terms.waived
         self.fired = False
         self.texts: list[tuple[str, str]] = []
         self._edits = EditWatch()

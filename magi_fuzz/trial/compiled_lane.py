@@ -5,20 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
 
-from magi_fuzz.backends.registry import Backend
+from magi_fuzz.backends.registry import NOT_INDUCTOR, Backend
+from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.observation import observe
-from magi_fuzz.program.tensors import materialise
-from magi_fuzz.stages.pipeline import causes, compile_afresh, compile_program, is_refusal
-from magi_fuzz.stages.stage import recompiled
+from magi_fuzz.stages.pipeline import afresh, causes, is_refusal
+from magi_fuzz.stages.stage import Stage
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, first_line, raised_at, screen
-from magi_fuzz.trial.pass_lane import run_eagerly
 from magi_fuzz.trial.rewriting import Rewriter
 from magi_fuzz.trial.verdict import Outcome, Phase
 
@@ -55,25 +53,25 @@ def running_compiled(context: Context, backend: Backend) -> Iterator[None]:
         raise Failed(_compiler_crash(str(context.case.target.compiler), error), Phase.COMPILER) from None
 
 
-def judge_compiled(context: Context, backend: Backend, rewriter: Rewriter | None, afresh: bool = False) -> None:
-    """Raises Failed or NoVerdict. With `afresh`, the backend sees only the rewritten graph's code."""
-    program, device = context.program, context.case.device
-    compiler = backend.compiler
+def check_fit(stage: Stage, name: str) -> None:
+    if stage.in_inductor and name in NOT_INDUCTOR:
+        raise UsageError(f"stage {stage.name} is inside Inductor, which the backend {name} never reaches")
+
+
+def judge_compiled(context: Context, backend: Backend, rewriter: Rewriter | None, alone: bool = False) -> None:
+    """Raises Failed or NoVerdict. With `alone`, the backend sees only the rewritten graph's code."""
+    compiler, subject, stage = backend.compiler, context.subject, context.terms.stage
     assert compiler is not None
-
-    def rewrite_then_compile(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        assert rewriter is not None
-        module = recompiled(rewriter(module).module)
-        if afresh:
-            return compile_afresh(module, compiler)
-        return rewriter.stage.lower(module, example_inputs, compiler)
-
-    compiled = compile_program(program, device, rewriter.stage.hook(rewrite_then_compile) if rewriter else compiler)
-    for context.call, call in enumerate(program.calls):
-        rerun = functools.partial(run_eagerly, context, call)
+    check_fit(stage, context.case.backend)
+    if rewriter is not None:
+        rewrite = rewriter.at_hook
+        compiler = stage.rewriting(rewrite, afresh(compiler)) if alone else stage.compiling(rewrite, compiler)
+    compiled = context.traced(compiler)
+    for context.call in range(subject.call_count):
+        rerun = functools.partial(context.run_eagerly, context.call)
         with context.reference():
             expected = rerun()
         with running_compiled(context, backend):
-            actual = observe(compiled, materialise(call, device))
+            actual = observe(compiled, subject.arguments(context.call))
         if difference := context.compare(expected, actual, rerun, fused=True):
             raise Failed(difference, Phase.COMPILER)

@@ -7,18 +7,26 @@ import os
 import textwrap
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from magi_fuzz.backends.devices import is_out_of_memory, poisons_device
 from magi_fuzz.errors import DevicePoisoned, UsageError
 from magi_fuzz.oracles.behaviour import Comparison, first_difference
 from magi_fuzz.oracles.difference import Difference
-from magi_fuzz.oracles.observation import Observation
+from magi_fuzz.oracles.observation import Observation, observe
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.data import Program
-from magi_fuzz.program.defined import UndefinedBehaviour
-from magi_fuzz.stages.pipeline import causes
+from magi_fuzz.program.data import Program, ProgramFile
+from magi_fuzz.program.defined import UndefinedBehaviour, run_defined
+from magi_fuzz.stages.pipeline import Compiler, causes
+from magi_fuzz.targets.loading import load_pass
+from magi_fuzz.trial.subjects import Steps, Subject, import_all, open_file
+from magi_fuzz.trial.terms import terms_of
 from magi_fuzz.trial.verdict import Case, Outcome, Phase
 
 # Told the case, whose code runs next, and how many seconds it may take.
@@ -87,6 +95,33 @@ class Context:
     call: int = 0
     phase: Phase = field(default=Phase.OURS, init=False)
 
+    def __post_init__(self) -> None:
+        self.passes = [load_pass(spec, self.root) for spec in self.case.target.passes]
+        self.terms = terms_of(self.passes, self.case.target.stage)
+        import_all(self.case.imports, self.root)
+
+    @cached_property
+    def subject(self) -> Subject:
+        if isinstance(self.case.program, ProgramFile):
+            return open_file(self.case.program.path, self.root, self.terms.gradients)
+        return Steps(self.program, self.case.device)
+
+    def run_eagerly(self, call: int) -> Observation:
+        return observe(self.subject.eager, self.subject.arguments(call))
+
+    def traced(self, backend: Compiler) -> Callable[..., Any]:
+        """The subject, as the stage hands it to `backend`."""
+        torch._dynamo.reset()
+        dynamic, whole = self.subject.dynamic, isinstance(self.case.program, ProgramFile)
+        return self.subject.through(lambda function: self.terms.stage.trace(function, backend, dynamic, whole))
+
+    def configured(self) -> AbstractContextManager[Any]:
+        """Around a whole lane, since AOTAutograd reads Inductor's settings too."""
+        # Inductor draws other random numbers than eager unless it is told not to, and only a file can draw any.
+        settings = {"fallback_random": True} if isinstance(self.case.program, ProgramFile) else {}
+        settings |= self.terms.inductor
+        return torch._inductor.config.patch(settings) if settings else contextlib.nullcontext()
+
     @property
     def program(self) -> Program:
         """For the lanes of FX graphs."""
@@ -121,7 +156,11 @@ class Context:
         parameters: tuple[str, ...] | None = None,
         fused: bool = False,
     ) -> Difference | None:
-        comparison = Comparison(expected, actual, parameters or self.program.parameters, rerun, fused)
+        terms, names = self.terms, parameters or self.subject.parameters
+        left_to_inductor = terms.stage.is_lowered and not fused
+        waived = terms.waived | {"stride"} if left_to_inductor else terms.waived
+        fused = fused or left_to_inductor
+        comparison = Comparison(expected, actual, names, rerun, fused, waived, terms.rtol, terms.atol)
         difference = first_difference(comparison)
         if comparison.undecided is not None:
             self.undecided = str(comparison.undecided)
@@ -129,7 +168,11 @@ class Context:
 
     def require_defined(self) -> None:
         try:
-            check_defined(self.program)
+            if isinstance(self.case.program, Program):
+                check_defined(self.program)
+            elif isinstance(self.case.program, ProgramFile):
+                with contextlib.suppress(MemoryError):
+                    run_defined(lambda: self.run_eagerly(self.call).outputs)
         except UndefinedBehaviour as reason:
             raise NoVerdict(Outcome.INVALID, f"eager leaves this undefined: {reason}") from None
         except Exception as error:

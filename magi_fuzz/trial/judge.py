@@ -15,7 +15,7 @@ from magi_fuzz.backends.registry import BACKENDS, Backend, load_backend
 from magi_fuzz.kir.lowering import to_triton
 from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.oracles.guard import guard_fault
-from magi_fuzz.program.data import Program
+from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.snapshot import Row
 from magi_fuzz.stages.stage import NeedsRealCapture
 from magi_fuzz.trial.applying import Applier
@@ -24,6 +24,7 @@ from magi_fuzz.trial.context import Context, Failed, NoVerdict, Watch
 from magi_fuzz.trial.kernel_lanes import KernelRewriter, judge_lowered, judge_rewritten
 from magi_fuzz.trial.pass_lane import judge_captured, judge_direct
 from magi_fuzz.trial.rewriting import Rewriter
+from magi_fuzz.trial.terms import Terms
 from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, TargetName, Verdict
 
 # The first capture in a process imports much of the compiler stack.
@@ -34,7 +35,7 @@ def _is_torch_own(row: Row) -> bool:
     if isinstance(row.target, torch._ops.OpOverload):
         return row.target.namespace in ("aten", "prims")
     if isinstance(row.target, torch._ops.HigherOrderOperator):
-        return True
+        return not any(isinstance(argument, torch._ops.OpOverload) for argument in row.args)
     owner = str(getattr(row.target, "__module__", "")).partition(".")[0]
     return row.op == "call_method" or owner in ("torch", "_operator")
 
@@ -52,10 +53,13 @@ class Judge:
         """
         if isinstance(case.program, Launch):
             return self._kernel(replace(case, backend="eager"), case.program, check_stability, False, trace)
+        if isinstance(case.program, ProgramFile):
+            return None
         context = self._context(case, allowance=0)
         rewriter = Rewriter(context, check_stability, trace=trace)
         try:
-            judge_direct(context, rewriter)
+            with context.configured():
+                judge_direct(context, rewriter)
         except NeedsRealCapture:
             return None
         except (Failed, NoVerdict) as stop:
@@ -69,7 +73,7 @@ class Judge:
             return self._kernel(case, program, check_stability, explain)
         verdict = self._both_lanes(case, check_stability, explain)
         failure = verdict.failure
-        if failure is None or not program.dynamic:
+        if failure is None or not isinstance(program, Program) or not program.dynamic:
             return verdict
 
         def fails_when_first() -> bool:
@@ -77,6 +81,8 @@ class Judge:
             return self._both_lanes(alone, check_stability=False, explain=False).failure is not None
 
         difference = guard_fault(failure.difference, failure.call, fails_when_first)
+        if difference and "guard" in self.terms(case).waived:
+            return replace(verdict, outcome=Outcome.PASSED, failure=None)
         return replace(verdict, failure=replace(failure, difference=difference)) if difference else verdict
 
     def _kernel(self, case: Case, launch: Launch, check_stability: bool, explain: bool, trace: bool = True) -> Verdict:
@@ -101,12 +107,8 @@ class Judge:
         if case.target.passes:
             context = self._context(case, _CAPTURE_ALLOWANCE)
             rewriter = Rewriter(context, check_stability, keep_text=explain)
-            try:
-                judge_captured(context, rewriter)
-            except (Failed, NoVerdict) as stop:
-                return self._verdict(context, rewriter, stop)
-            verdict = self._verdict(context, rewriter)
-        if backend.compiler is None or verdict.outcome is not Outcome.PASSED:
+            verdict = self._through(lambda: judge_captured(context, rewriter), context, rewriter, compiles=False)
+        if backend.compiler is None or not verdict.is_worth_compiling:
             return verdict
         with contextlib.ExitStack() as stack:
             kernels = stack.enter_context(recorded_kernels()) if explain else []
@@ -116,31 +118,39 @@ class Judge:
             return compiled
         return replace(compiled, failure=replace(compiled.failure, blame="compiler"))
 
-    def _compiled(self, case: Case, backend: Backend, afresh: bool = False) -> Verdict:
+    def _compiled(self, case: Case, backend: Backend, alone: bool = False) -> Verdict:
         context = self._context(case, _CAPTURE_ALLOWANCE + backend.allowance)
         rewriter = Rewriter(context, check_stability=False) if case.target.passes else None
-        return self._through(lambda: judge_compiled(context, backend, rewriter, afresh), context, rewriter)
+        return self._through(lambda: judge_compiled(context, backend, rewriter, alone), context, rewriter)
 
-    def _through(self, compiled_lane: Callable[[], None], context: Context, rewriter: Applier | None) -> Verdict:
+    def _through(
+        self, lane: Callable[[], None], context: Context, rewriter: Applier | None, compiles: bool = True
+    ) -> Verdict:
         try:
-            compiled_lane()
+            with context.configured():
+                lane()
         except Failed as stop:
-            return replace(self._verdict(context, rewriter, stop), compiled=True)
+            return replace(self._verdict(context, rewriter, stop), compiled=compiles)
         except NoVerdict as stop:
             return self._verdict(context, rewriter, stop)
-        return replace(self._verdict(context, rewriter), compiled=True)
+        return replace(self._verdict(context, rewriter), compiled=compiles)
 
     def _pass_is_to_blame(self, case: Case, backend: Backend) -> bool:
         """For a rewritten graph that is right when run eagerly, and wrong when compiled."""
-        if self._compiled(replace(case, target=TargetName()), backend).failure:
-            return False
-        # A pass that writes a correct graph of torch's own ops has not caused torch's mistake in compiling it.
         context = self._context(case, _CAPTURE_ALLOWANCE)
+        with context.configured():
+            if self._compiled(replace(case, target=TargetName()), backend).failure:
+                return False
+        # A pass that writes a correct graph of torch's own ops has not caused torch's mistake in compiling it.
         rewriter = Rewriter(context, check_stability=False)
-        with contextlib.suppress(Failed, NoVerdict):
+        with contextlib.suppress(Failed, NoVerdict), context.configured():
             judge_captured(context, rewriter)
         plain = all(_is_torch_own(row) for rewrite in rewriter.rewrites for row in rewrite.after.calls())
-        return not (plain and case.backend in BACKENDS and self._compiled(case, backend, afresh=True).failure)
+        return not (plain and case.backend in BACKENDS and self._compiled(case, backend, alone=True).failure)
+
+    def terms(self, case: Case) -> Terms:
+        """Also imports what the case needs."""
+        return self._context(case, allowance=0).terms
 
     def _context(self, case: Case, allowance: float) -> Context:
         apply_settings(case.settings)
@@ -151,7 +161,9 @@ class Judge:
     def _verdict(self, context: Context, rewriter: Applier | None, stop: Failed | NoVerdict | None = None) -> Verdict:
         context.enter(Phase.OURS)
         fired, graphs = (rewriter.fired, tuple(rewriter.texts)) if rewriter else (False, ())
-        if isinstance(stop, Failed) and isinstance(context.case.program, Program):
+        if isinstance(stop, Failed) and stop.difference.kind in context.terms.waived:
+            stop = NoVerdict(Outcome.UNDECIDED, f"the target waives {stop.difference.kind}")
+        if isinstance(stop, Failed):
             try:
                 context.require_defined()
             except NoVerdict as undefined:

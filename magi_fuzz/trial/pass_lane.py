@@ -10,22 +10,15 @@ from torch.fx import GraphModule
 
 from magi_fuzz.oracles.observation import Observation, observe
 from magi_fuzz.oracles.structure import MetaWatch
-from magi_fuzz.program import interpreter
-from magi_fuzz.program.data import Call
+from magi_fuzz.program.snapshot import Snapshot
 from magi_fuzz.program.tensors import duplicate, materialise
-from magi_fuzz.stages.pipeline import compile_program
 from magi_fuzz.stages.stage import NeedsRealCapture, recompiled
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, screen
 from magi_fuzz.trial.rewriting import Rewrite, Rewriter
-from magi_fuzz.trial.verdict import Outcome, Phase
+from magi_fuzz.trial.verdict import NEEDS_LOWERING, Outcome, Phase
 
 # Runs one callable for each graph, on fresh inputs.
 Run = Callable[[Sequence[Callable[..., Any]]], Observation]
-
-
-def run_eagerly(context: Context, call: Call) -> Observation:
-    program, device = context.program.on(context.case.device), context.case.device
-    return observe(lambda *arguments: interpreter.run(program, arguments), materialise(call, device))
 
 
 def _run_rewritten(context: Context, run: Callable[[], Observation], in_graph: bool = False) -> Observation:
@@ -48,7 +41,7 @@ def _judge_graphs(
     watched = [functools.partial(rewrite.after, watch=meta) for rewrite in rewrites]
     actual = _run_rewritten(context, lambda: run(watched), in_graph)
     difference = context.compare(expected, actual, lambda: run(originals), names)
-    if difference is None or difference.kind == "signed-zero":
+    if "stale-meta" not in context.terms.waived and (difference is None or difference.kind == "signed-zero"):
         difference = _newly_stale(meta, rewrites, run) or difference
     if difference is not None:
         raise Failed(difference, Phase.REWRITTEN, in_graph)
@@ -87,6 +80,9 @@ class _Switch:
 
     def __call__(self, module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         rewrite = self._rewriter(module)
+        rows = (row for graph in (rewrite.before, rewrite.after) for row in graph.calls())
+        if self._rewriter.stage.is_lowered and any(hasattr(row.target, "_inductor_lowering_function") for row in rows):
+            raise NoVerdict(Outcome.UNDECIDED, NEEDS_LOWERING)
         code = functools.cache(lambda: recompiled(rewrite.module).forward)
 
         def run(*arguments: Any) -> Any:
@@ -103,12 +99,13 @@ def _run_alone(arguments: list[Any], graphs: Sequence[Callable[..., Any]]) -> Ob
 
 
 def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[Any]) -> None:
-    if not any(spec.requires_grad for spec in context.program.tensor_inputs):
+    if not context.subject.has_gradients and not context.terms.stage.is_lowered:
         names = tuple(row.node.name for row in rewrite.before.rows if row.op == "placeholder")
         _judge_graphs(context, [rewrite], functools.partial(_run_alone, arguments), names)
         return
 
-    # What a forward graph saves is no result, so only the metadata can be judged graph by graph.
+    # What a forward graph saves is no result, and a decomposed graph hides where rounding may happen. So only the
+    # metadata can be judged graph by graph.
     def run(graphs: Sequence[Callable[..., Any]]) -> Observation:
         graphs[0](*[value.detach() if hasattr(value, "detach") else value for value in duplicate(arguments)])
         return Observation((), (), (), ())
@@ -116,28 +113,34 @@ def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[An
     _judge_graphs(context, [rewrite], run, ())
 
 
+def _plainly(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    return Snapshot(module, "val")
+
+
 def judge_captured(context: Context, rewriter: Rewriter) -> None:
-    """Inside the real torch.compile, with the pass at its real hook. Raises Failed or NoVerdict."""
-    program, device = context.program, context.case.device
-    switch = _Switch(context, rewriter)
-    compiled = compile_program(program, device, rewriter.stage.hook(switch))
+    """Inside the real pipeline, with the pass at its real hook. Raises Failed or NoVerdict."""
+    subject, stage, switch = context.subject, rewriter.stage, _Switch(context, rewriter)
+    can_switch = stage.hooks_gradients or not subject.has_gradients
+    original = context.traced(stage.hook(switch if can_switch else _plainly))
+    # Otherwise the pass takes a compile of its own.
+    rewritten = original if can_switch else context.traced(stage.rewriting(rewriter.at_hook, _plainly))
 
-    def run(call: Call, use_rewritten: bool) -> Observation:
+    def run(use_rewritten: bool) -> Observation:
         switch.use_rewritten = use_rewritten
-        return observe(compiled, materialise(call, device))
+        return observe(rewritten if use_rewritten else original, subject.arguments(context.call))
 
-    for context.call, call in enumerate(program.calls):
-        rerun = functools.partial(run_eagerly, context, call)
+    for context.call in range(subject.call_count):
+        rerun = functools.partial(context.run_eagerly, context.call)
         with context.reference():
             rerun()
         try:
-            expected = run(call, use_rewritten=False)
+            expected = run(use_rewritten=False)
         except Exception as error:
             screen(error)
             raise NoVerdict(Outcome.REFUSED, f"torch.compile cannot capture it: {error}") from error
-        if rewriter.fired:
-            actual = _run_rewritten(context, functools.partial(run, call, use_rewritten=True))
-            if difference := context.compare(expected, actual, rerun):
+        if rewriter.fired or not can_switch:
+            actual = _run_rewritten(context, functools.partial(run, use_rewritten=True))
+            if rewriter.fired and (difference := context.compare(expected, actual, rerun)):
                 raise Failed(difference, Phase.REWRITTEN)
     for context.call, rewrite, arguments in switch.calls:
         if rewrite.fired:

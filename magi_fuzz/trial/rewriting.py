@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from torch.fx import GraphModule
@@ -10,13 +11,16 @@ from torch.fx import GraphModule
 from magi_fuzz.oracles import structure
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.program.snapshot import Snapshot
-from magi_fuzz.stages import find_stage
 from magi_fuzz.stages.fakes import tracing_context
-from magi_fuzz.stages.stage import copy_module, graph_modules
+from magi_fuzz.stages.inductor_hooks import rewrite_in_place
+from magi_fuzz.stages.stage import copy_module, graph_modules, recompiled
 from magi_fuzz.trial.applying import STABILITY_TRIES, Applier
 from magi_fuzz.trial.change import describe_change
 from magi_fuzz.trial.context import Context, Failed
 from magi_fuzz.trial.verdict import Change, Phase
+
+Step = Callable[[GraphModule], GraphModule]
+_UNWATCHED = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -30,48 +34,91 @@ class Rewrite:
 class Rewriter(Applier):
     def __init__(self, context: Context, check_stability: bool, keep_text: bool = False, trace: bool = True) -> None:
         super().__init__(context, check_stability, keep_text, trace)
-        self.stage = find_stage(str(context.case.target.stage))
+        self.stage = context.terms.stage
         self.rewrites: list[Rewrite] = []
+        self._descends = False
 
     def change(self) -> Change:
         before, after = ([getattr(rewrite, side) for rewrite in self.rewrites] for side in ("before", "after"))
         return describe_change(before, after, self._edits.lines)
 
-    def __call__(self, module: GraphModule) -> Rewrite:
+    def at_hook(self, module: GraphModule) -> GraphModule:
+        """For the real pipeline, which goes through the subgraphs itself if it means to."""
+        return recompiled(self(module, descend=False).module)
+
+    def __call__(self, module: GraphModule, descend: bool = True) -> Rewrite:
         """Raises Failed."""
+        self._descends = descend and self.stage.in_inductor
+        # What prepares the graph is not under test, and what finishes it does not count as firing.
+        first = self._passes[0]
+        module = self._apply(first.before, module)
         before = Snapshot(module, self.stage.meta_key)
+        if not first.accepts(module):
+            self.rewrites.append(Rewrite(before, before, module, fired=False))
+            return self.rewrites[-1]
         pristine = copy_module(module) if self._check_stability else None
         if self._keep_text:
             self.texts.append((_text(module), ""))
-        module = self._apply(module, self._watch)
+        module = self._apply(self._tested, module, self._watch)
+        after = self._snapshot(module)
+        fired = after.differs_from(before)
+        finishing = first.after if len(self._passes) == 1 else ()
+        if fired and (finishing or self.stage.in_inductor):
+            module = self._apply([*finishing, self._settled], module)
+            after = self._snapshot(module)
         if self._keep_text:
             self.texts[-1] = self.texts[-1][0], _text(module)
-        try:
-            after = Snapshot(module, self.stage.meta_key)
-        except AttributeError as error:
-            difference = Difference("invalid-graph", f"a node reads a missing attribute: {error}", cause="attribute")
-            raise Failed(difference, Phase.PASS) from None
-        rewrite = Rewrite(before, after, module, after.differs_from(before))
-        self.rewrites.append(rewrite)
-        if rewrite.fired:
+        self.rewrites.append(rewrite := Rewrite(before, after, module, fired))
+        if fired:
             self.fired = True
             problem = structure.lint(each.graph for each in graph_modules(module)) or structure.interface(before, after)
-            if problem := problem or (self._instability(pristine, rewrite) if pristine else None):
+            if problem := problem or (self._instability(pristine) if pristine else None):
                 raise Failed(problem, Phase.PASS)
         return rewrite
 
-    def _instability(self, pristine: GraphModule, rewrite: Rewrite) -> Difference | None:
-        def form_after(module: GraphModule) -> object:
-            return Snapshot(self._apply(copy_module(module), contextlib.nullcontext()), self.stage.meta_key).form()
+    @property
+    def _tested(self) -> list[Step]:
+        """A pipeline includes what its passes run before and after themselves."""
+        first, *others = self._passes
+        return [first, *first.after, *(each.with_neighbours for each in others)] if others else [first]
 
-        if problem := structure.stability([form_after(pristine) for _ in range(STABILITY_TRIES)]):
+    def _settled(self, module: GraphModule) -> GraphModule:
+        try:
+            self.stage.settle(module)
+        except AssertionError:
+            cycle = Difference("invalid-graph", "the graph cannot be sorted", cause="lint")
+            raise Failed(cycle, Phase.PASS) from None
+        return module
+
+    def _snapshot(self, module: GraphModule) -> Snapshot:
+        try:
+            return Snapshot(module, self.stage.meta_key)
+        except AttributeError as error:
+            difference = Difference("invalid-graph", f"a node reads a missing attribute: {error}", cause="attribute")
+            raise Failed(difference, Phase.PASS) from None
+
+    def _instability(self, pristine: GraphModule) -> Difference | None:
+        def again(module: GraphModule) -> GraphModule:
+            return self._apply(self._tested, copy_module(module))
+
+        results = [again(pristine) for _ in range(STABILITY_TRIES)]
+        forms = [self._snapshot(module).form() for module in results]
+        if problem := structure.stability(forms):
             return problem
-        return structure.idempotence(rewrite.after.form(), form_after(rewrite.module)) if self._is_idempotent else None
+        return (
+            structure.idempotence(forms[0], self._snapshot(again(results[0])).form()) if self._is_idempotent else None
+        )
 
-    def _apply(self, module: GraphModule, watch: contextlib.AbstractContextManager[None]) -> GraphModule:
+    def _apply(
+        self, steps: Sequence[Step], module: GraphModule, watch: AbstractContextManager[None] = _UNWATCHED
+    ) -> GraphModule:
+        if not steps:
+            return module
         with self._guarded(), tracing_context(), watch:
-            for each in self._passes:
-                module = each(module)
+            for step in steps:
+                for subgraph in reversed(graph_modules(module)[1:]) if self._descends else ():
+                    rewrite_in_place(step, subgraph)
+                module = step(module)
         return module
 
 

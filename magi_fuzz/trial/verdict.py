@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
 
 from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.kir.traversal import node_names, statements
 from magi_fuzz.oracles.difference import Difference
-from magi_fuzz.program.data import Program
+from magi_fuzz.program.data import Program, ProgramFile
 
 KERNEL = "kernel"
+NEEDS_LOWERING = "the graph holds a lowering pattern, which only Inductor can run"
 
 
 @dataclass(frozen=True)
@@ -37,22 +38,31 @@ class TargetName:
 
 @dataclass(frozen=True)
 class Case:
-    program: Program | Launch
+    program: Program | ProgramFile | Launch
     target: TargetName
     backend: str = "eager"
     device: str = "cpu"
     settings: Mapping[str, bool] = field(default_factory=dict)
+    # Specs, beside the target's, whose modules define the program's custom ops.
+    imports: tuple[str, ...] = ()
+
+    def with_needed_imports(self) -> Case:
+        return self if isinstance(self.program, Program) and self.program.has_custom_ops else replace(self, imports=())
 
     @property
-    def size(self) -> int:
+    def size(self) -> int | None:
         """The program's steps, or the kernel's statements."""
         program = self.program
+        if isinstance(program, ProgramFile):
+            return None
         return len(list(statements(program.kernel.body)) if isinstance(program, Launch) else program.all_steps)
 
     @property
     def op_names(self) -> frozenset[str]:
         if isinstance(self.program, Launch):
             return node_names(self.program.kernel)
+        if isinstance(self.program, ProgramFile):
+            return frozenset({self.program.path})
         return frozenset(step.name for step in self.program.all_steps)
 
 
@@ -123,6 +133,10 @@ class Verdict:
     # For `show`: each graph before and after the pass, and the generated kernels.
     graphs: tuple[tuple[str, str], ...] = ()
     kernels: tuple[str, ...] = ()
+
+    @property
+    def is_worth_compiling(self) -> bool:
+        return self.outcome is Outcome.PASSED or (self.fired and self.reason == NEEDS_LOWERING)
 
 
 @dataclass(frozen=True)

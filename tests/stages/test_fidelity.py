@@ -9,8 +9,13 @@ from building import generated, parse
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.program.snapshot import Snapshot
 from magi_fuzz.stages import STAGES
-from magi_fuzz.stages.pipeline import compile_program
+from magi_fuzz.stages.pipeline import compile_function
 from magi_fuzz.stages.stage import NeedsRealCapture
+
+
+def traced(program, backend):
+    torch._dynamo.reset()
+    return compile_function(program.function(), backend, program.dynamic)
 
 
 def captured(stage, program):
@@ -20,7 +25,7 @@ def captured(stage, program):
         graphs.append(Snapshot(module, stage.meta_key))
         return module.forward
 
-    observe(compile_program(program, "cpu", stage.hook(keep)), program.example_inputs())
+    observe(traced(program, stage.hook(keep)), program.example_inputs())
     return graphs
 
 
@@ -83,7 +88,7 @@ def test_a_direct_graph_computes_what_the_program_does(stage):
         actual = graphs.run(graphs.modules, program.example_inputs())
         if not agree(actual, observe(program.function(), program.example_inputs())):
             # Then torch's own graph must differ from eager too, as it does for a write through `expand`.
-            real = compile_program(program, "cpu", STAGES[stage].hook(lambda module, inputs: module.forward))
+            real = traced(program, STAGES[stage].hook(lambda module, inputs: module.forward))
             assert agree(actual, observe(real, program.example_inputs())), program
     assert built >= 130
 

@@ -104,7 +104,9 @@ def test_python_arithmetic_that_torch_simplifies_is_rounding(judge, result):
 
 def test_python_arithmetic_done_in_float32_is_a_fault(judge):
     program = parse("return x * (s.item() + 0.1)", s=torch.tensor(0.5), x=torch.ones(1).double())
-    assert judge.real(Case(program, TargetName(("examples/naive_remove_item.py:run",), "dynamo"))).failure.kind == "value"
+    assert (
+        judge.real(Case(program, TargetName(("examples/naive_remove_item.py:run",), "dynamo"))).failure.kind == "value"
+    )
 
 
 def test_undefined_behaviour_is_never_a_finding(judge):

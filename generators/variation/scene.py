@@ -1,0 +1,81 @@
+"""Plays a program's steps into a builder, so that an edit can see real values and add steps of its own."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+from magi_fuzz.generators.builder import Builder, Rejected, Value
+from magi_fuzz.generators.table import ROW_OF, Op
+from magi_fuzz.program.data import Program, Ref, Shared, Step, TensorInput, map_leaves
+
+
+class Scene:
+    def __init__(self, builder: Builder, program: Program) -> None:
+        self.builder, self.choices, self._outputs = builder, builder.choices, program.outputs
+        # What each of the program's names stands for now: a Value, or a Python number.
+        self.known: dict[str, Any] = {}
+        for name, spec in program.calls[-1].items():
+            if isinstance(spec, TensorInput) and isinstance(spec.data, Shared):
+                spec = replace(spec, data=Shared(self.known[spec.data.name].ref.name))
+            self.known[name] = builder.add_input(spec) if isinstance(spec, TensorInput) else spec
+
+    def _live(self, leaf: Any) -> Any:
+        if type(leaf) is Ref and leaf.name not in self.known:
+            raise Rejected
+        return self.known[leaf.name] if type(leaf) is Ref else leaf
+
+    def tensors(self, step: Step) -> list[Value]:
+        """The tensors that the step reads."""
+        found = (self.known.get(name) for name in step.reads)
+        return [value for value in found if isinstance(value, Value) and value.dtype]
+
+    def subject(self, step: Step) -> Value:
+        if not (tensors := self.tensors(step)):
+            raise Rejected
+        return tensors[0]
+
+    def result(self, step: Step) -> Value:
+        """A tensor that the step, once played, has made or written."""
+        made = [value for name in step.defines if isinstance(value := self.known.get(name), Value) and value.dtype]
+        return self.choices.pick(made) if made else self.subject(step)
+
+    def bind(self, step: Step, result: Any) -> None:
+        parts = result if isinstance(result, list) else [] if result is None else [result]
+        if parts:  # with fewer parts than names, the last stands in for the rest
+            self.known |= {name: parts[min(at, len(parts) - 1)] for at, name in enumerate(step.defines)}
+
+    def play(self, step: Step) -> None:
+        """Its arguments may hold Values. Raises Rejected."""
+        args = map_leaves(step.args, self._live)
+        kwargs = {key: map_leaves(value, self._live) for key, value in step.kwargs.items()}
+        if (step.op.startswith("Tensor.") or step.augments) and not getattr(args[0], "dtype", None):
+            raise Rejected
+        row = ROW_OF.get(step.op)
+        self.bind(step, self.builder.emit(step.op, args, kwargs, total=bool(row and row.total) and not kwargs))
+
+    def redraw(self, step: Step, row: Op) -> None:
+        """Plays the row's op in the step's place, on the same first operand, with arguments that suit it."""
+        self.builder.focus = next(iter(self.tensors(step)), None)
+        try:
+            self.bind(step, row.emit(self.builder, in_place=step.mutates and bool(row.in_place_spellings)))
+        finally:
+            self.builder.focus = None
+
+    def play_or_repair(self, step: Step) -> None:
+        """An earlier change may have left the step's arguments unfit. It then gets others, or is left out."""
+        try:
+            self.play(step)
+        except Rejected:
+            with contextlib.suppress(Rejected):
+                if step.op in ROW_OF:
+                    return self.redraw(step, ROW_OF[step.op])
+            self.bind(step, self.subject(step))
+
+    def finish(self) -> Program:
+        outputs = [value for name in self._outputs if isinstance(value := self.known.get(name), Value)]
+        for value in self.known.values():
+            if isinstance(value, Value) and value.returned is None:
+                value.returned = value in outputs
+        return self.builder.finish()

@@ -1,0 +1,175 @@
+"""For a user's own tests. Everything here runs in the caller's process, and saves nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import secrets
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch._functorch.config
+import torch._inductor.config
+
+from magi_fuzz.backends import devices, registry
+from magi_fuzz.campaign.findings import is_excused
+from magi_fuzz.campaign.messages import ReduceOrder, SearchOrder, Tally
+from magi_fuzz.campaign.planning import targets_of
+from magi_fuzz.campaign.reduction import reduce
+from magi_fuzz.campaign.search import search_for
+from magi_fuzz.corpus.format import SavedCase
+from magi_fuzz.errors import FaultFound, NothingTested, UsageError
+from magi_fuzz.kir.nodes import Launch
+from magi_fuzz.program.data import Program
+from magi_fuzz.report.cases import program_and_results, sentence
+from magi_fuzz.settings import Settings, load_settings
+from magi_fuzz.stages.importing import import_calls
+from magi_fuzz.targets.loading import name_pass
+from magi_fuzz.trial.judge import Judge
+from magi_fuzz.trial.subjects import import_file
+from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Phase, Suspect, TargetName, Verdict
+
+_SHRINK_SECONDS = 30.0
+_TURN_CASES = 40
+
+
+@dataclass(frozen=True)
+class Summary:
+    seed: int
+    cases: int
+    fired: int
+    compiled: int
+
+
+def _targets(target: Any, settings: Settings) -> list[TargetName]:
+    specs = settings.passes if isinstance(target, str) else (name_pass(target, settings.root),)
+    return targets_of(specs, settings)
+
+
+def _settings(target: Any, backend: str, **flags: Any) -> Settings:
+    named = {"pass": target} if isinstance(target, str) else {}
+    settings = load_settings({**named, "backend": backend, **flags}, configured=False)
+    if settings.backend == "emulated-gpu":
+        raise UsageError("the emulated GPU patches its process for good, so only the command line can use it")
+    return replace(settings, device=devices.usable_devices(settings.device)[0])
+
+
+@contextlib.contextmanager
+def _torch_left_as_it_was(settings: Settings) -> Iterator[None]:
+    caches = torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1)
+    with caches, torch._functorch.config.patch(enable_autograd_cache=False), devices.settings_restored(settings.device):
+        registry.load_backend(str(settings.backend), settings.device, settings.root)
+        yield
+
+
+def _raise_for(suspect: Suspect, settings: Settings, seconds: float, remark: str = "") -> None:
+    """Returns if the failure is excused, or if the real pipeline does not show it."""
+
+    def counts(each: Suspect) -> bool:
+        return not is_excused(each.failure.kind, each.failure.blame, bool(each.case.target.passes), settings.fail_on)
+
+    if not counts(suspect):
+        return
+    if suspect.failure.phase is not Phase.COMPILER:
+        suspect = replace(suspect, case=replace(suspect.case, backend="eager"))
+    order = ReduceOrder(suspect, frozenset(), time.monotonic() + seconds, settings.timeout)
+    small = reduce(order, Judge(settings.root, settings.timeout)).suspect
+    if small is not None and counts(small):
+        difference, program = small.failure.difference, small.case.program
+        saved = SavedCase("", small.case, difference.kind, small.failure.blame, difference.title)
+        saved = replace(saved, expected=difference.expected, actual=difference.actual)
+        message = f"{sentence(saved)}\n\n{program_and_results(saved)}{remark}"
+        raise FaultFound(message, saved.kind, saved.blame, program)
+
+
+def fuzz(
+    target: Any,
+    *,
+    stage: str | None = None,
+    budget: float | str | None = None,
+    cases: int | None = None,
+    seed: int | None = None,
+    examples: Sequence[str | os.PathLike[str]] = (),
+    backend: str = "eager",
+    device: str = "cpu",
+    fail_on: Collection[str] = (),
+) -> Summary:
+    """Fuzzes a pass, a `Target` or a spec such as `"my_pass.py:run"`, for `budget` or for `cases`.
+
+    Raises FaultFound with the shrunk program, and NothingTested if the pass never changed a graph.
+    """
+    __tracebackhide__ = True
+    seed = secrets.randbelow(2**31) if seed is None else seed
+    flags = {"stage": stage, "budget": budget, "cases": cases, "device": device, "fail-on": list(fail_on)}
+    settings = _settings(target, backend, example=[os.fspath(each) for each in examples], **flags)
+    judge, total, targets = Judge(settings.root, settings.timeout), Tally(), _targets(target, settings)
+    for each in targets:
+        order = SearchOrder(each, settings.device, f"{seed}/{each.stage}", {}, 0, 0, settings.timeout)
+        order = replace(order, examples=settings.examples, for_compiler=settings.backend != "eager")
+        search, tally = search_for(order, settings.root), Tally()
+        end = time.monotonic() + (settings.budget or math.inf) / len(targets)
+        limit = math.ceil(cases / len(targets)) if cases else math.inf
+        with _torch_left_as_it_was(settings):
+            while tally.cases < limit and (left := end - time.monotonic()) > 0:
+                result = search.run(
+                    replace(order, cases=int(min(_TURN_CASES, limit - tally.cases)), seconds=left), judge
+                )
+                tally, suspect = tally + result.tally, result.suspect
+                if result.to_compile is not None:
+                    case = replace(result.to_compile, backend=str(settings.backend))
+                    tally.count_outcome(verdict := judge.real(case))
+                    suspect = Suspect(case, verdict.failure) if verdict.failure else None
+                if suspect is not None:
+                    _raise_for(suspect, settings, _SHRINK_SECONDS, f"\n\nFound with seed={seed}.")
+        total += tally
+    if not total.fired:
+        raise NothingTested(f"{targets[0].name} changed none of {total.cases:,} graphs; try another stage, or examples")
+    return Summary(seed, total.cases, total.fired, total.compiled)
+
+
+def check(
+    program: Program | Launch,
+    target: Any = None,
+    *,
+    stage: str | None = None,
+    backend: str | None = None,
+    device: str = "cpu",
+    fail_on: Collection[str] = (),
+    shrink: bool = False,
+) -> bool:
+    """Judges one program, and says whether the pass fired. With no pass, it judges the backend, by default Inductor.
+
+    Raises FaultFound. Leave `shrink` off under Hypothesis, which shrinks by itself.
+    """
+    __tracebackhide__ = True
+    stage = KERNEL if isinstance(program, Launch) else stage
+    backend = backend or ("inductor" if target is None else "eager")
+    settings = _settings(target, backend, stage=stage, device=device, **{"fail-on": list(fail_on)})
+    if target is None and settings.backend == "eager":
+        raise UsageError("with no pass and no compiling backend there is nothing to check")
+    judge, fired = Judge(settings.root, settings.timeout), False
+    for each in [TargetName((), stage).compiler] if target is None else _targets(target, settings):
+        if (each.stage == KERNEL) != isinstance(program, Launch):
+            raise UsageError(f"{each} cannot be given a {type(program).__name__}")
+        case = Case(program, each, str(settings.backend), settings.device, devices.settings_for(settings.device))
+        with _torch_left_as_it_was(settings):
+            if isinstance(program, Program) and not judge.terms(case).gradients:
+                case = replace(case, program=program.without_gradients())
+            verdict: Verdict = (case.backend == "eager" and judge.direct(case, True)) or judge.real(case)
+            if verdict.outcome is Outcome.INVALID:
+                raise UsageError(f"the program cannot be judged: {verdict.reason}")
+            if verdict.failure is not None:
+                _raise_for(Suspect(case, verdict.failure), settings, _SHRINK_SECONDS if shrink else -1)
+        fired |= verdict.fired
+    return fired
+
+
+def import_program(source: Callable[..., Any] | str | os.PathLike[str], *inputs: Any, dynamic: bool = False) -> Program:
+    """A function or `nn.Module` with its inputs, or a program file, as a Program. Raises UsageError if that fails."""
+    if callable(source):
+        return import_calls(source, [inputs], dynamic)
+    settings = load_settings({"file": os.fspath(source)}, configured=False)
+    return import_file(str(settings.file), settings.root)

@@ -1,0 +1,198 @@
+"""A user's function or module as a Program. Dynamo reads it, so no op needs a rule of its own."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from magi_fuzz.errors import UsageError
+from magi_fuzz.program import ops
+from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.data import (
+    COND,
+    DTYPES,
+    FACTORIES,
+    MEMORY_FORMATS,
+    WHILE_LOOP,
+    Block,
+    Call,
+    Constant,
+    Program,
+    Ref,
+    Step,
+    map_leaves,
+)
+from magi_fuzz.program.form import check_form
+from magi_fuzz.program.tensors import as_inputs, duplicate, random_states
+from magi_fuzz.stages.pipeline import compile_function
+
+_IN_PLACE_ON_NUMBERS = {getattr(operator, f"i{name}"): getattr(operator, name) for name in ("add", "sub", "mul")}
+# Dynamo adds these for the sizes that depend on data, and adds them again when the Program is compiled.
+_BOOKKEEPING = frozenset({"_assert_scalar", "sym_constrain_range_for_size", "_check_is_size"})
+
+
+class NotImportable(UsageError):
+    """The program may be fine, but a Program cannot hold it."""
+
+
+def _value(node: Any) -> Any:
+    return node.meta.get("example_value") if isinstance(node, Node) else node
+
+
+def _literal(leaf: Any) -> Any:
+    if isinstance(leaf, torch.dtype | torch.memory_format):
+        if (name := str(leaf).removeprefix("torch.")) in DTYPES + MEMORY_FORMATS:
+            return Constant(name)
+    elif isinstance(leaf, torch.device) or (isinstance(leaf, str) and leaf.startswith("cuda")):
+        return "cpu"  # `Program.on` moves it
+    elif leaf is ... or type(leaf) in (bool, int, float, str, type(None)):
+        return leaf
+    raise NotImportable(f"it passes {leaf!r:.60} to an op")
+
+
+def _plain(argument: Any) -> Any:
+    """FX has list types of its own."""
+    if isinstance(argument, list | tuple):
+        return (list if isinstance(argument, list) else tuple)(map(_plain, argument))
+    return argument
+
+
+class _Reader:
+    """Turns one graph's nodes into steps. `known` holds a Ref, or a tuple of them, for each node."""
+
+    def __init__(self, module: GraphModule, given: Sequence[Any], names: Iterator[str]) -> None:
+        self._module, self._names = module, names
+        self.known: dict[Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), given, strict=True))
+        self.steps: list[Step] = []
+        self.outputs: tuple[str, ...] = ()
+        for node in module.graph.nodes:
+            if node.op == "output":
+                returned = node.args[0] if isinstance(node.args[0], list | tuple) else (node.args[0],)
+                self.outputs = tuple(self.known[each].name for each in returned)
+            elif node.op == "call_module":
+                raise NotImportable(f"Dynamo keeps the module {node.target} whole")
+            elif node.op.startswith("call") and getattr(node.target, "_opname", None) not in _BOOKKEEPING:
+                self._read(node)
+
+    def _argument(self, argument: Any) -> Any:
+        def leaf(each: Any) -> Any:
+            if isinstance(each, Node) and each not in self.known:
+                raise NotImportable(f"it reads the attribute {each.target}")
+            return self.known[each] if isinstance(each, Node) else _literal(each)
+
+        return map_leaves(_plain(argument), leaf)
+
+    def _block(self, node: Any, parameters: int, captured: Any, single: bool = False) -> Block:
+        names = tuple(itertools.islice(self._names, parameters))
+        given = [*map(Ref, names), *self._argument(captured)]
+        inner = _Reader(getattr(self._module, node.target), given, self._names)
+        return Block(names, tuple(inner.steps), inner.outputs[0] if single else inner.outputs)
+
+    def _call(self, node: Node) -> Step:
+        target: Any = node.target
+        args: Any = node.args
+        if target is torch.ops.higher_order.cond:
+            return Step(COND, (self._argument(args[0]), *(self._block(each, 0, args[3]) for each in args[1:3])))
+        if target is torch.ops.higher_order.while_loop:
+            test, body = (self._block(each, len(args[2]), args[3], each is args[0]) for each in args[:2])
+            return Step(WHILE_LOOP, (test, body, tuple(self._argument(args[2]))))
+        if target is getattr:
+            return Step(f"Tensor.{args[1]}", (self._argument(args[0]),))
+        if not isinstance(_value(node), torch.Tensor):
+            target = _IN_PLACE_ON_NUMBERS.get(target, target)
+        if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            ops.trust(["::".join(str(target).split(".")[:2])])
+        op = f"Tensor.{target}" if node.op == "call_method" else ops.spelling(target)
+        if op is None:
+            raise NotImportable(f"it calls {getattr(target, '__name__', target)}, which is not a tensor operation")
+        unsaid = ("layout", "device") if op in FACTORIES else ("layout",)
+        kwargs = {key: self._argument(value) for key, value in node.kwargs.items() if key not in unsaid}
+        if op.startswith("F.") and len(args) > 1 and args[-1] is True and _value(node) is _value(args[0]):
+            args, kwargs = args[:-1], kwargs | {"inplace": True}
+        return Step(op, self._argument(args), kwargs)
+
+    def _read(self, node: Node) -> None:
+        source = self.known.get(node.args[0]) if node.args and isinstance(node.args[0], Node) else None
+        if node.target is operator.getitem and isinstance(source, tuple):
+            self.known[node] = source[self._argument(node.args[1])]
+            return
+        step, value = self._call(node), _value(node)
+        if value is None:
+            self.steps.append(step)
+        elif replace(step, result="any").mutates and not isinstance(value, list | tuple):
+            self.known[node] = Ref(step.destination)
+            self.steps.append(step)
+        elif isinstance(value, list | tuple) and not isinstance(value, torch.Size):
+            names = tuple(itertools.islice(self._names, len(value)))
+            self.known[node] = tuple(map(Ref, names))
+            self.steps.append(replace(step, result=names))
+        else:
+            self.known[node] = Ref(name := next(self._names))
+            self.steps.append(replace(step, result=name))
+
+
+def _size_queries(module: GraphModule) -> dict[int, tuple[int, int]]:
+    """For each input of the graph that is the size of another: which one, and in which dimension."""
+    values = [_value(node) for node in module.graph.find_nodes(op="placeholder")]
+    places = {
+        str(size): (position, dim)
+        for position, value in reversed(list(enumerate(values)))
+        for dim, size in enumerate(getattr(value, "shape", ()))
+    }
+    return {at: places[str(v)] for at, v in enumerate(values) if isinstance(v, torch.SymInt) and str(v) in places}
+
+
+def _program(module: GraphModule, calls: Sequence[Sequence[Any]], dynamic: bool) -> Program:
+    inputs, sizes = module.graph.find_nodes(op="placeholder"), _size_queries(module)
+    names = [f"x{position}" for position in range(len(inputs))]
+    reader = _Reader(module, list(map(Ref, names)), (f"v{number}" for number in itertools.count()))
+    needed = {name for step in reader.steps for name in step.reads} | set(reader.outputs)
+    queries = [
+        Step("Tensor.size", (Ref(names[owner]), dim), {}, names[at])
+        for at, (owner, dim) in sizes.items()
+        if names[at] in needed
+    ]
+    needed = (needed | {query.reads[0] for query in queries}) - {names[at] for at in sizes}
+
+    def call(arguments: Sequence[Any]) -> Call:
+        return as_inputs({name: value for name, value in zip(names, arguments, strict=True) if name in needed})
+
+    return Program(tuple(map(call, calls)), (*queries, *reader.steps), reader.outputs, dynamic)
+
+
+def import_calls(function: Callable[..., Any], calls: Sequence[Sequence[Any]], dynamic: bool) -> Program:
+    """Of the calls, it keeps those that Dynamo runs on the same graph as the last. Raises NotImportable."""
+    seen: list[tuple[GraphModule, list[Any]]] = []
+
+    def record(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        def run(*arguments: Any) -> Any:
+            seen.append((module, duplicate(arguments)))
+            before, results = random_states(), module(*duplicate(arguments))
+            if random_states() != before:
+                raise NotImportable("it draws random numbers")
+            return results
+
+        return run
+
+    try:
+        torch._dynamo.reset()
+        compiled = compile_function(function, record, dynamic)
+        for arguments in calls:
+            compiled(*arguments)
+        if not seen:
+            raise NotImportable("it has no tensor operation")
+        module = seen[-1][0]
+        program = _program(module, [arguments for graph, arguments in seen if graph is module], dynamic)
+        check_form(program)
+        check_defined(program)
+    except NotImportable:
+        raise
+    except Exception as error:
+        raise NotImportable(next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]) from error
+    return program

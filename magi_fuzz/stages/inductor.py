@@ -1,0 +1,54 @@
+"""Stages `pre-grad`, `joint` and `post-grad`: Inductor's hooks for custom passes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from torch._inductor.fx_passes.post_grad import view_to_reshape
+from torch._inductor.pattern_matcher import stable_topological_sort
+from torch.fx import GraphModule
+
+from magi_fuzz.errors import UsageError
+from magi_fuzz.stages.inductor_hooks import stopping_after, with_rewrite
+from magi_fuzz.stages.pipeline import Compiler
+from magi_fuzz.stages.stage import Rewrite, Stage
+
+
+@dataclass
+class InductorStage(Stage):
+    name: str
+    # Settings of `torch._inductor.config`. The first is the one in use.
+    hooks: tuple[str, ...]
+    meta_key: str = "val"
+    is_lowered: bool = True
+    hooks_gradients: bool = True
+    in_inductor = True
+
+    def at(self, hook: str) -> Stage:
+        if hook not in self.hooks:
+            raise UsageError(f"stage {self.name} has no hook {hook!r}, but has {' and '.join(self.hooks)}")
+        return replace(self, hooks=(hook,))
+
+    def hook(self, compiler: Compiler) -> Compiler:
+        return self.rewriting(lambda module: module, compiler)
+
+    def rewriting(self, rewrite: Rewrite, compiler: Compiler) -> Compiler:
+        backend: Compiler = stopping_after(self.hooks[0], rewrite, compiler)
+        return backend
+
+    def compiling(self, rewrite: Rewrite, backend: Compiler) -> Compiler:
+        hooked: Compiler = with_rewrite(self.hooks[0], rewrite, backend)
+        return hooked
+
+    def settle(self, module: GraphModule) -> None:
+        stable_topological_sort(module.graph)
+        if self.name == "joint":
+            view_to_reshape(module)
+
+
+INDUCTOR_STAGES = (
+    InductorStage("pre-grad", ("pre_grad_custom_pass",), "example_value", is_lowered=False),
+    # With gradients, the joint graph is cut in two before anything can run it.
+    InductorStage("joint", ("joint_custom_pre_pass", "joint_custom_post_pass"), hooks_gradients=False),
+    InductorStage("post-grad", ("post_grad_custom_post_pass", "post_grad_custom_pre_pass")),
+)

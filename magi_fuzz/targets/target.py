@@ -1,0 +1,86 @@
+"""What a user can tell about a pass. It does not import torch."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from magi_fuzz.oracles.difference import KINDS
+from magi_fuzz.program.data import DTYPES, Program
+
+if TYPE_CHECKING:
+    import torch
+
+Example = str | os.PathLike[str] | Program | tuple[Callable[..., Any], Sequence[Any]]
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A pass, with what it needs in order to run and what it promises."""
+
+    # The pass: a function, a class, an instance or a PatternMatcherPass.
+    run: Any = None
+    _: KW_ONLY
+    # In place of `run`: makes the pass.
+    factory: Callable[[], Any] | None = None
+    stage: str | None = None
+    # At Inductor's stages, the name of another hook than the usual one, such as `post_grad_custom_pre_pass`.
+    hook: str | None = None
+    # What the pass is called with, where its signature does not say.
+    takes: Literal["graph", "module"] | None = None
+    # Given to each call, after the graph.
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    # Entered around the construction of the pass, and around each call.
+    context: Callable[[], AbstractContextManager[Any]] = nullcontext
+    # Settings of `torch._inductor.config`.
+    inductor: Mapping[str, Any] = field(default_factory=dict)
+    # Passes that make the graph which this one expects, and passes that finish its work.
+    before: Sequence[Any] = ()
+    after: Sequence[Any] = ()
+    # Program files, Programs, or pairs of a function or module and its inputs, to start from and vary.
+    examples: Sequence[Example] = ()
+    # Ops from `torch.library` that generated programs call.
+    custom_ops: Sequence[Any] = ()
+    dtypes: Collection[torch.dtype] | None = None
+    gradients: bool = True
+    # Given the GraphModule, it says whether the graph is within the pass's contract.
+    accepts: Callable[[Any], bool] | None = None
+    # An error that is allowed beyond what rounding explains.
+    rtol: float = 0.0
+    atol: float = 0.0
+    # Kinds of finding that are no fault in this pass.
+    waive: Collection[str] = ()
+    idempotent: bool = False
+    # Whether guards that the pass adds on symbolic sizes are thrown away.
+    drops_guards: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("args", "before", "after", "examples", "custom_ops", "waive"):
+            object.__setattr__(self, name, _listed(getattr(self, name)))
+        object.__setattr__(self, "waive", frozenset(kind.lower().replace("_", "-") for kind in self.waive))
+        if (self.run is None) == (self.factory is None):
+            raise ValueError("a Target needs either the pass or a factory that makes it")
+        if self.takes not in (None, "graph", "module"):
+            raise ValueError(f"takes is {self.takes!r}, but must be 'graph' or 'module'")
+        if unknown := sorted(set(self.waive) - set(KINDS)):
+            raise ValueError(f"waive names {unknown[0]!r}, but the kinds are {', '.join(KINDS)}")
+        if not self.dtype_names or not set(self.dtype_names) <= set(DTYPES):
+            raise ValueError(f"dtypes must be some of {', '.join(DTYPES)}, not {list(self.dtype_names)}")
+        if isinstance(self.context, AbstractContextManager) or not callable(self.context):
+            raise ValueError("context is entered many times, so give a function that makes one: lambda: my_context()")
+        if min(self.rtol, self.atol) < 0:
+            raise ValueError("rtol and atol must not be negative")
+
+    @property
+    def dtype_names(self) -> tuple[str, ...]:
+        if self.dtypes is None:
+            return DTYPES
+        return tuple(sorted(str(dtype).removeprefix("torch.") for dtype in _listed(self.dtypes)))
