@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -37,6 +38,7 @@ def steps(device: str, out: Path, scratch: Path) -> list[Step]:
         line = f"run {flags} --backend {backend} --device {device} --seed 1 --no-cache"
         return Step(name, magi_fuzz(line, "--corpus", scratch / name, "--json", out / f"{name}.json"), expected_code)
 
+    shutil.copytree(_REPOSITORY / "corpus/compiler", scratch / "kernels")  # Triton's known faults
     marker = "gpu" if device == "cuda" else "not gpu"
     return [
         Step("doctor", magi_fuzz("doctor")),

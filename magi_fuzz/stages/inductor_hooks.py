@@ -26,8 +26,10 @@ def at_hook(hook: str, function: Any) -> Iterator[None]:
     from torch._functorch import config as autograd_config
     from torch._inductor import config
 
+    # A pass may itself run the part of the pipeline that calls this hook.
+    unhooked = config.patch({hook: None})(function)
     with (
-        config.patch({hook: lambda graph: function(graph.owning_module), "fx_graph_cache": False}),
+        config.patch({hook: lambda graph: unhooked(graph.owning_module), "fx_graph_cache": False}),
         autograd_config.patch(enable_autograd_cache=False, force_non_lazy_backward_lowering=True),
     ):
         yield
@@ -49,6 +51,8 @@ def stopping_after(hook: str, rewrite: Any, compiler: Any) -> Any:
 
     stage = "joint_graph" if hook.startswith("joint") else hook.partition("_custom")[0]
     passes = getattr(compile_fx, f"{stage}_passes")
+
+    unhooked = torch._inductor.config.patch({hook: None})(compiler)
 
     class Reached(BaseException):
         pass
@@ -74,12 +78,12 @@ def stopping_after(hook: str, rewrite: Any, compiler: Any) -> Any:
             with torch._inductor.virtualized.V.set_fake_mode(fake_mode):
                 compile_fx._recursive_post_grad_passes(module, is_inference=is_inference)
         module.recompile()
-        return make_boxed_func(compiler(module, example_inputs))
+        return make_boxed_func(unhooked(module, example_inputs))
 
     def compile_graph(module: Any, example_inputs: Any) -> Any:
         with at_hook(hook, stop), mock.patch.object(compile_fx, f"{stage}_passes", passes_up_to_hook):
             if stage == "pre_grad":
-                return compiler(compile_fx._recursive_pre_grad_passes(module, example_inputs), example_inputs)
+                return unhooked(compile_fx._recursive_pre_grad_passes(module, example_inputs), example_inputs)
             return compile_fx.compile_fx(module, example_inputs, inner_compile=lower)
 
     return compile_graph

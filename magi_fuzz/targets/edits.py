@@ -45,7 +45,8 @@ class EditWatch:
                 return
             caller = frame.f_back
             while caller is not None and caller is not base and caller.f_code not in _EDITORS:
-                if caller.f_code.co_filename not in _IR_FILES:
+                # A graph's own code, which a pass may trace, gets a new file name each time.
+                if caller.f_code.co_filename not in _IR_FILES and not caller.f_code.co_filename.startswith("<"):
                     lines.add((caller.f_code.co_filename, caller.f_lineno))
                 caller = caller.f_back
 

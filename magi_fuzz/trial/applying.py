@@ -47,7 +47,7 @@ def _cpu_limit(seconds: float) -> Iterator[None]:
 
 def _pass_crash(error: BaseException) -> Difference:
     own = raised_at(error, lambda name: not name.startswith(_LIBRARIES + _CALLERS))
-    frame = own or raised_at(error, lambda name: not name.startswith(_CALLERS))
+    frame = own or raised_at(error, lambda name: not name.startswith((*_CALLERS, "<")))
     where = short_location(frame) if frame else ""
     return crash(f"the pass, at {where}," if where else "the pass", error, where)
 
