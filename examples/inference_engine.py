@@ -76,6 +76,12 @@ class AddNormFusion(CustomGraphPass):
         result, x, residual = (match.kwargs[name] for name in ("result", "x", "residual"))
         if not all(isinstance(node, torch.fx.Node) for node in (x, residual)):
             return False
+        # A pattern ignores the keywords that it does not name.
+        if any("alpha" in node.kwargs for node in match.nodes):
+            return False
+        # Inductor would reuse an input that the graph writes to, even for another result.
+        if any(user.target is torch.ops.aten.copy_.default for node in (x, residual) for user in node.users):
+            return False
         values = [node.meta["val"] for node in (result, x, residual)]
         if not all(isinstance(value, torch.Tensor) and value.is_contiguous() for value in values):
             return False

@@ -34,6 +34,11 @@ def _scaled_copy(x):
     return y
 
 
+def _used_late(x, y):
+    early = x.sin()
+    return y.cos().exp() * early
+
+
 def _reinplace_ops(graph: Graph) -> None:
     reinplace.reinplace_inplaceable_ops(FakeTensorUpdater(graph.owning_module), graph)
 
@@ -48,6 +53,10 @@ def _has_only_static_tensors(gm: GraphModule) -> bool:
     return all(torch.is_tensor(leaf) and all(type(size) is int for size in leaf.shape) for leaf in leaves)
 
 
+def _has_no_mask(gm: GraphModule) -> bool:
+    return all(getattr(node.meta.get("example_value"), "dtype", None) != torch.bool for node in gm.graph.nodes)
+
+
 def _is_pure_with_plain_products(gm: GraphModule) -> bool:
     def is_pure(node):
         name = getattr(node.target, "__name__", node.target)
@@ -57,19 +66,26 @@ def _is_pure_with_plain_products(gm: GraphModule) -> bool:
 
     products = gm.graph.find_nodes(op="call_function", target=torch.matmul)
     matrices = all(each.meta["example_value"].dim() == 2 for node in products for each in node.args)
-    return len(products) > 1 and matrices and all(is_pure(node) for node in gm.graph.nodes if node.op != "output")
+    return (
+        len(products) > 1 and matrices and all(is_pure(node) for node in gm.graph.nodes if node.op.startswith("call"))
+    )
 
 
 remove_noop_ops = Target(post_grad.remove_noop_ops, stage="joint", examples=_example(lambda x: x.clone() + 1))
-reorder_for_locality = Target(
-    post_grad.reorder_for_locality, stage="aten", examples=_example(lambda x, y: x.sin() * y.cos().exp())
-)
+reorder_for_locality = Target(post_grad.reorder_for_locality, stage="aten", examples=_example(_used_late))
 view_to_reshape = Target(post_grad.view_to_reshape, stage="aten", examples=_example(lambda x: x.view(4) + 1))
 decompose_auto_functionalized = Target(
-    post_grad.decompose_auto_functionalized, stage="post-grad", custom_ops=[scale_], examples=_example(_scaled_copy)
+    post_grad.decompose_auto_functionalized,
+    stage="post-grad",
+    before=[_reinplace_ops],
+    custom_ops=[scale_],
+    examples=_example(_scaled_copy),
 )
 reinplace_inplaceable_ops = Target(
-    _reinplace_ops, stage="post-grad", custom_ops=[scale_], examples=_example(_scaled_copy)
+    _reinplace_ops,
+    stage="post-grad",
+    custom_ops=[scale_],
+    examples=_example(lambda x: (x + 1).index_put((x[0].long(),), x)),
 )
 constant_fold_uniform_value = Target(
     joint_graph.constant_fold_uniform_value, stage="joint", examples=_example(lambda x: x * (torch.ones(2, 2) + 1))
@@ -77,12 +93,15 @@ constant_fold_uniform_value = Target(
 remove_redundant_views = Target(
     joint_graph.remove_redundant_views,
     stage="joint",
-    examples=_example(lambda x: x.view(torch.int32).view(torch.float32) + 1),
+    examples=_example(lambda x: x.view(torch.int32) + x.view(torch.int32)),
 )
 joint_graph_passes = Target(joint_graph.joint_graph_passes, stage="joint", examples=_example(lambda x: x.clone() + 1))
-# Inductor has already run it by the time of its pre-grad hook.
+# Inductor has already run it by the time of its pre-grad hook. It may apply relu to a mask, as only Inductor can.
 sink_cat_after_pointwise = Target(
-    pre_grad.sink_cat_after_pointwise, stage="dynamo", examples=_example(lambda x, y: torch.cat([x, y], 1).relu())
+    pre_grad.sink_cat_after_pointwise,
+    stage="dynamo",
+    accepts=_has_no_mask,
+    examples=_example(lambda x, y: torch.cat([x, y], 1).relu()),
 )
 constant_fold = Target(
     constant_folding.constant_fold, stage="aten", examples=_example(lambda x: x + torch.tensor([1.0, 2.0]).sin())

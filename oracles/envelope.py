@@ -67,7 +67,7 @@ class Envelope:
 
     @property
     def reads_zero_signs(self) -> bool:
-        return self._runs[0][0].reads_zero_signs
+        return any(shadow.reads_zero_signs for shadow, _ in self._runs)
 
     def fit(self, place: Place, expected: Tensor, actual: Tensor) -> Fit:
         for count in _ROUNDS:

@@ -178,7 +178,8 @@ class Shadow(PlainDispatchMode):
             return real
         operands = list(tensors_in((*args, *kwargs.values())))
         self._refuse_unspecified(name, args, kwargs)
-        self.reads_zero_signs |= name in READS_ZERO_SIGNS
+        if name in READS_ZERO_SIGNS and not self.reads_zero_signs:
+            self.reads_zero_signs = any(map(self._has_zero, args))
         self.jumps |= name in JUMPS or (any(map(_is_float, operands)) and not all(map(_is_float, results)))
         for result, shadow in zip(results, self._compute(op, name, args, kwargs, results[0]), strict=True):
             if shadow.shape != result.shape:
@@ -200,6 +201,9 @@ class Shadow(PlainDispatchMode):
         magnitude = sum(map(abs, operands)) if name in ADDITIONS else abs(result)
         sign = (1, -1)[self._sample - 1] if self._sample < 3 else self._random.choice((1, -1))
         return result + sign * self._scale * magnitude * sys.float_info.epsilon if magnitude else result
+
+    def _has_zero(self, value: Any) -> bool:
+        return bool(((value == 0) | (self.twin(value) == 0)).any() if isinstance(value, Tensor) else value == 0)
 
     def _refuse_unspecified(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if name in ("copysign", "signbit") and isinstance(args[-1], Tensor) and self.twin(args[-1]).isnan().any():

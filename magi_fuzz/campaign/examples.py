@@ -10,7 +10,7 @@ from pathlib import Path
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
 from magi_fuzz.stages.importing import NotImportable, import_calls
-from magi_fuzz.targets.loading import load_pass
+from magi_fuzz.targets.loading import define_all_ops, load_pass
 from magi_fuzz.targets.spec import portable
 from magi_fuzz.targets.target import Example
 from magi_fuzz.trial.subjects import file_spec, import_file
@@ -31,15 +31,15 @@ def _read(example: Example, root: Path) -> tuple[Program, tuple[str, ...]]:
 
 
 def load_examples(target: TargetName, files: Sequence[str], root: Path) -> tuple[list[Program], tuple[str, ...]]:
-    """The programs, and the specs of the files among them that call custom ops. Raises UsageError."""
+    """The programs, and the specs of the files among them that define custom ops. Raises UsageError."""
     programs: list[Program] = []
     imports: list[str] = []
-    for example in (*files, *(each for spec in target.passes for each in load_pass(spec, root).target.examples)):
+    for example in [*files, *(each for spec in target.passes for each in load_pass(spec, root).target.examples)]:
         try:
             program, specs = _read(example, root)
         except NotImportable as reason:
             name = getattr(example[0], "__name__", "") if isinstance(example, tuple) else example
             raise UsageError(f"the example {name} cannot be varied: {reason}") from None
         programs.append(program)
-        imports += specs * program.has_custom_ops
+        imports += () if define_all_ops(target.passes, program, root) else specs
     return programs, tuple(imports)

@@ -94,7 +94,10 @@ class Search:
         if order.for_compiler and order.suits and choices.chance(_SUITED_SHARE):
             options = replace(options, **order.suits)
         target = self._target(order)
-        return Case(generate(choices, options), target, "eager", order.device, self._settings)
+        program = generate(choices, options)
+        while not keeps_to(program, self._terms.dtypes):
+            program = generate(choices, options)
+        return Case(program, target, "eager", order.device, self._settings)
 
     def _from_example(self, order: SearchOrder) -> Case | None:
         """Each example as it is, and from then on, for a share of the cases, a variation of one."""

@@ -11,7 +11,6 @@ import signal
 import threading
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -30,8 +29,10 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.program.interpreter import check_ops
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages.importing import NotImportable
+from magi_fuzz.targets.loading import define_all_ops, load_pass
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.subjects import file_spec, import_file
+from magi_fuzz.trial.terms import terms_of
 from magi_fuzz.trial.verdict import Case, Suspect, TargetName, Verdict
 
 
@@ -80,14 +81,14 @@ class Service:
 
     def read(self, path: str, target: TargetName, device: str) -> Case | str:
         """A program file as a case, or why it cannot be one."""
+        terms = terms_of([load_pass(spec, self._root) for spec in target.passes], target.stage)
         try:
             program = import_file(path, self._root)
         except NotImportable as reason:
             return str(reason)
-        case = Case(program, target, "eager", device, devices.settings_for(device))
-        if not Judge(self._root).terms(case).gradients:
-            program = program.without_gradients()
-        return replace(case, program=program, imports=(file_spec(path),) * program.has_custom_ops)
+        imports = () if define_all_ops(target.passes, program, self._root) else (file_spec(path),)
+        program = program if terms.gradients else program.without_gradients()
+        return Case(program, target, "eager", device, devices.settings_for(device), imports)
 
     def script(self, suspect: Suspect, path: Path, timeout: float) -> str:
         return repro_script(suspect, self._root, path, timeout)

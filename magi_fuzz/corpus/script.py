@@ -39,29 +39,37 @@ def _comment(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)[:116].rstrip()
 
 
-def _finder(spec: str, root: Path, script: Path) -> str:
-    """An expression for the object that `spec` names, which holds in any checkout that has both it and the script."""
+class _Finder:
+    """Writes expressions that hold in any checkout that has both the script and what it names."""
 
-    def from_script(path: Path) -> str:
-        inside = path.is_relative_to(root) and script.is_relative_to(root)
-        return repr(os.path.relpath(path, script.parent) if inside else str(path))
+    def __init__(self, root: Path, script: Path) -> None:
+        self.root, self._script = root, script
+        # For each expression that loads a module, the variable that the script keeps it in.
+        self.variables: dict[str, str] = {}
 
-    if ":" not in spec:
-        return f"{'KERNEL_PASSES' if spec in KERNEL_PASSES else 'BUILT_IN'}[{spec!r}]"
-    location = locate(spec, root)
-    module = from_script(location.module) if isinstance(location.module, Path) else repr(location.module)
-    names = location.attribute.split(".") if location.attribute else []
-    if not all(map(str.isidentifier, names)):
-        raise UsageError(f"{spec} does not end in a Python name")
-    folders = ", ".join(dict.fromkeys(map(from_script, (root, location.folder))))
-    return f"load({module}, [{folders}])" + "".join(f".{name}" for name in names)
+    def _path(self, path: Path) -> str:
+        inside = path.is_relative_to(self.root) and self._script.is_relative_to(self.root)
+        return repr(os.path.relpath(path, self._script.parent) if inside else str(path))
+
+    def loading(self, spec: str) -> str:
+        location = locate(spec, self.root)
+        module = self._path(location.module) if isinstance(location.module, Path) else repr(location.module)
+        return f"load({module}, [{', '.join(dict.fromkeys(map(self._path, (self.root, location.folder))))}])"
+
+    def __call__(self, spec: str) -> str:
+        if ":" not in spec:
+            return f"{'KERNEL_PASSES' if spec in KERNEL_PASSES else 'BUILT_IN'}[{spec!r}]"
+        attribute = spec.rpartition(":")[2]
+        if not all(map(str.isidentifier, attribute.split("."))):
+            raise UsageError(f"{spec} does not end in a Python name")
+        return f"{self.variables.setdefault(self.loading(spec), f'source_{len(self.variables)}')}.{attribute}"
 
 
 def _for_kernel(launch: Launch, backend: str) -> dict[str, Any]:
     return {"source": layout(to_json(launch)), "launcher": _LAUNCHERS.get(backend), "helpers": ""}
 
 
-def _for_program(case: Case, passes: list[Pass], root: Path, script: Path) -> dict[str, Any]:
+def _for_program(case: Case, passes: list[Pass], find: _Finder) -> dict[str, Any]:
     program, terms = case.program, terms_of(passes, case.target.stage)
     compiler = None
     if case.backend in _STOCK_BACKENDS:
@@ -69,7 +77,7 @@ def _for_program(case: Case, passes: list[Pass], root: Path, script: Path) -> di
     elif case.backend in _OWN_BACKENDS:
         compiler = f"{_OWN_BACKENDS[case.backend]}.compile_graph"
     elif case.backend != "eager":
-        compiler = _finder(case.backend, root, script)
+        compiler = find(case.backend)
     helpers: list[Any] = [call_pass] * (not all(isinstance(each.named, Target) for each in passes))
     if isinstance(terms.stage, InductorStage):
         hooks = inductor_hooks
@@ -87,10 +95,10 @@ def _for_program(case: Case, passes: list[Pass], root: Path, script: Path) -> di
     else:
         assert isinstance(program, ProgramFile)
         helpers.append(WholeProgram)
-        whole = open_file(program.path, root, terms.gradients)
+        whole = open_file(program.path, find.root, terms.gradients)
         particular = {
             "source": "",
-            "file": _finder(f"{program.path}:", root, script),
+            "file": find.loading(f"{program.path}:"),
             "dynamic": whole.dynamic,
             "blocks": True,
             "gradients": whole.has_gradients,
@@ -100,7 +108,7 @@ def _for_program(case: Case, passes: list[Pass], root: Path, script: Path) -> di
         "stage": terms.stage,
         "compiler": compiler,
         "own_backend": _OWN_BACKENDS.get(case.backend),
-        "imports": [_finder(spec, root, script) for spec in case.imports],
+        "imports": list(map(find.loading, case.imports)),
     }
 
 
@@ -123,10 +131,12 @@ def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float) -> 
     )
     environment.filters.update(literal=literal, comment=_comment)
     passes = [load_pass(spec, root) for spec in case.target.passes]
+    find = _Finder(root, script)
+    appliers = [_applier(each, find(each.spec), isinstance(program, Launch)) for each in passes]
     if isinstance(program, Launch):
         template, particular = "kernel.py.jinja", _for_kernel(program, case.backend)
     else:
-        template, particular = "program.py.jinja", _for_program(case, passes, root, script)
+        template, particular = "program.py.jinja", _for_program(case, passes, find)
     return environment.get_template(template).render(
         particular,
         case=case,
@@ -134,8 +144,9 @@ def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float) -> 
         difference=failure.difference,
         kind=failure.difference.symptom or failure.kind,
         is_kernel=isinstance(program, Launch),
-        passes=[_applier(each, _finder(each.spec, root, script), isinstance(program, Launch)) for each in passes],
-        targets=[_finder(each.spec, root, script) for each in passes if isinstance(each.named, Target)],
+        passes=appliers,
+        variables=find.variables,
+        targets=[find(each.spec) for each in passes if isinstance(each.named, Target)],
         built_in=any(":" not in each.spec for each in passes),
         loads=isinstance(program, ProgramFile) or ":" in "".join((*case.target.passes, case.backend, *case.imports)),
         seconds=timeout if failure.phase is Phase.PASS else timeout + 130,

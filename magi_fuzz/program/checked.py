@@ -120,6 +120,10 @@ def _dtypes_in(program: Program) -> set[str]:
     return {dtype_name(tensor.dtype) for tensor in tensors_in(values.values())}
 
 
-def keeps_to(program: Program, dtypes: Collection[str], origin: Program) -> bool:
-    """Whether a valid program has no dtype beyond these, and those of the program that it was made from."""
-    return len(dtypes) == len(DTYPES) or _dtypes_in(program) <= {*dtypes, *_dtypes_in(origin)}
+def keeps_to(program: Program, dtypes: Collection[str], origin: Program | None = None) -> bool:
+    """Whether a valid program has no dtype beyond these, masks, and those of the program that it was made from."""
+    return len(dtypes) == len(DTYPES) or _dtypes_in(program) <= {
+        *dtypes,
+        "bool",
+        *(_dtypes_in(origin) if origin else ()),
+    }

@@ -42,8 +42,8 @@ def exporting(function: Any, compiler: Any, dynamic: bool) -> Any:
 
     def call(*inputs: Any) -> Any:
         tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
-        sizes = [x.shape for x in tensors if not dynamic]
-        # An export holds for the layout that it saw, and does not check that.
+        sizes = [[min(size, 2) if dynamic else size for size in x.shape] for x in tensors]
+        # An export assumes the layouts that it saw, and that a symbolic size is at least 2, but checks neither.
         key = str([sizes, *(x.is_contiguous() or x.stride() if isinstance(x, torch.Tensor) else x for x in inputs)])
         if key not in exports or (dynamic and not accepts(exports[key][1], inputs)):
             exports[key] = export(inputs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.kir.nodes import Kernel
 from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
 from magi_fuzz.program import ops
+from magi_fuzz.program.data import Program
 from magi_fuzz.targets import calling
 from magi_fuzz.targets.spec import explain, import_object, plain_name, suggestion
 from magi_fuzz.targets.target import Target
@@ -136,14 +137,22 @@ def as_pass(named: Any, spec: str = "the pass") -> Pass:
 
 
 _loaded: dict[tuple[str, Path], Pass] = {}
+_defined_by: dict[tuple[str, Path], set[str]] = {}
 
 
 def import_own(spec: str, root: Path) -> Any:
     """Imports the user's code, and lets programs call the custom ops that it defines."""
     before = ops.registered()
     found = import_object(spec, root)
-    ops.trust(ops.registered() - before)
+    ops.trust(defined := ops.registered() - before)
+    _defined_by.setdefault((spec.rpartition(":")[0], root), set()).update(defined)
     return found
+
+
+def define_all_ops(specs: Iterable[str], program: Program, root: Path) -> bool:
+    """Whether importing these, which has been done, is enough for the program."""
+    defined = {name for spec in specs for name in _defined_by.get((spec.rpartition(":")[0], root), ())}
+    return all("::".join(step.op.split(".")[2:4]) in defined for step in program.all_steps if step.is_custom)
 
 
 def load_pass(spec: str, root: Path) -> Pass:

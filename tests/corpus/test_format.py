@@ -56,7 +56,7 @@ def test_frozen_cases_replay(command):
     result = command("replay --device cpu", FROZEN)
     assert [line.split()[0] for line in result.out.splitlines() if ".json" in line] == [
         *("PASSED", "SKIPPED", "SKIPPED", "PASSED"),
-        *("XFAILED", "FAILED"),
+        *("XFAILED", "FAILED", "XFAILED", "XFAILED"),
     ]
     assert "output 0 is float64, expected float32" in result.out
 

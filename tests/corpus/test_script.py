@@ -43,6 +43,13 @@ def exit_code(script):
     return stop.value.code
 
 
+def assert_lints(repository, path):
+    pytest.importorskip("ruff")
+    lint = [sys.executable, "-m", "ruff", "check", "--config", repository / "pyproject.toml", path]
+    result = subprocess.run(lint, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+
+
 def exit_code_apart(script):
     return subprocess.run([sys.executable, script], capture_output=True).returncode
 
@@ -96,9 +103,19 @@ def test_a_title_stays_a_comment(project):
 
 
 def test_scripts_pass_the_usual_lint_rules(project, repository):
-    pytest.importorskip("ruff")
     for name in sorted(FAULTS.keys() - ENDS_ITS_PROCESS):
         script_of(project, name).rename(project / "corpus" / f"{name}.py")
-    lint = [sys.executable, "-m", "ruff", "check", "--config", repository / "pyproject.toml", "corpus"]
-    result = subprocess.run(lint, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
+    assert_lints(repository, "corpus")
+
+
+@pytest.mark.parametrize("stage", ["pre-grad", "joint", "post-grad", "export"])
+def test_a_script_reaches_each_real_pipeline_with_only_torch(project, repository, stage):
+    script, source = (
+        write_script(project, Case(NEGATION, local("value_anywhere", stage)), timeout=9),
+        project / "planted.py",
+    )
+    assert "magi_fuzz" not in script.read_text()
+    assert exit_code(script) == 1
+    source.write_text(f"{source.read_text()}\nvalue_anywhere = sound_anywhere\n")
+    assert exit_code(script) == 0
+    assert_lints(repository, script)

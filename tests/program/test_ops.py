@@ -25,6 +25,10 @@ def test_every_spelling_resolves():
         "Tensor.apply_",
         "Tensor.numpy",
         "operator.attrgetter",
+        "F.handle_torch_function",
+        "torch.ops.debugprims.load_tensor.default",
+        "torch.ops.c10d.barrier",
+        "torch.ops.load_library",
     ],
 )
 def test_only_tensor_operations_resolve(op):

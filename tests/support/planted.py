@@ -191,3 +191,20 @@ def marks_negations(graph):
 def mishandles_marked_negations(graph):
     for node in _tensor_calls(graph, torch.negative):
         node.target = torch.clone
+
+
+def _retarget_negations(function, aten_op, *more):
+    """For any stage. Like an Inductor pass, it leaves subgraphs to its caller."""
+
+    def run(graph):
+        for node in graph.nodes:
+            if node.target is torch.ops.aten.neg.default:
+                node.target, node.args = aten_op, (*node.args, *more)
+            elif node.target is operator.neg:
+                node.target = function
+
+    return run
+
+
+value_anywhere = _retarget_negations(torch.abs, torch.ops.aten.abs.default)
+sound_anywhere = _retarget_negations(torch.neg, torch.ops.aten.mul.Tensor, -1)
