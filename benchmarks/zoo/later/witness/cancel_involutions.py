@@ -1,0 +1,15 @@
+"""Witness for cancel_involutions."""
+
+import torch
+
+
+def _randn(*shape, seed):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def program(x):
+    return x.neg().neg().unsqueeze(0)
+
+
+def example_inputs():
+    return (_randn(3, seed=0),)
