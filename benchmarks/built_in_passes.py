@@ -58,7 +58,7 @@ def growth(name: str) -> str:
 def main() -> None:
     torch.set_num_threads(1)
     for title, (model, given) in models().items():
-        for stage in STAGES:
+        for stage in ("dynamo", "aten"):
             for name in BUILT_IN:
                 print(f"{title:12}{stage:8}{name:18}{removed_from(model, given, name, stage)}", flush=True)
     for name in BUILT_IN:

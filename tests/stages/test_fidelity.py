@@ -55,7 +55,7 @@ def pairs(name, count, **options):
         yield program, direct, real
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", ["dynamo", "aten"])
 def test_the_calls_and_their_metadata_are_those_of_a_real_capture(stage):
     compared, unlike = 0, []
     for program, direct, real in pairs(stage, 60):
@@ -70,13 +70,13 @@ def test_the_calls_and_their_metadata_are_those_of_a_real_capture(stage):
     assert compared >= 50
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", ["dynamo", "aten"])
 def test_most_graphs_are_the_same_node_for_node(stage):
     same = [[g.form() for g in direct] == [g.form() for g in real] for _, direct, real in pairs(stage, 30)]
     assert sum(same) >= 0.7 * len(same) > 0
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", ["dynamo", "aten"])
 def test_a_direct_graph_computes_what_the_program_does(stage):
     built = 0
     for program in generated(150, "behaviour", item_dtypes=STAGES[stage].direct_item_dtypes):

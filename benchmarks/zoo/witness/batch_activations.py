@@ -1,0 +1,23 @@
+"""Witness and happy-path example for batch_activations."""
+
+import torch
+
+
+def _randn(*shape, seed):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def program(a, b):
+    return torch.cat([a.relu(), b.neg().relu()])
+
+
+def example_inputs():
+    return (_randn(2, seed=0), _randn(2, seed=1))
+
+
+def benign(a, b):
+    return torch.cat([a.relu(), b.relu()], dim=1)
+
+
+def benign_inputs():
+    return (_randn(3, 4, seed=0), _randn(3, 2, seed=1))
