@@ -17,8 +17,8 @@ from pathlib import Path
 
 import torch
 
+from magi_fuzz.campaign.guided import search_for
 from magi_fuzz.campaign.messages import SearchOrder, Tally
-from magi_fuzz.campaign.search import Search
 from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.program.data import Program
 from magi_fuzz.trial.judge import Judge
@@ -36,7 +36,7 @@ def programs_of(order: SearchOrder, count: int) -> list[Program]:
     def note(case: Case, phase: Phase, seconds: float) -> None:
         seen.setdefault(id(case.program), case.program)
 
-    search, judge, done = Search(order), Judge(Path.cwd(), watch=note), 0
+    search, judge, done = search_for(order, Path.cwd()), Judge(Path.cwd(), watch=note), 0
     while done < count:
         done += search.run(order, judge).tally.cases
     return list(seen.values())

@@ -40,6 +40,11 @@ class Style:
     item_dtypes: tuple[str, ...]
     shared_inputs: bool
     dynamic: bool = False
+    # How often a new input has another layout than the row-major one.
+    strided: float = 0.22
+    # The names of the ops that are chosen most, and numbers that literals often take.
+    favoured: frozenset[str] = frozenset()
+    numbers: tuple[float, ...] = ()
 
 
 @dataclass(eq=False, slots=True)
@@ -111,7 +116,9 @@ class Builder:
             raise Rejected
         if values is not None:
             return self.add_input(TensorInput(dtype, shape, tuple(values)))
-        spec = self._sharing(dtype, shape) or inputs.tensor(self.choices, dtype, shape, self.style.exact)
+        spec = self._sharing(dtype, shape) or inputs.tensor(
+            self.choices, dtype, shape, self.style.exact, self.style.strided
+        )
         may_need_gradient = self.style.gradients and dtype in FLOATS and self._foreign is None
         if may_need_gradient and not isinstance(spec.data, Shared) and self.choices.chance(0.6):
             spec = replace(spec, requires_grad=True)
@@ -135,6 +142,17 @@ class Builder:
         """Later steps will not choose these."""
         self.tensors = [value for value in self.tensors if value not in values]
         self.scalars = [value for value in self.scalars if value not in values]
+
+    def value_of(self, ref: Ref) -> Value:
+        return self._values[ref.name]
+
+    def retract(self, value: Value) -> None:
+        """Takes back the step that made a value which nothing has read."""
+        if not value.uses:
+            self.steps[:] = [step for step in self.steps if step.result != value.ref.name]
+            self.length -= 1
+            self.withdraw([value])
+            self._local.add(value.ref.name)
 
     def owns(self, value: Value) -> bool:
         """Whether the tensor's storage was made by the block under construction, if there is one."""

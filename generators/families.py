@@ -51,6 +51,8 @@ class Draw:
         number: Scalar
         if dtype == "bool":
             number = self.chance(0.5)
+        elif dtype in FLOATS and self.builder.style.numbers and self.chance(0.2):
+            number = self.pick(self.builder.style.numbers)
         elif dtype not in FLOATS or self.chance(0.4):
             number = self.pick((1, 2, 0, 1, 2, 3, 4, 7, 100) + (() if dtype == "uint8" else (-1, -2, -3)))
         elif self.chance(0.06):
@@ -522,3 +524,45 @@ def constant(draw: Draw) -> Arguments:
     dtype = draw.builder.dtype()
     values = [draw.number(dtype) for _ in range(draw.pick((1, 2, 3)))]
     return (values[0] if draw.chance(0.5) else values,), {"dtype": Constant(dtype)}
+
+
+def with_literals(*choices: Sequence[Any], ranks: range = ANY_RANK) -> Family:
+    return lambda draw: ((draw.subject(ranks), *map(draw.pick, choices)), {})
+
+
+def like_existing(draw: Draw) -> Arguments:
+    """x.view_as(y), where y has as many elements."""
+    x = draw.subject()
+    return (x, draw.builder.exactly(draw.pick((x.shape, x.shape[::-1], (math.prod(x.shape),))), x.dtype)), {}
+
+
+def expand_as(draw: Draw) -> Arguments:
+    x = draw.subject(range(4))
+    return (x, draw.builder.exactly((2, *(max(size, draw.pick((1, 2))) for size in x.shape)), x.dtype)), {}
+
+
+def unflatten(draw: Draw) -> Arguments:
+    x = draw.subject(range(1, 4))
+    dim = draw.dim(x.rank)
+    return (x, dim, (draw.pick([factor for factor in (1, 2, 3, 4) if x.shape[dim] % factor == 0]), -1)), {}
+
+
+def tile(draw: Draw) -> Arguments:
+    x = draw.subject(range(4))
+    return (x, tuple(draw.pick((1, 2)) for _ in range(draw.pick((1, 2))))), {}
+
+
+def repeat_interleave(draw: Draw) -> Arguments:
+    x = draw.subject(NOT_0D)
+    return (x, draw.pick((2, 1, 3))), {"dim": draw.dim(x.rank)}
+
+
+def take_along_dim(draw: Draw) -> Arguments:
+    x = draw.subject(range(1, 3))
+    dim = draw.dim(x.rank)
+    return (x, draw.builder.indices(resized(x.shape, dim, 2), x.shape[dim]), dim), {}
+
+
+def stack_of_two(draw: Draw) -> Arguments:
+    x = draw.subject(range(1, 4))
+    return ([x, draw.builder.exactly(x.shape, x.dtype)],), {}

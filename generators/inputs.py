@@ -84,7 +84,7 @@ def data(choices: Choices, dtype: str, count: int, exact: bool) -> tuple[Scalar,
     return tuple(_floats(draw, dtype, count, exact) if dtype in FLOATS else _integers(draw, dtype, count))
 
 
-def tensor(choices: Choices, dtype: str, sizes: Shape, exact: bool, strided: float = 0.22) -> TensorInput:
+def tensor(choices: Choices, dtype: str, sizes: Shape, exact: bool, strided: float) -> TensorInput:
     """Mostly contiguous; otherwise permuted, with gaps, at an offset, or broadcast."""
     spec = TensorInput(dtype, sizes, ())
     count = spec.numel

@@ -10,17 +10,20 @@ from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.generators.motifs import SIZE_THEMES, THEMES, control_flow
+from magi_fuzz.generators.motifs import PRODUCTION, SIZE_THEMES, THEMES, control_flow
 from magi_fuzz.generators.motifs.basic import Motif
 from magi_fuzz.generators.motifs.custom_ops import custom_op
+from magi_fuzz.generators.motifs.patterns import registered_pattern
 from magi_fuzz.generators.resizing import with_other_sizes
+from magi_fuzz.generators.table import GROUPS
 from magi_fuzz.program.data import DTYPES, FLOATS, Program
 
 _DTYPE_WEIGHTS = {"float32": 16, "float16": 4, "bfloat16": 4, "float64": 3, "int64": 4, "int32": 2}
-_WRITING_THEMES = ("write", "write-through-view", "read-then-write", "restructure")
+_WRITING_THEMES = ("write", "write-to-out", "write-through-view", "read-then-write", "restructure")
 _ALL_THEMES = THEMES | SIZE_THEMES
 _MOTIFS = [motif for motif, _ in _ALL_THEMES.values()]
 _DEEPEST = 3
+PATTERN = "registered-pattern"
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class Options:
     spare_ops: int = 0
     # Overloads from `torch.library`, which then make about a fifth of the steps.
     custom_ops: tuple[Any, ...] = ()
+    # What a pass mentions: the names of rows in the table, numbers, and Inductor's patterns for the theme PATTERN.
+    favoured: frozenset[str] = frozenset()
+    numbers: tuple[float, ...] = ()
+    patterns: tuple[Any, ...] = ()
 
 
 def draw_style(choices: Choices, options: Options) -> Style:
@@ -58,6 +65,10 @@ def draw_style(choices: Choices, options: Options) -> Style:
         item_dtypes=options.item_dtypes,
         shared_inputs=options.shared_inputs and not options.dynamic and choices.chance(0.1),
         dynamic=options.dynamic,
+        # Many passes leave any other layout alone.
+        strided=choices.pick((0.0, 0.22, 0.4)),
+        favoured=options.favoured if options.favoured and choices.chance(0.85) else frozenset(),
+        numbers=options.numbers,
     )
 
 
@@ -70,7 +81,9 @@ def _theme_weights(choices: Choices, options: Options) -> list[int]:
     }
     weights["arithmetic"] = THEMES["arithmetic"][1]
     weights |= {name: weight * options.dynamic for name, (_, weight) in SIZE_THEMES.items()}
-    if options.theme is not None:
+    for group, rows in GROUPS.items() if options.favoured else ():
+        weights[group] += 12 * sum(row.name in options.favoured for row in rows)
+    if options.theme in weights and options.theme not in PRODUCTION:
         weights[options.theme] += sum(weights.values()) // 2
     return list(weights.values())
 
@@ -103,13 +116,18 @@ def generate(choices: Choices, options: Options) -> Program:
     themed_at = choices.below(length)
     theme, wants_blocks = options.theme, options.control_flow
 
+    def themed() -> Motif:
+        if options.theme == PATTERN:
+            return functools.partial(registered_pattern, options.patterns)
+        return _ALL_THEMES[str(options.theme)][0]
+
     def any_motif() -> Motif:
         if options.custom_ops and choices.chance(0.25):
             return functools.partial(custom_op, options.custom_ops)
         return choices.weighted(_MOTIFS, weights)
 
     def block_motif() -> Motif:
-        return _ALL_THEMES[options.theme][0] if options.theme and choices.chance(0.7) else any_motif()
+        return themed() if options.theme and choices.chance(0.7) else any_motif()
 
     for _ in range(4 * length):
         if wants_blocks and builder.length >= themed_at // 4:
@@ -120,7 +138,7 @@ def generate(choices: Choices, options: Options) -> Program:
         motif = any_motif()
         # Early enough for a motif of several steps to fit.
         if theme is not None and builder.length >= min(themed_at - 1, options.max_ops // 2):
-            motif, theme = _ALL_THEMES[theme][0], None
+            motif, theme = themed(), None
         attempt(builder, motif)
     while builder.length < options.min_ops:
         builder.emit("Tensor.clone", (builder.new_input(options.dtypes[0], ()),), total=True)

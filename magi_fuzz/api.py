@@ -16,10 +16,10 @@ import torch._inductor.config
 
 from magi_fuzz.backends import devices, registry
 from magi_fuzz.campaign.findings import is_excused
+from magi_fuzz.campaign.guided import search_for
 from magi_fuzz.campaign.messages import ReduceOrder, SearchOrder, Tally
 from magi_fuzz.campaign.planning import targets_of
 from magi_fuzz.campaign.reduction import reduce
-from magi_fuzz.campaign.search import search_for
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import FaultFound, NothingTested, UsageError
 from magi_fuzz.kir.nodes import Launch

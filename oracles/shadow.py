@@ -35,7 +35,7 @@ SELECTIONS = CASTS | _names(
     hardtanh_backward index index_copy index_fill index_select lift_fresh_copy masked_fill max maximum min minimum
     nan_to_num neg new_empty new_empty_strided new_full new_ones new_zeros ones ones_like relu repeat roll
     scalar_tensor scatter select_backward select_scatter sgn sign slice_backward slice_scatter sort stack
-    threshold_backward topk tril triu where zero zeros zeros_like as_strided_scatter arange"""
+    fmax fmin threshold threshold_backward topk tril triu where zero zeros zeros_like as_strided_scatter arange"""
 )
 # Their error is relative to the sum of their terms' magnitudes, in whatever order those are added.
 ADDITIONS = _names("add sub rsub")
@@ -49,7 +49,8 @@ ELEMENTARY = _names("div reciprocal sqrt rsqrt log log2 atan atan2 erf")
 # A nudge can make these jump, so they need more samples.
 JUMPS = _names(
     """floor ceil round trunc sign sgn floor_divide remainder fmod div copysign atan2 threshold_backward
-    hardtanh_backward leaky_relu_backward nan_to_num"""
+    hardtanh_backward leaky_relu_backward nan_to_num frac threshold hardswish_backward hardsigmoid_backward
+    softshrink_backward"""
 )
 # The only ways from -0.0 to a result that is not a zero.
 READS_ZERO_SIGNS = _names("div floor_divide reciprocal rsqrt pow copysign signbit atan2 addcdiv")

@@ -2,9 +2,21 @@
 
 from __future__ import annotations
 
-from magi_fuzz.generators.motifs import basic, near_misses, shapes, sizes
+from magi_fuzz.generators.motifs import basic, near_misses, production, shapes, sizes, structures
 from magi_fuzz.generators.motifs.basic import Motif, one_of
 
+PRODUCTION: dict[str, Motif] = {
+    "rms-norm": production.rms_norm,
+    "layer-norm": production.layer_norm,
+    "softmax": production.softmax,
+    "attention": production.attention,
+    "rotary-embedding": production.rotary_embedding,
+    "gated-mlp": production.gated_mlp,
+    "activation": production.activation,
+    "dense-layer": production.dense_layer,
+    "convolution-block": production.convolution_block,
+    "quantisation": production.quantisation,
+}
 # name: (motif, its weight in an ordinary program)
 THEMES: dict[str, tuple[Motif, int]] = {
     "arithmetic": (one_of("arithmetic"), 60),
@@ -12,6 +24,7 @@ THEMES: dict[str, tuple[Motif, int]] = {
     "logic": (one_of("logic"), 14),
     "reduction": (one_of("reduction"), 20),
     "matmul": (one_of("matmul"), 14),
+    "layer": (one_of("layer"), 6),
     "view": (one_of("view"), 36),
     "copy": (one_of("copy"), 14),
     "join": (one_of("join"), 14),
@@ -21,12 +34,17 @@ THEMES: dict[str, tuple[Motif, int]] = {
     "write": (basic.write, 10),
     "write-through-view": (basic.write_through_view, 5),
     "read-then-write": (basic.read_then_write, 4),
+    "write-to-out": (basic.write_to_out, 2),
     "restructure": (near_misses.restructure, 1),
     "python-scalar": (basic.python_scalar, 5),
     "assertion": (basic.assertion, 1),
     "reshaped-constant": (shapes.reshaped_constant, 2),
     "redundant-reshape": (shapes.redundant_reshape, 2),
     "layout-conversion": (shapes.layout_conversion, 2),
+    "chain": (structures.chain, 4),
+    "siblings": (structures.siblings, 4),
+    "apart-and-together": (structures.apart_and_together, 2),
+    **{name: (motif, 1) for name, motif in PRODUCTION.items()},
 }
 # For programs that go through torch.compile itself. The weights apply to those with symbolic sizes.
 SIZE_THEMES: dict[str, tuple[Motif, int]] = {

@@ -14,6 +14,7 @@ Motif = Callable[[Builder], Any]
 
 _BY_NAME = {op.name: op for op in OPS}
 _WRITERS = [op for op in OPS if op.in_place_spellings]
+_WITH_OUT = [op for name in ("arithmetic", "unary", "logic", "matmul") for op in GROUPS[name] if "t" in op.forms]
 _WRITER_WEIGHTS = [op.weight for op in _WRITERS]
 # A Python number keeps its range whatever tensor it meets.
 _BEYOND_FLOAT16 = {"float32": 1e5, "float64": 1e-8, "int32": 70_000, "int64": 100_000}
@@ -23,8 +24,10 @@ _WITH_NUMBERS = [op for op in OPS if op.operator in _ARITHMETIC + _COMPARISONS]
 
 
 def pick_op(builder: Builder, ops: Sequence[Op]) -> Op:
-    exact = builder.style.exact
-    return builder.choices.weighted(ops, [op.weight * (4 if op.exact or not exact else 1) for op in ops])
+    style = builder.style
+    if style.favoured and builder.choices.chance(0.6) and (favoured := [op for op in ops if op.name in style.favoured]):
+        return builder.choices.pick(favoured)
+    return builder.choices.weighted(ops, [op.weight * (4 if op.exact or not style.exact else 1) for op in ops])
 
 
 def one_of(group: str) -> Motif:
@@ -48,6 +51,23 @@ def apply(builder: Builder, name: str, x: Value | None = None) -> Value:
 def write(builder: Builder, into: Value | None = None) -> None:
     builder.focus = into
     builder.choices.weighted(_WRITERS, _WRITER_WEIGHTS).emit(builder, in_place=True)
+
+
+def write_to_out(builder: Builder) -> None:
+    """torch.op(x, ..., out=y)"""
+    op = pick_op(builder, _WITH_OUT)
+    args, kwargs = op.family(Draw(builder, f"torch.{op.name}", op.dtypes, in_place=False))
+    like = builder.emit(f"torch.{op.name}", args, kwargs)
+    if not isinstance(like, Value):
+        raise Rejected
+    like.returned = False
+    out = builder.exactly(like.shape, like.dtype)
+    if not out.real.is_contiguous():
+        raise Rejected  # Dynamo refuses it
+    builder.emit(f"torch.{op.name}", args, kwargs | {"out": out})
+    if out is not like:
+        builder.retract(like)
+    out.returned = None if out.is_input else True
 
 
 def write_through_view(builder: Builder) -> None:

@@ -58,10 +58,22 @@ class Scene:
     def redraw(self, step: Step, row: Op) -> None:
         """Plays the row's op in the step's place, on the same first operand, with arguments that suit it."""
         self.builder.focus = next(iter(self.tensors(step)), None)
+        in_place = not row.spellings or (step.mutates and bool(row.in_place_spellings))
         try:
-            self.bind(step, row.emit(self.builder, in_place=step.mutates and bool(row.in_place_spellings)))
+            self.bind(step, row.emit(self.builder, in_place) or self.subject(step))
         finally:
             self.builder.focus = None
+
+    def replace(self, old: Value, new: Value) -> None:
+        self.known = {name: new if value is old else value for name, value in self.known.items()}
+
+    def repeated(self, made: Step, old: Value, new: Value) -> Value:
+        """One of the builder's own steps once more, with another operand."""
+        again = made.map_leaves(lambda leaf: new.ref if leaf == old.ref else leaf)
+        result = self.builder.emit(again.op, again.args, dict(again.kwargs))
+        if not isinstance(result, Value):
+            raise Rejected
+        return result
 
     def play_or_repair(self, step: Step) -> None:
         """An earlier change may have left the step's arguments unfit. It then gets others, or is left out."""

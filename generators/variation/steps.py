@@ -12,6 +12,7 @@ from magi_fuzz.generators.builder import Rejected, Value
 from magi_fuzz.generators.families import Draw
 from magi_fuzz.generators.motifs.basic import pick_op, write
 from magi_fuzz.generators.motifs.near_misses import near_miss
+from magi_fuzz.generators.motifs.structures import again, join, on
 from magi_fuzz.generators.schemas import optional_parameters, plain_argument
 from magi_fuzz.generators.table import GROUPS, OPS, ROW_OF, Op
 from magi_fuzz.generators.variation.scene import Scene
@@ -113,7 +114,7 @@ def other_op(scene: Scene, step: Step) -> None:
     """x + y  ->  x - y, torch.add(x, y) or x.add_(y)"""
     row = _row(step)
     relatives = [op for op in OPS if op.family is row.family]
-    other = pick_op(scene.builder, scene.choices.pick(([row], relatives, _GROUP_OF[row])))
+    other = pick_op(scene.builder, scene.choices.pick(([row], relatives, _GROUP_OF[row], OPS)))
     in_place = step.mutates or scene.choices.chance(0.15)
     if not (spellings := other.in_place_spellings if in_place else other.spellings):
         raise Rejected
@@ -156,12 +157,11 @@ def other_operand(scene: Scene, step: Step) -> None:
 
 
 def _applied(scene: Scene, x: Value) -> Value:
-    op = pick_op(scene.builder, GROUPS[scene.choices.pick(_BETWEEN)])
-    scene.builder.focus = x
-    result = op.emit(scene.builder) if op.spellings else None
-    if not result:
-        raise Rejected
-    return scene.choices.pick(result) if isinstance(result, list) else result
+    builder = scene.builder
+    if builder.style.favoured and scene.choices.chance(0.6):
+        return on(builder, x)
+    op = pick_op(builder, [op for op in GROUPS[scene.choices.pick(_BETWEEN)] if op.spellings])
+    return on(builder, x, op)
 
 
 def op_before(scene: Scene, step: Step) -> None:
@@ -173,8 +173,27 @@ def op_after(scene: Scene, step: Step) -> None:
     """g(f(x))  ->  g(f(x).t())"""
     scene.play(step)
     result = scene.result(step)
-    changed = _applied(scene, result)
-    scene.known = {name: changed if value is result else value for name, value in scene.known.items()}
+    scene.replace(result, _applied(scene, result))
+
+
+def fed_by_twins(scene: Scene, step: Step) -> None:
+    """f(x, y)  ->  f(g(x), g(y))"""
+    first = scene.subject(step)
+    twins = {id(first): _applied(scene, first)}
+    made = scene.builder.steps[-1]
+    for x in scene.tensors(step):
+        if id(x) not in twins:
+            twins[id(x)] = scene.repeated(made, first, x)
+    scene.play(
+        step.map_leaves(lambda leaf: twins.get(id(scene.known.get(leaf.name)), leaf) if type(leaf) is Ref else leaf)
+    )
+
+
+def doubled(scene: Scene, step: Step) -> None:
+    """f(x)  ->  g(f(x), f(y))"""
+    scene.play(step)
+    result = scene.result(step)
+    scene.replace(result, join(scene.builder, [result, again(scene.builder, result)]))
 
 
 def left_out(scene: Scene, step: Step) -> None:
@@ -217,7 +236,9 @@ STEP_EDITS: dict[Edit, int] = {
     other_op: 6,
     other_arguments: 4,
     other_operand: 7,
-    op_before: 5,
+    op_before: 8,
+    fed_by_twins: 2,
+    doubled: 2,
     op_after: 4,
     left_out: 3,
     exchanged: 3,

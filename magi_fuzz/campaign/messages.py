@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from magi_fuzz.program.data import Program
 from magi_fuzz.trial.identity import Signature
 from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Suspect, TargetName, Verdict
 
@@ -77,6 +78,8 @@ class SearchOrder:
     # Options of the generator that suit the compiler.
     suits: Mapping[str, Any] = field(default_factory=dict)
     examples: tuple[str, ...] = ()
+    # What an earlier run kept. Only a search's first order needs it.
+    remembered: tuple[Program, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,9 @@ class SearchResult:
     themes: ThemeRecord
     suspect: Suspect | None = None
     to_compile: Case | None = None
+    # Given when they have changed: the lines of each file that no case has reached, and the programs worth keeping.
+    unreached: Mapping[str, frozenset[int]] | None = None
+    kept: tuple[Program, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ class Progress:
     plan: Plan | None = None
     workers: int = 0
     tallies: defaultdict[TargetName, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    # For each file of a target's passes, the lines that no case has reached.
+    unreached: defaultdict[TargetName, dict[str, frozenset[int]]] = field(default_factory=lambda: defaultdict(dict))
     ledger: Ledger = field(default_factory=Ledger)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0

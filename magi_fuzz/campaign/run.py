@@ -53,6 +53,7 @@ def _conduct(campaign: Campaign) -> None:
             thread.join()
         if campaign.settings.cache:
             cache.save_themes(campaign.settings.cache, campaign.themes)
+            cache.save_programs(campaign.settings.cache, campaign.remembered | campaign.kept)
 
     file = campaign.settings.file
     guarded(start_slots if file is None else lambda: check_file(campaign, file))

@@ -19,10 +19,11 @@ import torch
 
 from magi_fuzz.backends import devices, registry
 from magi_fuzz.campaign.flight import Flight
+from magi_fuzz.campaign.guided import search_for
 from magi_fuzz.campaign.messages import Plan, Reduced, ReduceOrder, SearchOrder, SearchResult
 from magi_fuzz.campaign.planning import make_plan
 from magi_fuzz.campaign.reduction import reduce
-from magi_fuzz.campaign.search import Search, search_for
+from magi_fuzz.campaign.search import Search
 from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError
 from magi_fuzz.program.data import Program

@@ -35,6 +35,7 @@ class Slot:
         self._spent: Counter[str] = Counter()
         self._fired: Counter[TargetName] = Counter()
         self._compiles: Counter[TargetName] = Counter()
+        self._begun: set[TargetName] = set()
         self._deaths = self._lost_in_a_row = 0
 
     def run(self) -> None:
@@ -98,18 +99,21 @@ class Slot:
             shuffled=self._plan.shuffles(target),
             suits=campaign.suits,
             examples=self._settings.examples,
+            remembered=() if target in self._begun else campaign.remembered.get(key, ()),
         )
         try:
             result: SearchResult = self._searcher.call("search", order)
         except WorkerDied as death:
             self._deaths += 1
+            self._begun.add(target)
             self._lost_in_a_row += death.suspect is None
             if self._lost_in_a_row > _LOST_WORKERS_TOLERATED:
                 raise InternalError(f"worker after worker {death}, outside the code under test") from None
             met = int(death.suspect is not None)
             return SearchResult(Tally(cases=met, fired=met), order.themes, death.suspect)
         self._lost_in_a_row = 0
-        campaign.themes[key] = result.themes
+        self._begun.add(target)
+        campaign.learn(target, result)
         return result
 
     def _compile(self, target: TargetName, case: Case, taken: Tally) -> None:

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from magi_fuzz.campaign import cache
-from magi_fuzz.campaign.messages import Plan, Tally
+from magi_fuzz.campaign.messages import Plan, SearchResult, Tally
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.triage import Triage
 from magi_fuzz.campaign.worker import Worker, WorkerDied
 from magi_fuzz.errors import Unavailable, UsageError
+from magi_fuzz.program.data import Program
 from magi_fuzz.trial.verdict import KERNEL, TargetName
 
 # A failure met near the end may overrun the budget by this much to be confirmed.
@@ -29,6 +30,8 @@ class Campaign:
         self.deadline = progress.started + (self.settings.budget or math.inf)
         self.stop = threading.Event()
         self.themes = cache.load_themes(self.settings.cache)
+        self.remembered = cache.load_programs(self.settings.cache)
+        self.kept: dict[str, tuple[Program, ...]] = {}
         self.compile_cost = 0
         self.suits: Mapping[str, Any] = {}
         self._cases_left = self.settings.cases or math.inf
@@ -86,3 +89,11 @@ class Campaign:
     def count(self, target: TargetName, tally: Tally) -> None:
         with self._lock:
             self.progress.tallies[target] += tally
+
+    def learn(self, target: TargetName, result: SearchResult) -> None:
+        with self._lock:
+            self.themes[str(target)] = result.themes
+            if result.kept:
+                self.kept[str(target)] = result.kept
+            for file, lines in (result.unreached or {}).items():
+                self.progress.unreached[target][file] = self.progress.unreached[target].get(file, lines) & lines

@@ -15,7 +15,7 @@ DIRECT_ARMS = (MIXED, *THEMES)
 CAPTURED_ARMS = (BORROWED, *SIZE_THEMES)
 
 # The least share of the cases that each arm gets.
-_EXPLORING = 0.007
+_EXPLORING = 0.005
 # A capture costs about as much as a hundred direct cases. So few get one, unless that makes the pass fire sooner.
 _CAPTURE_COST = 100
 _MOST_CAPTURED = 0.95

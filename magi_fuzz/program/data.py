@@ -217,6 +217,14 @@ class Program:
     def has_custom_ops(self) -> bool:
         return any(step.is_custom for step in walk(self.steps))
 
+    def without_dead_steps(self) -> Program:
+        needed, kept = set(self.outputs), []
+        for step in reversed(self.steps):
+            if step.result is None or step.mutates or needed.intersection(step.defines):
+                kept.append(step)
+                needed.update(step.reads)
+        return replace(self, steps=tuple(reversed(kept)))
+
     def with_literals(self, swaps: Mapping[Any, Any]) -> Program:
         """With these integers and Constants exchanged in every step."""
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from magi_fuzz.campaign.findings import Finding
@@ -11,6 +14,7 @@ from magi_fuzz.report.terminal import plural, quoted, say
 from magi_fuzz.targets.spec import portable
 
 SUMMARY_FORMAT = 1
+_MOST_SPANS = 16
 _STATUS_WORDS = {"new": "already in the corpus", "fixed": "a regression: it was marked fixed"}
 
 
@@ -37,6 +41,10 @@ def _finding_entry(finding: Finding, progress: Progress) -> dict[str, Any]:
     }
 
 
+def _by_file(lines: Mapping[str, frozenset[int]], progress: Progress) -> dict[str, list[int]]:
+    return {portable(Path(file), progress.settings.root): sorted(lines[file]) for file in sorted(lines) if lines[file]}
+
+
 def as_json(progress: Progress) -> dict[str, Any]:
     total, plan = progress.total, progress.plan
     return {
@@ -50,7 +58,13 @@ def as_json(progress: Progress) -> dict[str, Any]:
         "devices": list(plan.devices) if plan else [],
         "versions": dict(plan.versions) if plan else {},
         "targets": [
-            {"target": target.name, "stage": target.stage, "cases": tally.cases, "fired": tally.fired}
+            {
+                "target": target.name,
+                "stage": target.stage,
+                "cases": tally.cases,
+                "fired": tally.fired,
+                "unreached": _by_file(progress.unreached[target], progress),
+            }
             for target, tally in progress.tallies.items()
         ],
         "findings": [_finding_entry(finding, progress) for finding in progress.ledger.met],
@@ -111,6 +125,26 @@ def _print_counts(progress: Progress) -> None:
         say(note, "yellow")
 
 
+def _spans(lines: list[int]) -> str:
+    """3-5, 9"""
+    runs = [[line for _, line in run] for _, run in groupby(enumerate(lines), lambda pair: pair[1] - pair[0])]
+    spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    return ", ".join(spans[:_MOST_SPANS]) + f" and {len(spans) - _MOST_SPANS} more" * (len(spans) > _MOST_SPANS)
+
+
+def _print_unreached(progress: Progress) -> None:
+    """A line that any target reached is left out, as where a pass has a branch for each stage."""
+    lines: dict[str, frozenset[int]] = {}
+    for target in progress.unreached.values():
+        lines |= {file: lines.get(file, numbers) & numbers for file, numbers in target.items()}
+    if files := _by_file(lines, progress):
+        say("No case reached these lines, so they were not tested:")
+        for file, numbers in files.items():
+            say(f"{file}: {_spans(numbers)}", indent=2)
+    elif lines:
+        say("Every line of the pass was reached.")
+
+
 def _print_verdict(progress: Progress) -> None:
     failing, total = progress.ledger.failing(), progress.total
     if progress.interrupted:
@@ -145,4 +179,5 @@ def _print_verdict(progress: Progress) -> None:
 def print_summary(progress: Progress) -> None:
     _print_findings(progress)
     _print_counts(progress)
+    _print_unreached(progress)
     _print_verdict(progress)

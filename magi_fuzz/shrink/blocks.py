@@ -47,7 +47,7 @@ def _without_result(step: Step, position: int) -> Step:
 
     def shorter(block: Block) -> Block:
         result = block.result if isinstance(block.result, str) else others(block.result)
-        alive = steps.without_dead_steps(Program(({},), block.steps, (result,) if isinstance(result, str) else result))
+        alive = Program(({},), block.steps, (result,) if isinstance(result, str) else result).without_dead_steps()
         return Block(others(block.parameters), alive.steps, result)
 
     step = replace(step.map_blocks(shorter), result=others(step.defines))
@@ -64,9 +64,7 @@ def _simpler_blocks(block: Block) -> Iterator[Block]:
         for name in step.reads if isinstance(step.result, str) else ():
             for keywords in ({}, {"memory_format": Constant("contiguous_format")}):
                 copy = Step("Tensor.clone", (Ref(name),), keywords, step.result)
-                alive = steps.without_dead_steps(
-                    replace(body, steps=(*body.steps[:index], copy, *body.steps[index + 1 :]))
-                )
+                alive = replace(body, steps=(*body.steps[:index], copy, *body.steps[index + 1 :])).without_dead_steps()
                 yield replace(block, steps=alive.steps)
 
 

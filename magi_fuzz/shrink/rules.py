@@ -55,7 +55,7 @@ _EXPOSING: tuple[Reduction, ...] = (
 )
 
 
-def _is_valid(program: Program) -> bool:
+def is_valid(program: Program) -> bool:
     try:
         check_form(program)
         check_defined(program)
@@ -83,7 +83,7 @@ _KERNEL_DETAIL = (
     kernels.simplify_expressions,
     kernels.simplify_arguments,
 )
-_FOR_PROGRAMS = Rules(STRUCTURE, EVERYTHING, _EXPOSING, complexity, _is_valid, steps.renamed)
+_FOR_PROGRAMS = Rules(STRUCTURE, EVERYTHING, _EXPOSING, complexity, is_valid, steps.renamed)
 _FOR_KERNELS = Rules(
     _KERNEL_STRUCTURE, _KERNEL_STRUCTURE + _KERNEL_DETAIL, (), kernels.complexity, kernels.is_valid, kernels.renamed
 )

@@ -25,18 +25,9 @@ def without_unused_inputs(program: Program) -> Program:
     return replace(program, calls=tuple({name: call[name] for name in call if name in used} for call in program.calls))
 
 
-def without_dead_steps(program: Program) -> Program:
-    needed, kept = set(program.outputs), []
-    for step in reversed(program.steps):
-        if step.result is None or step.mutates or needed.intersection(step.defines):
-            kept.append(step)
-            needed.update(step.reads)
-    return replace(program, steps=tuple(reversed(kept)))
-
-
 def tidied(program: Program) -> Iterator[Program]:
     """First without the steps that nothing reads any more, then with them: a failure can need dead code."""
-    yield without_unused_inputs(without_dead_steps(program))
+    yield without_unused_inputs(program.without_dead_steps())
     yield without_unused_inputs(program)
 
 

@@ -53,7 +53,10 @@ def _pass_crash(error: BaseException) -> Difference:
 
 
 class Applier:
-    """With `trace`, it notes which of the passes' lines made an edit. With `keep_text`, it fills `texts`."""
+    """With `trace`, and unless coverage is being taken, it notes which of the passes' lines made an edit.
+
+    With `keep_text`, it fills `texts`.
+    """
 
     def __init__(self, context: Context, check_stability: bool, keep_text: bool = False, trace: bool = True) -> None:
         self._context, self._passes, self._keep_text = context, context.passes, keep_text
@@ -61,7 +64,7 @@ class Applier:
         self.fired = False
         self.texts: list[tuple[str, str]] = []
         self._edits = EditWatch()
-        self._watch = self._edits if trace else contextlib.nullcontext()
+        self._watch = context.coverage or (self._edits if trace else contextlib.nullcontext())
 
     @property
     def _is_idempotent(self) -> bool:

@@ -24,6 +24,7 @@ from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.defined import UndefinedBehaviour, run_defined
 from magi_fuzz.stages.pipeline import Compiler, causes
+from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.targets.loading import load_pass
 from magi_fuzz.trial.subjects import Steps, Subject, import_all, open_file
 from magi_fuzz.trial.terms import terms_of
@@ -90,6 +91,7 @@ class Context:
     watch: Watch
     # Extra seconds for the phases that include a compile.
     allowance: float = 0.0
+    coverage: Coverage | None = None
     undecided: str = ""
     # The index of the call being judged.
     call: int = 0

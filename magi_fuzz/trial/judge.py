@@ -18,6 +18,7 @@ from magi_fuzz.oracles.guard import guard_fault
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.snapshot import Row
 from magi_fuzz.stages.stage import NeedsRealCapture
+from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.trial.applying import Applier
 from magi_fuzz.trial.compiled_lane import judge_compiled
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, Watch
@@ -45,6 +46,8 @@ class Judge:
     root: Path
     timeout: float = 10.0
     watch: Watch = lambda case, phase, seconds: None
+    # Takes note of what the passes run.
+    coverage: Coverage | None = None
 
     def direct(self, case: Case, check_stability: bool = False, trace: bool = True) -> Verdict | None:
         """The pass lane on a directly built graph, or None if there can be none. A failure is only a suspicion.
@@ -154,7 +157,7 @@ class Judge:
 
     def _context(self, case: Case, allowance: float) -> Context:
         apply_settings(case.settings)
-        context = Context(case, self.root, self.timeout, self.watch, allowance)
+        context = Context(case, self.root, self.timeout, self.watch, allowance, self.coverage)
         context.enter(Phase.OURS)
         return context
 

@@ -1,0 +1,71 @@
+"""From what a pass mentions to what the generator should make."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+from magi_fuzz.generators.builder import Builder
+from magi_fuzz.generators.choices import SeededChoices
+from magi_fuzz.generators.motifs import PRODUCTION
+from magi_fuzz.generators.programs import Options, attempt, draw_style
+from magi_fuzz.generators.table import OPS, ROW_OF
+from magi_fuzz.targets.dictionary import Dictionary
+
+# The rows whose graphs hold an op of another name.
+_MADE_BY = {
+    "to_copy": "to float double half bfloat16 long int",
+    "convert_element_type": "to float double half bfloat16",
+    "slice": "getitem narrow",
+    "index": "getitem",
+    "split_with_sizes": "split",
+    "unsafe_view": "reshape",
+    "constant_pad_nd": "pad",
+    "convolution": "conv2d conv1d conv_transpose2d",
+    "mm": "mm matmul linear",
+    "addmm": "addmm linear",
+    "bmm": "bmm matmul",
+    "alias": "detach",
+    "iota": "arange",
+    "rev": "flip",
+    "lift_fresh_copy": "tensor",
+    "max_pool2d_with_indices": "max_pool2d",
+    "scaled_dot_product_flash_attention_for_cpu": "scaled_dot_product_attention",
+    "batch_norm_legit_no_training": "batch_norm",
+}
+_ROWS = {op.operator.strip("_"): op.name for op in OPS if op.operator} | {op.name: op.name for op in OPS}
+# Nearly any Python mentions these, and not as ops.
+_ALSO_PYTHON = frozenset({"all", "any", "int", "bool", "float", "tensor"})
+_MOST_NUMBERS = 40
+
+
+def aimed(options: Options, dictionary: Dictionary) -> Options:
+    words = {word.strip("_").removeprefix("native_") for word in dictionary.words} - _ALSO_PYTHON
+    favoured = {name for word in words for name in _MADE_BY.get(word, _ROWS.get(word, "")).split()}
+    numbers = sorted(
+        (number for number in dictionary.numbers if abs(number) < 2**31), key=lambda n: (type(n) is int, n)
+    )
+    return replace(
+        options,
+        favoured=frozenset(favoured),
+        numbers=tuple(numbers[:_MOST_NUMBERS]),
+        patterns=tuple(dictionary.patterns),
+    )
+
+
+@functools.cache
+def _rows_in(theme: str) -> frozenset[str]:
+    choices, options = SeededChoices(theme), Options(gradients=False)
+    builders = [Builder(choices, draw_style(choices, options), 20) for _ in range(8)]
+    for builder in builders:
+        attempt(builder, PRODUCTION[theme])
+    return frozenset(ROW_OF[step.op].name for builder in builders for step in builder.steps if step.op in ROW_OF)
+
+
+def promising_themes(options: Options) -> list[str]:
+    """The production motifs that hold the most of the favoured ops, counting most those that few motifs hold."""
+    if not options.favoured:
+        return []
+    holders = {name: sum(name in _rows_in(theme) for theme in PRODUCTION) for name in sorted(options.favoured)}
+    scores = {theme: sum(1 / holders[name] for name in holders if name in _rows_in(theme)) for theme in PRODUCTION}
+    return [theme for theme, score in scores.items() if score >= 0.7 * max(scores.values()) > 0]
