@@ -113,7 +113,7 @@ def binary(numbers: bool = True, **options: Sequence[Any]) -> Family:
 
 def power(draw: Draw) -> Arguments:
     x = draw.subject()
-    return (x, draw.pick((2, 1, 0, 3, *((0.5, -1, -0.5, 2.0) if x.dtype in FLOATS else ())))), {}
+    return (x, draw.pick((2, 1, 0, 3, 2.0, 0.5, *((-1, -0.5) if x.dtype in FLOATS else ())))), {}
 
 
 def shift(draw: Draw) -> Arguments:

@@ -22,9 +22,9 @@ def convolution(spatial: int, transposed: bool = False) -> Family:
     def family(draw: Draw) -> Arguments:
         x = _image(draw, spatial)
         channels, kernel = x.shape[1], (draw.pick((1, 2, 3) if min(x.shape[2:]) > 2 else (1,)),) * spatial
-        groups = channels if draw.chance(0.2) else 1
+        groups = channels if channels and draw.chance(0.2) else 1
         features = groups * draw.pick((1, 2, 3))
-        shape = (channels, features // groups) if transposed else (features, channels // max(groups, 1))
+        shape = (channels, features // groups) if transposed else (features, channels // groups)
         weight, bias = draw.builder.exactly((*shape, *kernel), x.dtype), _vector(draw, features, x, 0.5)
         kwargs = draw.maybe(0.25, stride=(2,), padding=(1,)) | draw.maybe(0.1, dilation=(2,))
         return (x, weight, *[bias] * (bias is not None)), kwargs | ({"groups": groups} if groups > 1 else {})

@@ -177,14 +177,22 @@ def convolution_block(builder: Builder) -> None:
     spatial, size = m.pick((2, 2, 2, 1)), m.pick((3, 4))
     x = m.new(m.pick((1, 2)), m.pick((2, 1, 3)), *[size] * spatial)
     x = m.call("F.pad", x, (1, 1) * spatial) if m.chance(0.2) else x
-    y = Term(builder, apply(builder, f"conv{spatial}d", x.value))
+    name = "conv_transpose2d" if spatial == 2 and m.chance(0.2) else f"conv{spatial}d"
+    y = Term(builder, apply(builder, name, x.value))
 
     def per_channel() -> Any:
         vector, ones = y.shape[1], [1] * spatial
         return m.new(vector, *ones) if m.chance(0.5) else m.new(vector).view(1, -1, *ones)
 
     normalised = (lambda: Term(builder, apply(builder, "batch_norm", y.value)),) * 3
-    y = m.either(*normalised, lambda: y * per_channel(), lambda: y + per_channel(), lambda: y)
+    y = m.either(
+        *normalised,
+        lambda: y * per_channel(),
+        lambda: y + per_channel(),
+        lambda: y * per_channel() + per_channel(),
+        lambda: (y - per_channel()) * per_channel() + per_channel(),
+        lambda: y,
+    )
     y = y + m.new(*y.shape) if m.chance(0.15) else y
     y = y.relu() if m.chance(0.35) else y
     if spatial == 2 and m.chance(0.2):

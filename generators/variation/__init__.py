@@ -12,7 +12,7 @@ from magi_fuzz.generators.programs import Options, attempt, draw_style
 from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.generators.variation.inputs import INPUT_EDITS
 from magi_fuzz.generators.variation.scene import Scene
-from magi_fuzz.generators.variation.steps import STEP_EDITS
+from magi_fuzz.generators.variation.steps import GROWING_EDITS, STEP_EDITS
 from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import FLOATS, Program
 
@@ -45,6 +45,21 @@ def _replayed(choices: Choices, program: Program, options: Options, edits: int) 
             scene.play_or_repair(step)
     _surround(builder, 0.12)
     return scene.finish()
+
+
+def grow(choices: Choices, program: Program, options: Options) -> Program | None:
+    """With one more op or link, and nothing else changed."""
+    if not program.steps or any(step.blocks or "empty" in step.name for step in program.steps):
+        return None
+    scene, edited = Scene(_builder(choices, program, options), program), choices.pick(program.steps)
+    with contextlib.suppress(Rejected):
+        for step in program.steps:
+            if step is edited:
+                choices.weighted(list(GROWING_EDITS), list(GROWING_EDITS.values()))(scene, step)
+            else:
+                scene.play_or_repair(step)
+        return grown if (grown := scene.finish()).steps else None
+    return None
 
 
 def vary(choices: Choices, program: Program, options: Options) -> Program | None:

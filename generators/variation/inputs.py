@@ -129,5 +129,5 @@ INPUT_EDITS: dict[Edit, int] = {
     equal_sizes: 4,
     other_rank: 4,
     other_layout: 3,
-    other_gradients: 1,
+    other_gradients: 2,
 }

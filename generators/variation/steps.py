@@ -213,6 +213,40 @@ def exchanged(scene: Scene, step: Step) -> None:
     scene.known = {name: swaps.get(id(value), value) for name, value in scene.known.items()}
 
 
+def moved(scene: Scene, step: Step) -> None:
+    """g(f(x), y)  ->  g(x, f(y))"""
+    x, reads = scene.subject(step), scene.tensors(step)
+    alike = [y for y in scene.known.values() if isinstance(y, Value) and y not in reads and y.shape == x.shape]
+    if not alike or step.mutates:
+        raise Rejected
+    y = scene.choices.pick(alike)
+    scene.play(step.map_leaves(lambda leaf: y if type(leaf) is Ref and scene.known.get(leaf.name) is x else leaf))
+    scene.replace(y, scene.result(step))
+    scene.bind(step, x)
+
+
+def fed_by_new_op(scene: Scene, step: Step) -> None:
+    """f(x, y)  ->  f(x, g(x)), or f(x, g(z)), with arguments of f that suit it"""
+    builder, choices = scene.builder, scene.choices
+    operands = [name for name in step.reads if getattr(scene.known.get(name), "dtype", None)]
+    if not operands:
+        raise Rejected
+    name = choices.pick([name for name in operands if scene.known[name].is_input] * 3 + operands)
+    x = scene.known[name]
+    made = on(builder, choices.pick((x, x, choices.pick(builder.tensors), None)))
+    if choices.chance(0.3):
+        scene.replace(x, made)
+    scene.play_or_repair(_with_one_leaf(scene, step, lambda leaf: leaf == Ref(name), lambda _: made))
+
+
+def tied(scene: Scene, step: Step) -> None:
+    """f(x); g(y)  ->  f(x); g(x)"""
+    earlier = [x for x in scene.builder.tensors if x.uses]
+    if not earlier:
+        raise Rejected
+    scene.play_or_repair(_with_one_operand(scene, step, lambda _: scene.choices.pick(earlier)))
+
+
 def disturbed(scene: Scene, step: Step) -> None:
     """The result or an operand is also returned, used again, written to or restructured."""
     scene.play(step)
@@ -241,7 +275,18 @@ STEP_EDITS: dict[Edit, int] = {
     doubled: 2,
     op_after: 4,
     left_out: 3,
-    exchanged: 3,
+    exchanged: 4,
+    moved: 3,
+    tied: 2,
     disturbed: 9,
     written_through_view: 1,
+}
+# For a program that the pass does not rewrite yet. A matcher asks what made each operand, and which are the same.
+GROWING_EDITS: dict[Edit, int] = {
+    fed_by_new_op: 12,
+    tied: 4,
+    other_arguments: 3,
+    other_op: 2,
+    fed_by_twins: 2,
+    op_after: 2,
 }

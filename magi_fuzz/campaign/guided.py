@@ -16,7 +16,7 @@ from magi_fuzz.campaign.themes import BORROWED, CAPTURED_ARMS, DIRECT_ARMS, MIXE
 from magi_fuzz.generators.motifs import PRODUCTION, SIZE_THEMES
 from magi_fuzz.generators.programs import PATTERN, Options, generate
 from magi_fuzz.generators.resizing import with_other_sizes
-from magi_fuzz.generators.variation import vary
+from magi_fuzz.generators.variation import grow, vary
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program
 from magi_fuzz.shrink.rules import is_valid
@@ -29,6 +29,7 @@ from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Verdict
 
 # Of all cases: variations of an example, then of the rest those of a program that fired, then those of a seed.
 _EXAMPLE_SHARE, _NEAR_MISS_SHARE, _CLIMBING_SHARE = 0.4, 0.5, 0.35
+_EAGER_CLIMBING_SHARE = 0.65
 # Of fresh programs, while the pass seldom fires: those from its patterns, and from the motifs that its ops suggest.
 _PATTERN_SHARE, _PROMISING_SHARE = 0.4, 0.25
 # Of the cases meant for the compiled lane. Beside a compile a capture is cheap.
@@ -103,13 +104,17 @@ class GuidedSearch(Search):
         return program
 
     def _varied(self, parent: Program, dynamic: bool) -> Program | None:
-        if dynamic and not parent.dynamic and self._choices.chance(0.5):
-            return with_other_sizes(self._choices, replace(parent, calls=parent.calls[-1:]))
-        options = replace(self._options, dynamic=dynamic)
+        choices, options = self._choices, replace(self._options, dynamic=dynamic)
         for _ in range(_VARIATION_TRIES):
-            if (program := vary(self._choices, parent, options)) and keeps_to(program, self._terms.dtypes, parent):
+            if dynamic and not parent.dynamic and choices.chance(0.5):
+                program: Program | None = with_other_sizes(choices, replace(parent, calls=parent.calls[-1:]))
+            else:
+                change = grow if not dynamic and choices.chance(0.1 if self._has_fired else 0.7) else vary
+                program = change(choices, parent, options)
+            # A capture with symbolic sizes is wasted on a program that runs at only one size.
+            if program and len(program.calls) > dynamic and keeps_to(program, self._terms.dtypes, parent):
                 alive = without_unused_inputs(program.without_dead_steps())
-                return alive if alive.steps and self._choices.chance(0.85) else program
+                return alive if alive.steps and choices.chance(0.85) else program
         return None
 
     def _wants_symbolic_sizes(self, parent: Program) -> bool:
@@ -126,7 +131,9 @@ class GuidedSearch(Search):
             return choices.pick(self._examples), True
         if choices.chance(_NEAR_MISS_SHARE) and (program := seeds.that_fired()):
             return program, program.dynamic or program.has_custom_ops
-        if choices.chance(_CLIMBING_SHARE) and (seed := seeds.to_climb_from()):
+        if choices.chance(_CLIMBING_SHARE if self._has_fired else _EAGER_CLIMBING_SHARE) and (
+            seed := seeds.to_climb_from()
+        ):
             return seed.program, seed.captured
         return None
 
@@ -149,6 +156,8 @@ class GuidedSearch(Search):
         if program is None and not (order.for_compiler and self._choices.chance(0.6)) and (found := self._parent()):
             parent, may_capture = found
             dynamic = (self._has_fired or parent.dynamic) and self._wants_symbolic_sizes(parent)
+            if dynamic and not may_capture and self._choices.chance(0.7):
+                parent = self._seeds.for_symbolic_sizes() or parent
             program, arm = self._varied(parent, dynamic), _DYNAMIC if dynamic else None
         if program is None:
             parent, arm = None, self._choose_arm(order)
@@ -169,7 +178,7 @@ class GuidedSearch(Search):
         # Variations of a failing program would mostly fail in the same way.
         if verdict.failure is not None:
             return
-        seeds.note(program, self._coverage.features, verdict.fired, captured)
+        seeds.note(program, self._coverage.features, verdict.sorts, verdict.fired, captured)
         fires_directly = any(seed.fired and not seed.captured for seed in seeds.kept)
         if verdict.fired and not (captured and fires_directly):
             seeds.note_firing(program, parent)

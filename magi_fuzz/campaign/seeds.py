@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Set
+from collections.abc import Hashable, Iterator, Set
 from dataclasses import dataclass
 
 from magi_fuzz.generators.choices import Choices
@@ -12,23 +12,36 @@ from magi_fuzz.shrink import steps
 from magi_fuzz.shrink.rules import is_valid
 
 _MOST_SEEDS, _MOST_FIRED = 300, 40
+# A pass that rewrites any op would otherwise leave no room for new code.
+_MOST_FOR_SORTS = 150
 # A program that fired is kept if it is at most this many steps longer than the seed that it is like.
 _SPARE_STEPS = 3
 _TRIMMING_TRIES = 30
 # A captured program costs about as much as this many that are built directly.
-_CAPTURE_COST = 30
+_CAPTURE_COST = 150
 
 
 @dataclass(eq=False)
 class Seed:
-    # The features that it was the first to reach, and the shortest program since that has reached them all.
-    mark: frozenset[int]
+    # The features that it was the first to reach, and the simplest program since that has reached them all.
+    mark: frozenset[Hashable]
     program: Program
+    cost: tuple[int, int]
     captured: bool
     fired: bool
     # How many cases have reached its mark, or were made from it.
     visits: int = 1
     trimmed: bool = False
+    symbolic_tries: int = 0
+
+
+def _dead_steps(program: Program) -> int:
+    """A wrong rewrite of one of these would go unseen."""
+    return len(program.steps) - len(program.without_dead_steps().steps)
+
+
+def _cost(program: Program) -> tuple[int, int]:
+    return _dead_steps(program), len(program.steps)
 
 
 def _shorter(program: Program) -> Iterator[Program]:
@@ -37,7 +50,7 @@ def _shorter(program: Program) -> Iterator[Program]:
     seen: set[str] = set()
     for candidate in candidates:
         key = repr((candidate.steps, candidate.outputs))
-        if len(candidate.steps) < len(program.steps) and key not in seen and is_valid(candidate):
+        if _cost(candidate) < _cost(program) and key not in seen and is_valid(candidate):
             seen.add(key)
             yield candidate
 
@@ -45,20 +58,21 @@ def _shorter(program: Program) -> Iterator[Program]:
 class Seeds:
     def __init__(self, choices: Choices) -> None:
         self._choices = choices
-        self.reached: set[int] = set()
+        self.reached: set[Hashable] = set()
         self.kept: list[Seed] = []
         self._fired: list[Program] = []
 
-    def note(self, program: Program, features: Set[int], fired: bool, captured: bool) -> None:
+    def note(self, program: Program, code: Set[int], sorts: Set[Hashable], fired: bool, captured: bool) -> None:
+        features, cost = {*code, *sorts}, _cost(program)
         for seed in self.kept:
             if seed.mark <= features:
                 seed.visits += 1
-                if fired >= seed.fired and (captured, len(program.steps)) < (seed.captured, len(seed.program.steps)):
-                    seed.program, seed.captured, seed.fired = program, captured, fired
+                if fired >= seed.fired and (captured, cost) < (seed.captured, seed.cost):
+                    seed.program, seed.cost, seed.captured, seed.fired = program, cost, captured, fired
         new = frozenset(features - self.reached)
         self.reached |= new
-        if new and len(self.kept) < _MOST_SEEDS:
-            self.kept.append(Seed(new, program, captured, fired))
+        if new and len(self.kept) < (_MOST_FOR_SORTS if new <= sorts else _MOST_SEEDS):
+            self.kept.append(Seed(new, program, cost, captured, fired))
 
     def note_firing(self, program: Program, parent: Program | None) -> None:
         """A variation that still fires is varied in turn, which is how two changes come together."""
@@ -75,13 +89,23 @@ class Seeds:
         return seed
 
     def to_climb_from(self) -> Seed | None:
-        return self._rarest(self.kept) if self.kept else None
+        flat = [seed for seed in self.kept if not (seed.captured and any(step.blocks for step in seed.program.steps))]
+        return self._rarest(flat) if flat else None
 
     def that_fired(self) -> Program | None:
         firing = [seed for seed in self.kept if seed.fired and not seed.captured]
         if firing and (not self._fired or self._choices.chance(0.4)):
             return self._rarest(firing).program
         return self._choices.pick(self._fired) if self._fired else None
+
+    def for_symbolic_sizes(self) -> Program | None:
+        """Captures are few, so every way of firing takes its turn."""
+        firing = [seed for seed in self.kept if seed.fired and not seed.captured]
+        if not firing:
+            return None
+        seed = min(firing, key=lambda seed: (seed.symbolic_tries, seed.cost))
+        seed.symbolic_tries += 1
+        return seed.program
 
     def trimming(self, seed: Seed) -> Iterator[Program]:
         """Shorter programs to try in its place, so that later changes fall on the steps that matter."""

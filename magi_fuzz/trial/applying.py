@@ -6,7 +6,7 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import torch
 
@@ -63,6 +63,7 @@ class Applier:
         self._check_stability = check_stability and "unstable" not in context.terms.waived
         self.fired = False
         self.texts: list[tuple[str, str]] = []
+        self.sorts: set[Hashable] = set()
         self._edits = EditWatch()
         self._watch = context.coverage or (self._edits if trace else contextlib.nullcontext())
 

@@ -176,7 +176,8 @@ class Judge:
         if stop is None:
             idle = rewriter is not None and not fired
             outcome = Outcome.IDLE if idle else Outcome.UNDECIDED if context.undecided else Outcome.PASSED
-            return Verdict(outcome, reason=context.undecided, fired=fired, graphs=graphs)
+            sorts = frozenset(rewriter.sorts if rewriter else ())
+            return Verdict(outcome, reason=context.undecided, fired=fired, graphs=graphs, sorts=sorts)
         failure = Failure(stop.difference, "compiler", stop.phase, in_graph=stop.in_graph, call=context.call)
         if rewriter is not None:
             failure = replace(failure, blame="pass", change=rewriter.change())

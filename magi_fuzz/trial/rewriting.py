@@ -17,6 +17,7 @@ from magi_fuzz.stages.stage import copy_module, graph_modules, recompiled
 from magi_fuzz.trial.applying import STABILITY_TRIES, Applier
 from magi_fuzz.trial.change import describe_change
 from magi_fuzz.trial.context import Context, Failed
+from magi_fuzz.trial.sorts import rewritten_sorts
 from magi_fuzz.trial.verdict import Change, Phase
 
 Step = Callable[[GraphModule], GraphModule]
@@ -62,6 +63,8 @@ class Rewriter(Applier):
         module = self._apply(self._tested, module, self._watch)
         after = self._snapshot(module)
         fired = after.differs_from(before)
+        if fired and self._context.coverage:
+            self.sorts.update(rewritten_sorts(before, after))
         finishing = first.after if len(self._passes) == 1 else ()
         if fired and (finishing or self.stage.in_inductor):
             module = self._apply([*finishing, self._settled], module)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
 
@@ -133,6 +133,8 @@ class Verdict:
     # For `show`: each graph before and after the pass, and the generated kernels.
     graphs: tuple[tuple[str, str], ...] = ()
     kernels: tuple[str, ...] = ()
+    # While coverage is taken: the sorts of call that the pass rewrote.
+    sorts: frozenset[Hashable] = frozenset()
 
     @property
     def is_worth_compiling(self) -> bool:
