@@ -36,6 +36,7 @@ _MADE_BY = {
 _ROWS = {op.operator.strip("_"): op.name for op in OPS if op.operator} | {op.name: op.name for op in OPS}
 # Nearly any Python mentions these, and not as ops.
 _ALSO_PYTHON = frozenset({"all", "any", "int", "bool", "float", "tensor"})
+_HINTS = frozenset({"hint", "_hint", "hint_int", "size_hint", "size_hints", "optimization_hint", "suppress_guards"})
 _MOST_NUMBERS = 40
 
 
@@ -69,3 +70,8 @@ def promising_themes(options: Options) -> list[str]:
     holders = {name: sum(name in _rows_in(theme) for theme in PRODUCTION) for name in sorted(options.favoured)}
     scores = {theme: sum(1 / holders[name] for name in holders if name in _rows_in(theme)) for theme in PRODUCTION}
     return [theme for theme, score in scores.items() if score >= 0.7 * max(scores.values()) > 0]
+
+
+def reads_traced_sizes(dictionary: Dictionary) -> bool:
+    """Whether the pass asks what a symbolic size was while tracing, which adds no guard."""
+    return not _HINTS.isdisjoint(dictionary.words)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from magi_fuzz.backends.devices import settings_for
-from magi_fuzz.campaign.aim import aimed, promising_themes
+from magi_fuzz.campaign.aim import aimed, promising_themes, reads_traced_sizes
 from magi_fuzz.campaign.examples import load_examples
 from magi_fuzz.campaign.messages import SearchOrder
 from magi_fuzz.campaign.search import LARGE_SHARE, KernelSearch, Search
@@ -35,7 +35,11 @@ _PATTERN_SHARE, _PROMISING_SHARE = 0.4, 0.25
 # Of the cases meant for the compiled lane. Beside a compile a capture is cheap.
 _CAPTURED_SHARE = 0.25
 _SUITED_SHARE = 0.8
+# After this many variations with symbolic sizes they grow rare; later, if the pass can rely on a size without a guard.
+_SYMBOLIC_TRIES, _UNGUARDED_TRIES = 4, 30
 _VARIATION_TRIES = 10
+# Once the pass fires, the cases that may go to shortening seeds: some at the start, and then a share.
+_FREE_TRIMS, _TRIMMING_SHARE = 150, 0.02
 _DYNAMIC = "dynamic variation"
 # How often a captured program has symbolic sizes, and how often control flow.
 _FORMS = {
@@ -59,9 +63,11 @@ class GuidedSearch(Search):
         options = Options(3, 13, terms.dtypes, terms.gradients, shared_inputs=terms.stage.trains, custom_ops=custom_ops)
         self._options = aimed(options, dictionary)
         self._promising = promising_themes(self._options)
+        unguarded = reads_traced_sizes(dictionary) or any(each.target.drops_guards for each in passes)
+        self._symbolic_tries = _UNGUARDED_TRIES if unguarded else _SYMBOLIC_TRIES
         examples, self._imports = load_examples(order.target, order.examples, root)
         self._examples = [each if terms.gradients else each.without_gradients() for each in examples]
-        self._seeds = Seeds(self._choices)
+        self._seeds, self._waited = Seeds(self._choices), 0
         # Programs to try as they are, before any other.
         self._waiting: Iterator[Program] = iter([*self._examples, *filter(self._still_fits, order.remembered)])
 
@@ -105,6 +111,8 @@ class GuidedSearch(Search):
 
     def _varied(self, parent: Program, dynamic: bool) -> Program | None:
         choices, options = self._choices, replace(self._options, dynamic=dynamic)
+        if not (dynamic or self._always_captured):
+            options = replace(options, item_dtypes=self._terms.stage.direct_item_dtypes)
         for _ in range(_VARIATION_TRIES):
             if dynamic and not parent.dynamic and choices.chance(0.5):
                 program: Program | None = with_other_sizes(choices, replace(parent, calls=parent.calls[-1:]))
@@ -122,7 +130,8 @@ class GuidedSearch(Search):
         if parent.dynamic or self._always_captured:
             return self._choices.chance(0.7 if parent.dynamic else 0.1)
         tried, fired = self._themes.get(_DYNAMIC, (0, 0))
-        return self._choices.chance(max(0.002, 0.1 * (fired + 2) / (tried + 2) / (1 + tried / 6)))
+        share = 0.1 * (fired + 2) / (tried + 2) / (1 + (tried / self._symbolic_tries) ** 2)
+        return self._choices.chance(max(0.001, share))
 
     def _parent(self) -> tuple[Program, bool] | None:
         """A program to vary, and whether its variations are worth a capture."""
@@ -179,10 +188,11 @@ class GuidedSearch(Search):
         if verdict.failure is not None:
             return
         seeds.note(program, self._coverage.features, verdict.sorts, verdict.fired, captured)
-        fires_directly = any(seed.fired and not seed.captured for seed in seeds.kept)
-        if verdict.fired and not (captured and fires_directly):
+        if verdict.fired and not (captured and any(seed.fired and not seed.captured for seed in seeds.kept)):
             seeds.note_firing(program, parent)
-        if not waited and not self._always_captured:
+        self._waited += waited
+        may_trim = not self._has_fired or self._waited < _FREE_TRIMS + _TRIMMING_SHARE * self._number
+        if parent is not None and may_trim and not self._always_captured:
             # A seed is trimmed once it has been chosen, and so has proved rare.
             untrimmed = (each for each in seeds.kept if each.program is parent and not (each.trimmed or each.captured))
             if seed := next(untrimmed, None):

@@ -19,10 +19,10 @@ from magi_fuzz.trial.pipelines import narrowed
 from magi_fuzz.trial.verdict import Case, Failure, Outcome, Suspect, TargetName, Verdict
 
 LARGE_SHARE = 0.3
-_STABILITY_EVERY = 50
+_STABILITY_EVERY = 100
 _NOVELTY_MEMORY = 100_000
-# Coverage slows a pass severalfold. Once the pass fires and this many cases have reached nothing new, few are traced.
-_STALE_AFTER, _TRACED_WHEN_STALE = 150, 0.1
+# Coverage slows a pass severalfold. So once it fires, few cases are traced if it is long or they reach nothing new.
+_AFFORDABLE_FEATURES, _STALE_AFTER, _LEAST_TRACED = 2500, 150, 0.03
 
 
 class Search(ABC):
@@ -78,10 +78,15 @@ class Search(ABC):
         tried, fired = self._themes.get(arm, (0, 0))
         self._themes[arm] = tried + 1, fired + verdict.fired
 
+    def _traced_share(self) -> float:
+        if not self._has_fired:
+            return 1.0
+        is_stale = self._number - self._last_new > _STALE_AFTER
+        return max(_LEAST_TRACED, min(0.2 if is_stale else 1, (_AFFORDABLE_FEATURES / (len(self._reached) + 1)) ** 2))
+
     def _judged(self, case: Case, judge: Judge, captured: bool, traced: bool = False) -> Verdict | None:
         """None if the graph cannot be built directly. It leaves what the case reached in `_coverage.features`."""
-        is_stale = self._has_fired and self._number - self._last_new > _STALE_AFTER
-        traced = traced or captured or not is_stale or self._choices.chance(_TRACED_WHEN_STALE)
+        traced = traced or captured or self._choices.chance(self._traced_share())
         check_stability = self._number % _STABILITY_EVERY == 1 or not self._has_fired
         self._coverage.features.clear()
         watched = replace(judge, coverage=self._coverage) if traced else judge

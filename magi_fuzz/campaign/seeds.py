@@ -63,7 +63,9 @@ class Seeds:
         self._fired: list[Program] = []
 
     def note(self, program: Program, code: Set[int], sorts: Set[Hashable], fired: bool, captured: bool) -> None:
-        features, cost = {*code, *sorts}, _cost(program)
+        if not (features := {*code, *sorts}):
+            return
+        cost = _cost(program)
         for seed in self.kept:
             if seed.mark <= features:
                 seed.visits += 1

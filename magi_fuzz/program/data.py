@@ -50,6 +50,7 @@ class Step:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     # A tuple of names unpacks the result; None discards it.
     result: str | tuple[str, ...] | None = None
+    _reads: tuple[str, ...] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -63,8 +64,11 @@ class Step:
     @property
     def reads(self) -> list[str]:
         """With what its blocks read from outside themselves."""
-        own = [leaf.name for leaf in leaves((self.args, tuple(self.kwargs.values()))) if isinstance(leaf, Ref)]
-        return own + [name for block in self.blocks for name in block.captures]
+        if (names := self._reads) is None:
+            own = (leaf.name for leaf in leaves((self.args, tuple(self.kwargs.values()))) if isinstance(leaf, Ref))
+            names = (*own, *(name for block in self.blocks for name in block.captures))
+            object.__setattr__(self, "_reads", names)
+        return list(names)
 
     @property
     def blocks(self) -> list[Block]:

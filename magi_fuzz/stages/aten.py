@@ -24,6 +24,7 @@ from magi_fuzz.stages.stage import (
     NeedsRealCapture,
     Rewrite,
     Stage,
+    add_node,
     as_module,
     inputs_by_first_use,
     require_known_size,
@@ -140,7 +141,7 @@ def _module(inputs: dict[str, Entry], body: list[Entry], outputs: Sequence[Entry
         return nodes[argument] if type(argument) is Entry else argument
 
     def add(entry: Entry, op: str, target: Any, args: Any, kwargs: Any) -> None:
-        node = nodes[entry] = graph.create_node(op, target, args, kwargs)
+        node = nodes[entry] = add_node(graph, op, target, tuple(args), kwargs)
         real = entry.value
         node.meta["val"] = fakes.of(real)
         if isinstance(real, torch.Tensor):

@@ -21,6 +21,7 @@ from magi_fuzz.stages.stage import (
     NeedsRealCapture,
     Rewrite,
     Stage,
+    add_node,
     as_module,
     inputs_by_first_use,
     require_known_size,
@@ -58,9 +59,7 @@ class _Builder:
             node.type, node.meta[_META_KEY] = torch.Tensor, self.fakes.of(self.reals[name])
 
     def call(self, target: Any, args: Any, kwargs: Any, fake: Any) -> Node:
-        node = self.graph.create_node(
-            "call_method" if isinstance(target, str) else "call_function", target, args, kwargs
-        )
+        node = add_node(self.graph, "call_method" if isinstance(target, str) else "call_function", target, args, kwargs)
         if fake is not None:
             node.meta[_META_KEY] = fake
         return node

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from magi_fuzz.errors import UsageError
@@ -74,6 +74,15 @@ class Stage(ABC):
 
     def settle(self, module: GraphModule) -> None:  # noqa: B027
         """What the pipeline does to a graph after any pass, without which a correct one may not run."""
+
+
+def add_node(graph: Graph, op: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
+    # Given its arguments, `create_node` would spend half its time searching them for symbols.
+    node = graph.create_node(op, target)
+    node.args = args
+    if kwargs:
+        node.kwargs = kwargs
+    return node
 
 
 def as_module(graph: Graph, attributes: Any) -> GraphModule:

@@ -63,7 +63,7 @@ class Rewriter(Applier):
         module = self._apply(self._tested, module, self._watch)
         after = self._snapshot(module)
         fired = after.differs_from(before)
-        if fired and self._context.coverage:
+        if fired:
             self.sorts.update(rewritten_sorts(before, after))
         finishing = first.after if len(self._passes) == 1 else ()
         if fired and (finishing or self.stage.in_inductor):

@@ -133,7 +133,7 @@ class Verdict:
     # For `show`: each graph before and after the pass, and the generated kernels.
     graphs: tuple[tuple[str, str], ...] = ()
     kernels: tuple[str, ...] = ()
-    # While coverage is taken: the sorts of call that the pass rewrote.
+    # The sorts of call that the pass rewrote.
     sorts: frozenset[Hashable] = frozenset()
 
     @property

@@ -42,6 +42,19 @@ def test_it_reaches(variations, name):
     assert any(map(NEAR_MISSES[name], variations))
 
 
+def test_an_op_moves_to_the_other_operand():
+    original, choices = parse("return torch.cat([-x, y])", x=[1.0], y=[2.0]), SeededChoices(1)
+    assert any("[x0, -x1]" in str(vary(choices, original, Options())) for _ in range(400))
+
+
+def test_no_size_comes_to_depend_on_a_rounded_value():
+    original, choices = parse("return x[x > 0]", x=[1.0, -1.0]), SeededChoices(1)
+    for program in filter(None, (vary(choices, original, Options()) for _ in range(300))):
+        made = {step.result: step for step in program.steps}
+        masks = [made.get(step.reads[-1]) for step in program.steps if step.name == "getitem" and step.reads[1:]]
+        assert all(set(mask.reads) <= set(program.parameters) for mask in masks if mask and mask.name == "gt")
+
+
 def test_sizes_can_become_symbolic():
     varied = [vary(SeededChoices(seed), ORIGINAL, Options(dynamic=True)) for seed in range(5)]
     assert any(program and program.dynamic and len(program.calls) > 1 for program in varied)
