@@ -33,6 +33,8 @@ _MADE_BY = {
     "scaled_dot_product_flash_attention_for_cpu": "scaled_dot_product_attention",
     "batch_norm_legit_no_training": "batch_norm",
 }
+# Ops that are no row of the table, and the theme that makes each.
+_THEME_FOR = {"item": "python-scalar", "_local_scalar_dense": "python-scalar", "_assert_async": "assertion"}
 _ROWS = {op.operator.strip("_"): op.name for op in OPS if op.operator} | {op.name: op.name for op in OPS}
 # Nearly any Python mentions these, and not as ops.
 _ALSO_PYTHON = frozenset({"all", "any", "int", "bool", "float", "tensor"})
@@ -63,13 +65,14 @@ def _rows_in(theme: str) -> frozenset[str]:
     return frozenset(ROW_OF[step.op].name for builder in builders for step in builder.steps if step.op in ROW_OF)
 
 
-def promising_themes(options: Options) -> list[str]:
-    """The production motifs that hold the most of the favoured ops, counting most those that few motifs hold."""
+def promising_themes(options: Options, dictionary: Dictionary) -> list[str]:
+    """Mostly the production motifs that hold the most of the favoured ops, counting most those that few hold."""
+    named = [theme for word, theme in _THEME_FOR.items() if word in dictionary.words]
     if not options.favoured:
-        return []
+        return named
     holders = {name: sum(name in _rows_in(theme) for theme in PRODUCTION) for name in sorted(options.favoured)}
     scores = {theme: sum(1 / holders[name] for name in holders if name in _rows_in(theme)) for theme in PRODUCTION}
-    return [theme for theme, score in scores.items() if score >= 0.7 * max(scores.values()) > 0]
+    return named + [theme for theme, score in scores.items() if score >= 0.7 * max(scores.values()) > 0]
 
 
 def reads_traced_sizes(dictionary: Dictionary) -> bool:

@@ -29,7 +29,8 @@ from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Verdict
 
 # Of all cases: variations of an example, then of the rest those of a program that fired, then those of a seed.
 _EXAMPLE_SHARE, _NEAR_MISS_SHARE, _CLIMBING_SHARE = 0.4, 0.5, 0.35
-_EAGER_CLIMBING_SHARE = 0.65
+# The last of these while the pass has not fired, and how many cases come before any of a seed.
+_IDLE_CLIMBING_SHARE, _THEMES_FIRST = 0.65, 80
 # Of fresh programs, while the pass seldom fires: those from its patterns, and from the motifs that its ops suggest.
 _PATTERN_SHARE, _PROMISING_SHARE = 0.4, 0.25
 # Of the cases meant for the compiled lane. Beside a compile a capture is cheap.
@@ -62,7 +63,7 @@ class GuidedSearch(Search):
         custom_ops = tuple(op for each in passes for given in each.target.custom_ops for op in overloads(given))
         options = Options(3, 13, terms.dtypes, terms.gradients, shared_inputs=terms.stage.trains, custom_ops=custom_ops)
         self._options = aimed(options, dictionary)
-        self._promising = promising_themes(self._options)
+        self._promising = promising_themes(self._options, dictionary)
         unguarded = reads_traced_sizes(dictionary) or any(each.target.drops_guards for each in passes)
         self._symbolic_tries = _UNGUARDED_TRIES if unguarded else _SYMBOLIC_TRIES
         examples, self._imports = load_examples(order.target, order.examples, root)
@@ -133,16 +134,20 @@ class GuidedSearch(Search):
         share = 0.1 * (fired + 2) / (tried + 2) / (1 + (tried / self._symbolic_tries) ** 2)
         return self._choices.chance(max(0.001, share))
 
+    def _climbing_share(self) -> float:
+        """Most passes fire on some theme, so those get the first cases."""
+        ramp = min(max(self._number - _THEMES_FIRST, 0) / (3 * _THEMES_FIRST), 1)
+        return ramp * (_CLIMBING_SHARE if self._has_fired else _IDLE_CLIMBING_SHARE)
+
     def _parent(self) -> tuple[Program, bool] | None:
         """A program to vary, and whether its variations are worth a capture."""
         choices, seeds = self._choices, self._seeds
         if self._examples and choices.chance(_EXAMPLE_SHARE):
             return choices.pick(self._examples), True
-        if choices.chance(_NEAR_MISS_SHARE) and (program := seeds.that_fired()):
+        is_early = self._number < _THEMES_FIRST * 2 and not self._always_captured
+        if choices.chance(_NEAR_MISS_SHARE) and (program := seeds.that_fired()) and not (is_early and program.dynamic):
             return program, program.dynamic or program.has_custom_ops
-        if choices.chance(_CLIMBING_SHARE if self._has_fired else _EAGER_CLIMBING_SHARE) and (
-            seed := seeds.to_climb_from()
-        ):
+        if choices.chance(self._climbing_share()) and (seed := seeds.to_climb_from()):
             return seed.program, seed.captured
         return None
 

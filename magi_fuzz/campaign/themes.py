@@ -18,7 +18,7 @@ CAPTURED_ARMS = (BORROWED, *SIZE_THEMES)
 _EXPLORING = 0.005
 # A capture costs about as much as a hundred direct cases. So few get one, unless that makes the pass fire sooner.
 _CAPTURE_COST = 100
-_MOST_CAPTURED = 0.95
+_MOST_CAPTURED, _DIRECT_TRIES = 0.95, 100
 # Of the few captures that a pass gets when direct graphs make it fire, the share that use their themes.
 _BORROWED_SHARE = 0.7
 # After this many cases on which a pass has not fired, each size theme gets a few tries.
@@ -44,7 +44,8 @@ def choose_arm(choices: Choices, record: ThemeRecord, number: int, capture: bool
         tries, arm = min((record.get(arm, (0, 0))[0], arm) for arm in SIZE_THEMES)
         if tries < _FIRST_TRIES:
             return arm
-    fires_sooner = _best_rate(record, tuple(SIZE_THEMES)) > _CAPTURE_COST * direct
+    had_a_chance = sum(record.get(arm, (0, 0))[0] for arm in DIRECT_ARMS) >= _DIRECT_TRIES
+    fires_sooner = had_a_chance and _best_rate(record, tuple(SIZE_THEMES)) > _CAPTURE_COST * direct
     if capture and direct and not fires_sooner and choices.chance(_BORROWED_SHARE):
         return BORROWED
     capture = capture or (fires_sooner and choices.chance(_MOST_CAPTURED))

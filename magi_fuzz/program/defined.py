@@ -182,6 +182,8 @@ def _explodes(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """A long column times a long row would take gigabytes, so such a result is sized before it is made."""
     if math.prod(tensor.numel() for tensor in tensors_in(args)) <= _MOST_ELEMENTS:
         return False
+    if op._opname.startswith("_scaled_dot_product") and "backward" not in op._opname:  # its scores are no result
+        return bool(args[0].shape[-2] * args[1].shape[-2] > _MOST_ELEMENTS)
     return any(tensor.numel() > _MOST_ELEMENTS for tensor in _on_meta(op, args, kwargs) or ())
 
 

@@ -66,6 +66,8 @@ class Recorder(PlainDispatchMode):
         kwargs = kwargs or {}
         if op is aten._unsafe_view.default and self.entry_of(args[0]).target is aten.bmm.default:
             op = aten.view.default  # as AOTAutograd's own matmul does
+        if op is aten.native_batch_norm.default and not args[5]:
+            op, args = aten._native_batch_norm_legit_no_training.default, (*args[:5], *args[6:])
         result = op(*args, **kwargs)
         if op is not aten.lift_fresh.default:
             entry = self.add("call_function", op, args, kwargs, result)

@@ -18,6 +18,8 @@ from magi_fuzz.stages.pipeline import Compiler, compile_function
 
 Rewrite = Callable[[GraphModule], GraphModule]
 TRACED_ONLY = frozenset({"cond", "while_loop", "size", "shape", "nonzero", "masked_select"})
+# Tracing turns these into other calls.
+_RESPELLED = frozenset({"addcmul_", "addcdiv", "addcdiv_", "softshrink", "threshold"})
 
 
 class NeedsRealCapture(Exception):
@@ -122,7 +124,7 @@ def require_static(program: Program) -> None:
     known: set[str] = set()
     for step in program.steps:
         is_known = step.op == "torch.tensor" or (bool(known) and bool(step.reads) and known.issuperset(step.reads))
-        if step.name in TRACED_ONLY or (is_known and step.name == "item"):
+        if step.name in TRACED_ONLY or step.name in _RESPELLED or (is_known and step.name == "item"):
             raise NeedsRealCapture
         if is_known:
             known.update(step.defines)

@@ -49,8 +49,8 @@ def test_a_clean_run_names_the_lines_not_reached_and_the_next_starts_warm(projec
         "def example_inputs(): return (torch.ones(2),)\n"
     )
     result, summary = fuzz("--cases 3 --example example.py")
-    assert (result.code, summary["targets"][0]["unreached"]) == (0, {"deep.py": [15, 16]})
-    assert "No case reached these lines, so they were not tested:\n  deep.py: 15-16" in result.out
+    assert (result.code, summary["targets"][0]["unreached"]) == (0, {"deep.py": [16]})
+    assert "No case reached these lines, so they were not tested:\n  deep.py: 16" in result.out
     assert fuzz("--cases 5")[1]["fired"] > 0
     assert fuzz("--cases 5 --no-cache")[0].code == 3
 

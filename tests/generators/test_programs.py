@@ -58,6 +58,7 @@ FEATURES = {
     "a value used twice": lambda program: len(set(reads(program))) < len(reads(program)),
     "keywords": lambda program: any(step.kwargs for step in program.steps),
     "a write through a view": writes_through_a_view,
+    "out=": lambda program: any("out" in step.kwargs for step in program.steps),
     "Python arithmetic": does_python_arithmetic,
 }
 
@@ -76,7 +77,7 @@ def test_each_feature_is_in_one_program_of_a_hundred(programs):
 
 def test_every_op_and_every_form_is_reached(programs):
     used = {step.op for program in programs for step in program.steps}
-    assert len({op.name for op in OPS}) >= 80
+    assert len({op.name for op in OPS}) >= 200
     assert [op.name for op in OPS if used.isdisjoint(op.spellings + op.in_place_spellings)] == []
     assert {"operator.add", "operator.iadd", "torch.add", "Tensor.add", "Tensor.add_", "F.relu"} <= used
 
@@ -104,13 +105,13 @@ def test_printed_control_flow_does_what_the_interpreter_does():
 
 
 def test_dynamic_programs_ask_for_sizes_and_run_at_several():
-    programs = generated(150, dynamic=True)
+    programs = generated(300, dynamic=True)
     users = Counter()
     for program in programs:
         check_defined(program)
         sizes = {step.result for step in program.steps if step.name in ("size", "shape")}
         users.update(step.name for step in program.steps if sizes.intersection(step.reads))
-    assert sum(len({str(call) for call in program.calls}) == 3 for program in programs) > 90
+    assert sum(len({str(call) for call in program.calls}) == 3 for program in programs) > 180
     assert {"view", "reshape", "expand", "zeros", "mul", "floordiv"} <= set(users)
     assert {"nonzero", "masked_select"} <= {step.name for program in programs for step in program.steps}
 

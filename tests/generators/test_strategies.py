@@ -31,8 +31,8 @@ def test_control_flow_and_symbolic_sizes_can_be_asked_for(program):
 
 
 def test_hypothesis_shrinks_a_program():
-    smallest = find(programs(max_ops=4), lambda program: program.mutates, settings=settings(SEEDED, max_examples=500))
-    assert len(smallest.steps) <= 2
+    smallest = find(programs(max_ops=4), lambda program: len(program.parameters) > 1, settings=SEEDED)
+    assert (len(smallest.steps), len(smallest.parameters)) == (1, 2)
 
 
 @pytest.mark.parametrize("options", [{"min_ops": 0}, {"min_ops": 5, "max_ops": 4}, {"dtypes": [torch.complex64]}])

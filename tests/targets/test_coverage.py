@@ -24,7 +24,8 @@ def features_of(coverage, *arguments):
 def test_each_condition_of_one_line_is_a_step_forward():
     coverage, reached = Coverage(read_dictionary([guarded]).code), set()
     for arguments in ((1, 1), (2, 1), (2, 2), (12, 2)):
-        assert not (features := features_of(coverage, *arguments)) <= reached
+        features = features_of(coverage, *arguments)
+        assert features - reached
         reached |= features
     assert features_of(coverage, 4, 3) <= reached
 

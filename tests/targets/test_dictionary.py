@@ -44,8 +44,9 @@ def test_it_reads_code_closures_globals_and_partial_arguments():
 
 
 def test_it_reads_an_instance_and_suggests_the_motifs_that_hold_its_ops():
-    assert "rms-norm" in promising_themes(options_for(Fusion()))
-    assert "attention" not in promising_themes(options_for(Fusion()))
+    themes = promising_themes(options_for(Fusion()), read_dictionary([Fusion()]))
+    assert "rms-norm" in themes
+    assert "attention" not in themes
     assert reads_traced_sizes(read_dictionary([Fusion()]))
     assert not reads_traced_sizes(read_dictionary([helper]))
 
