@@ -139,7 +139,7 @@ class Shadow(PlainDispatchMode):
         self._scale = 1 if sample < 12 else self._random.choice((0.5, 1, 2))
         self._as_eager = 0 if sample < 3 else self._random.choice((0, 0.25, 0.5))
         self._twins: dict[int, tuple[Tensor, Tensor]] = {}
-        self._grain, self._room = 1.0, 0.0
+        self._grain, self._room, self._cancelled = 1.0, 0.0, 0.0
         self._rounded = False
         self.jumps = self.reads_zero_signs = False
 
@@ -257,7 +257,9 @@ class Shadow(PlainDispatchMode):
             numbers = [a for a in (*args, *factors.values()) if isinstance(a, Tensor | float)]
             grains = list(map(_grain, numbers))
             self._grain = min(self._grain, math.prod(grains) if name in PRODUCT_SUMS or factors else min(grains))
-            self._room = max(self._room, _largest(magnitude) * limits.eps / 2)
+            # A fusion can add this op's terms to an earlier op's before those have cancelled.
+            self._room = max(self._room, (_largest(magnitude) + self._cancelled) * limits.eps / 2)
+            self._cancelled += _largest(magnitude - result.abs())
             self._rounded |= name == "mean"
         if not self._noisy:
             return result

@@ -129,7 +129,7 @@ class GuidedSearch(Search):
     def _wants_symbolic_sizes(self, parent: Program) -> bool:
         """They need a capture, so they come often at first, and go on coming if the pass fires on them."""
         if parent.dynamic or self._always_captured:
-            return self._choices.chance(0.7 if parent.dynamic else 0.1)
+            return self._choices.chance(0.95 if parent.dynamic else 0.1)
         tried, fired = self._themes.get(_DYNAMIC, (0, 0))
         share = 0.1 * (fired + 2) / (tried + 2) / (1 + (tried / self._symbolic_tries) ** 2)
         return self._choices.chance(max(0.001, share))

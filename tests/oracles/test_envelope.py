@@ -56,6 +56,13 @@ def test_reassociation_is_rounding_and_is_decided():
     assert verdict(lambda x, y: (x * y) * 3.3, lambda x, y: x * (y * 3.3), wave(50), wave(50) + 2) == "rounding"
 
 
+def test_terms_that_cancel_may_first_be_added_to_a_later_term():
+    def fused(x, y):
+        return (y + x[0]) + x[1]
+
+    assert verdict(lambda x, y: y + x.sum(), fused, torch.tensor([-18.0, 3.0]), torch.tensor(-240.3)) == "rounding"
+
+
 def test_the_sign_of_a_nan_is_no_fault():
     def changed(x):
         return torch.ones_like(x).copysign(-x.sqrt())
