@@ -1,3 +1,4 @@
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ collect_ignore_glob = ["corpus/format-*"]
 pytest_plugins = ["pytester"]
 
 torch.set_num_threads(1)
+# Otherwise Inductor spends some 12 s probing the processor in each test that has a cache of its own.
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
 
 
 def pytest_addoption(parser):
