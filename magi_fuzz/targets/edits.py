@@ -35,15 +35,25 @@ class EditWatch:
     """Collects every line, in frames below the one that enters it, that led to a change of a graph or kernel."""
 
     def __init__(self) -> None:
-        self.lines: set[Line] = set()
+        self._erasing: set[Line] = set()
+        self._other: set[Line] = set()
+
+    @property
+    def lines(self) -> frozenset[Line]:
+        return frozenset(self._erasing | self._other)
+
+    @property
+    def tidying(self) -> frozenset[Line]:
+        """The lines that only erased nodes, in a rewrite that also did something else."""
+        return frozenset(self._erasing - self._other if self._other else ())
 
     def __enter__(self) -> None:
-        base, lines = sys._getframe(1), self.lines
+        base = sys._getframe(1)
 
         def on_call(frame: FrameType, event: str, argument: Any) -> None:
             if frame.f_code not in _EDITORS:
                 return
-            caller = frame.f_back
+            caller, lines = frame.f_back, self._erasing if frame.f_code.co_name == "erase_node" else self._other
             while caller is not None and caller is not base and caller.f_code not in _EDITORS:
                 # A graph's own code, which a pass may trace, gets a new file name each time.
                 if caller.f_code.co_filename not in _IR_FILES and not caller.f_code.co_filename.startswith("<"):

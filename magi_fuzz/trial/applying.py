@@ -73,7 +73,7 @@ class Applier:
         return [each.idempotent for each in self._passes] == [True]
 
     def change(self) -> Change:
-        return Change(frozenset(self._edits.lines))
+        return Change(self._edits.lines)
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:

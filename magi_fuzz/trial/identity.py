@@ -36,7 +36,7 @@ def signature(suspect: Suspect) -> Signature:
         return Signature(target.compiler, kind, cause, ops=frozenset() if cause or kind == "signed-zero" else ops)
     if _stopped_midway(failure) or failure.fatal:
         return Signature(target, kind, cause)
-    rule = frozenset({*change.lines, *change.added})
+    rule = frozenset({*(change.lines - change.tidying), *change.added})
     mutates = isinstance(program, Program) and program.mutates
     return Signature(target, kind, cause, mutates, change.lost_keywords, change.erased_whole, rule)
 
@@ -54,7 +54,7 @@ def is_same_failure(candidate: Failure, original: Failure) -> bool:
 
 def has_same_origin(candidate: Failure, original: Failure) -> bool:
     new, old = candidate.change, original.change
-    same_rule = new.lines <= old.lines and new.added <= old.after and new.erased_whole <= old.before
+    same_rule = new.lines - new.tidying <= old.lines and new.added <= old.after and new.erased_whole <= old.before
     return candidate.blame == original.blame and (same_rule or _stopped_midway(original))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch.fx import GraphModule
 
@@ -41,7 +41,7 @@ class Rewriter(Applier):
 
     def change(self) -> Change:
         before, after = ([getattr(rewrite, side) for rewrite in self.rewrites] for side in ("before", "after"))
-        return describe_change(before, after, self._edits.lines)
+        return replace(describe_change(before, after, self._edits.lines), tidying=self._edits.tidying)
 
     def at_hook(self, module: GraphModule) -> GraphModule:
         """For the real pipeline, which goes through the subgraphs itself if it means to."""

@@ -86,6 +86,8 @@ class Change:
     # The ops that there are more of afterwards, and the keywords that there are fewer of.
     added: frozenset[str] = frozenset()
     lost_keywords: frozenset[str] = frozenset()
+    # Of `lines`, those that erased what the rewrite left unused. Whether they run depends on the surroundings.
+    tidying: frozenset[tuple[str, int]] = frozenset()
 
     @property
     def erased_whole(self) -> frozenset[str]:

@@ -142,3 +142,8 @@ def test_a_failure_does_not_slip_to_another_bug(judge):
     program = parse("x.sin(); a = x + 1; return -a", x=[1.0])
     small = shrunk_against(judge, Case(program, target)).case.program
     assert [step.name for step in small.steps] == ["neg"]
+
+
+def test_a_second_user_goes_although_the_pass_then_also_erases_a_node(judge):
+    program = parse("a = x.abs(); return -a, a + 1", x=[-1.0])
+    assert len(shrunk_against(judge, Case(program, planted("tidies_up"))).case.program.steps) == 2

@@ -208,3 +208,11 @@ def _retarget_negations(function, aten_op, *more):
 
 value_anywhere = _retarget_negations(torch.abs, torch.ops.aten.abs.default)
 sound_anywhere = _retarget_negations(torch.neg, torch.ops.aten.mul.Tensor, -1)
+
+
+def tidies_up(graph):
+    for node in _tensor_calls(graph, operator.neg):
+        if (inner := node.args[0]).target == "abs":
+            node.args = inner.args
+            if not inner.users:
+                graph.erase_node(inner)
