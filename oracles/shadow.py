@@ -253,6 +253,8 @@ class Shadow(PlainDispatchMode):
             magnitude = op(*_map(signless, size), **(kwargs | factors)).abs()
         result: Tensor = op(*args, **kwargs)
         limits = torch.finfo(dtype)
+        # Terms near the top of float64 overflow here too, where an infinite operand must not look the same.
+        from_finite = magnitude.isfinite() | result.isfinite() | all(bool(each.isfinite().all()) for each in operands)
         if self._sample == 0:
             numbers = [a for a in (*args, *factors.values()) if isinstance(a, Tensor | float)]
             grains = list(map(_grain, numbers))
@@ -260,7 +262,7 @@ class Shadow(PlainDispatchMode):
             # A fusion can add this op's terms to an earlier op's before those have cancelled.
             self._room = max(self._room, (_largest(magnitude) + self._cancelled) * limits.eps / 2)
             self._cancelled += _largest(magnitude - result.abs())
-            self._rounded |= name == "mean"
+            self._rounded |= name == "mean" or bool((from_finite & magnitude.isinf()).any())
         if not self._noisy:
             return result
         terms = 0 if torch.Tag.pointwise in op.tags else _terms(operands, result)
@@ -272,7 +274,7 @@ class Shadow(PlainDispatchMode):
         if name == "mul":
             return result
         total = magnitude * terms if name == "mean" else magnitude
-        return self._overflow(result, total.isfinite() & (total > limits.max))
+        return self._overflow(result, from_finite & (total > limits.max))
 
     def _approximate(self, op: Any, args: Any, kwargs: Any, dtype: torch.dtype, elementary: bool) -> list[Tensor]:
         eps, wide = torch.finfo(dtype).eps, _accumulator(dtype)

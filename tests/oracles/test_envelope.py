@@ -63,6 +63,11 @@ def test_terms_that_cancel_may_first_be_added_to_a_later_term():
     assert verdict(lambda x, y: y + x.sum(), fused, torch.tensor([-18.0, 3.0]), torch.tensor(-240.3)) == "rounding"
 
 
+def test_the_order_of_terms_whose_magnitudes_overflow_float64_is_no_fault():
+    x = torch.tensor([1e308, -1e308, 1.0], dtype=torch.float64)
+    assert verdict(lambda x: x.sum(), lambda x: (x[2] + x[0]) + x[1], x) in ("rounding", "undecided")
+
+
 def test_the_sign_of_a_nan_is_no_fault():
     def changed(x):
         return torch.ones_like(x).copysign(-x.sqrt())
