@@ -45,6 +45,10 @@ def _with_one_operand(scene: Scene, step: Step, change: Callable[[Value], Any]) 
     return _with_one_leaf(scene, step, is_tensor, lambda ref: change(scene.known[ref.name]))
 
 
+def _with_swaps(scene: Scene, step: Step, by_id: dict[int, Value]) -> Step:
+    return step.map_leaves(lambda leaf: by_id.get(id(scene.known.get(leaf.name)), leaf) if type(leaf) is Ref else leaf)
+
+
 def _number(scene: Scene, dtype: str | None) -> Any:
     return Draw(scene.builder, "", DTYPES, in_place=False).number(dtype)
 
@@ -184,9 +188,7 @@ def fed_by_twins(scene: Scene, step: Step) -> None:
     for x in scene.tensors(step):
         if id(x) not in twins:
             twins[id(x)] = scene.repeated(made, first, x)
-    scene.play(
-        step.map_leaves(lambda leaf: twins.get(id(scene.known.get(leaf.name)), leaf) if type(leaf) is Ref else leaf)
-    )
+    scene.play(_with_swaps(scene, step, twins))
 
 
 def doubled(scene: Scene, step: Step) -> None:
@@ -215,14 +217,15 @@ def exchanged(scene: Scene, step: Step) -> None:
 
 def moved(scene: Scene, step: Step) -> None:
     """g(f(x), y)  ->  g(x, f(y))"""
-    x, reads = scene.subject(step), scene.tensors(step)
-    alike = [y for y in scene.known.values() if isinstance(y, Value) and y not in reads and y.shape == x.shape]
-    if not alike or step.mutates:
+    builder, operands = scene.builder, scene.choices.shuffled(scene.tensors(step))
+    makers = {made.result: made for made in builder.steps if len(made.reads) == 1}
+    ours = next((each for each in operands if each.ref.name in makers), None)
+    y = next((each for each in operands if each is not ours), None)
+    if ours is None or y is None:
         raise Rejected
-    y = scene.choices.pick(alike)
-    scene.play(step.map_leaves(lambda leaf: y if type(leaf) is Ref and scene.known.get(leaf.name) is x else leaf))
-    scene.replace(y, scene.result(step))
-    scene.bind(step, x)
+    x = builder.value_of(Ref(makers[ours.ref.name].reads[0]))
+    swaps = {id(ours): x, id(y): scene.repeated(makers[ours.ref.name], x, y)}
+    scene.play(_with_swaps(scene, step, swaps))
 
 
 def fed_by_new_op(scene: Scene, step: Step) -> None:
@@ -276,7 +279,7 @@ STEP_EDITS: dict[Edit, int] = {
     op_after: 4,
     left_out: 3,
     exchanged: 4,
-    moved: 3,
+    moved: 5,
     tied: 2,
     disturbed: 9,
     written_through_view: 1,

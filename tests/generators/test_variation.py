@@ -43,8 +43,8 @@ def test_it_reaches(variations, name):
 
 
 def test_an_op_moves_to_the_other_operand():
-    original, choices = parse("return torch.cat([-x, y])", x=[1.0], y=[2.0]), SeededChoices(1)
-    assert any("[x0, -x1]" in str(vary(choices, original, Options())) for _ in range(400))
+    original, choices = parse("return torch.cat([-x, y.abs()])", x=[1.0], y=[2.0]), SeededChoices(1)
+    assert any("[x0, -x1.abs()]" in str(vary(choices, original, Options())) for _ in range(400))
 
 
 def test_no_size_comes_to_depend_on_a_rounded_value():
