@@ -16,11 +16,11 @@ from typing import Any
 import torch
 from torch._inductor.pattern_matcher import PatternExpr, PatternMatcherPass
 
-from magi_fuzz import kir
+import magi_fuzz
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
-_KIR = os.path.dirname(kir.__file__) + os.sep
+_OURS = os.path.dirname(magi_fuzz.__file__) + os.sep
 _MOST_OBJECTS = 20_000
 
 
@@ -56,7 +56,9 @@ class _Reader:
     def _is_own(self, file: str) -> bool:
         if file.startswith(_TORCH):
             return file == self._entry and not file.endswith("pattern_matcher.py")
-        return os.path.dirname(file) == os.path.dirname(self._entry) or not file.startswith((*_INSTALLED, _KIR, "<"))
+        if file.startswith(_OURS):
+            return file.startswith(f"{_OURS}passes{os.sep}")
+        return os.path.dirname(file) == os.path.dirname(self._entry) or not file.startswith((*_INSTALLED, "<"))
 
     def _function(self, function: FunctionType) -> Iterator[Any]:
         # Another's closure too, since that is where a decorator or `register_replacement` keeps the user's function.

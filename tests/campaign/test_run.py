@@ -69,12 +69,17 @@ def test_the_naive_example_shows_its_faults_in_a_few_small_reports(fuzz):
 
 
 def test_the_built_in_pass_is_cleared_in_both_lanes_at_both_stages(project, fuzz):
-    result, summary = fuzz("--pass remove-item --backend aot-eager --device cpu --workers 2 --cases 600 --seed 1")
+    result, summary = fuzz("--pass remove-item --backend aot-eager --device cpu --workers 1 --cases 600 --seed 1")
     assert (result.code, [f for f in summary["findings"] if f["blame"] == "pass"]) == (0, [])
     assert [target["stage"] for target in summary["targets"]] == ["dynamo", "aten"]
     assert all(target["fired"] > 0.3 * target["cases"] for target in summary["targets"])
     assert 0 < summary["compiled"] < summary["fired"] / 10
     assert (project / ".magi-fuzz/themes.json").is_file()
+
+
+def test_two_workers_share_the_cases_and_report_a_fault_once(fuzz):
+    result, summary = fuzz("--pass planted.py:dtype --stage dynamo --backend eager --workers 2 --cases 200 --seed 1")
+    assert (result.code, summary["cases"], len(summary["findings"])) == (1, 200, 1)
 
 
 def test_by_default_each_built_in_is_fuzzed_at_both_stages_and_all_as_a_pipeline(fuzz):
