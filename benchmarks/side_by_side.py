@@ -14,9 +14,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from campaigns import hunted_cases
+
 from magi_fuzz.backends.devices import settings_for
-from magi_fuzz.campaign.messages import SearchOrder
-from magi_fuzz.campaign.search import Search
 from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
@@ -50,16 +50,9 @@ class Side:
         return word
 
 
-def programs(count: int, seed: str) -> list[Program]:
-    """As the compiled lane gets them, large sizes included."""
-    order = SearchOrder(TargetName(), "cpu", seed, {}, 1, 0, 10, for_compiler=True)
-    search = Search(order)
-    return [search.generate(order, "mixed", captured=True).program for _ in range(count)]
-
-
 def compare(emulated: Side, stock: Side, count: int, seed: str) -> int:
     """Gives the number of programs that fail under emulation alone."""
-    sample, invented = programs(_WARM_UP + count, seed), 0
+    sample, invented = [case.program for case in hunted_cases(_WARM_UP + count, seed, emulated.backend)], 0
     stock.worker.call("devices", stock.device)
     for program in sample[:_WARM_UP]:
         emulated.judge(program)

@@ -10,7 +10,7 @@ from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.generators.motifs import PRODUCTION, SIZE_THEMES, THEMES, control_flow
+from magi_fuzz.generators.motifs import COMPILER_THEMES, PRODUCTION, SIZE_THEMES, THEMES, control_flow
 from magi_fuzz.generators.motifs.basic import Motif
 from magi_fuzz.generators.motifs.custom_ops import custom_op
 from magi_fuzz.generators.motifs.patterns import registered_pattern
@@ -20,7 +20,7 @@ from magi_fuzz.program.data import DTYPES, FLOATS, Program
 
 _DTYPE_WEIGHTS = {"float32": 16, "float16": 4, "bfloat16": 4, "float64": 3, "int64": 4, "int32": 2}
 _WRITING_THEMES = ("write", "write-to-out", "write-through-view", "read-then-write", "restructure")
-_ALL_THEMES = THEMES | SIZE_THEMES
+_ALL_THEMES = THEMES | SIZE_THEMES | COMPILER_THEMES
 _MOTIFS = [motif for motif, _ in _ALL_THEMES.values()]
 _DEEPEST = 3
 PATTERN = "registered-pattern"
@@ -37,7 +37,7 @@ class Options:
     shared_inputs: bool = True
     # Sizes in the thousands, for the compiled lane.
     large: bool = False
-    # A key of THEMES or SIZE_THEMES, which then makes about half of the steps.
+    # A theme's name, which then makes about half of the steps.
     theme: str | None = None
     # Symbolic sizes, size queries, and calls at several sizes.
     dynamic: bool = False
@@ -51,16 +51,19 @@ class Options:
     favoured: frozenset[str] = frozenset()
     numbers: tuple[float, ...] = ()
     patterns: tuple[Any, ...] = ()
+    # For a compiler: its own themes, more gradients, and more of the dtypes that models seldom use.
+    hunting: bool = False
 
 
 def draw_style(choices: Choices, options: Options) -> Style:
-    main_dtype = choices.weighted(options.dtypes, [_DTYPE_WEIGHTS.get(dtype, 1) for dtype in options.dtypes])
+    weights = [_DTYPE_WEIGHTS.get(dtype, 1) + options.hunting for dtype in options.dtypes]
+    main_dtype = choices.weighted(options.dtypes, weights)
     return Style(
         dtypes=options.dtypes,
         main_dtype=main_dtype,
         mixing=choices.pick((0.0, 0.0, 0.15, 0.5)),
         exact=not choices.chance(0.45),
-        gradients=options.gradients and main_dtype in FLOATS and choices.chance(0.2),
+        gradients=options.gradients and main_dtype in FLOATS and choices.chance(0.4 if options.hunting else 0.2),
         large=options.large,
         item_dtypes=options.item_dtypes,
         shared_inputs=options.shared_inputs and not options.dynamic and choices.chance(0.1),
@@ -81,6 +84,7 @@ def _theme_weights(choices: Choices, options: Options) -> list[int]:
     }
     weights["arithmetic"] = THEMES["arithmetic"][1]
     weights |= {name: weight * options.dynamic for name, (_, weight) in SIZE_THEMES.items()}
+    weights |= {name: weight * options.hunting for name, (_, weight) in COMPILER_THEMES.items()}
     for group, rows in GROUPS.items() if options.favoured else ():
         weights[group] += 12 * sum(row.name in options.favoured for row in rows)
     if options.theme in weights and options.theme not in PRODUCTION:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from magi_fuzz.generators.motifs import basic, near_misses, production, shapes, sizes, structures
+from magi_fuzz.generators.motifs import aliasing, basic, constants, near_misses, production, shapes, sizes, structures
 from magi_fuzz.generators.motifs.basic import Motif, one_of
+from magi_fuzz.generators.rare_ops import RARE_OPS
 
 PRODUCTION: dict[str, Motif] = {
     "rms-norm": production.rms_norm,
@@ -51,4 +52,14 @@ SIZE_THEMES: dict[str, tuple[Motif, int]] = {
     "size-query": (sizes.size_query, 4),
     "data-dependent-size": (sizes.data_dependent_size, 3),
     "size-arithmetic": (sizes.size_arithmetic, 20),
+}
+# For hunting in the compiler itself, which is when the weights apply.
+COMPILER_THEMES: dict[str, tuple[Motif, int]] = {
+    "view-chain": (aliasing.view_chain, 5),
+    "aliased-inputs": (aliasing.aliased_inputs, 2),
+    "exchange": (aliasing.exchange, 3),
+    "returned-identity": (aliasing.returned_identity, 5),
+    "computed-constant": (constants.computed_constant, 8),
+    "size-formula": (constants.size_formula, 2),
+    "rare-op": (lambda builder: builder.choices.pick(RARE_OPS).emit(builder), 80),
 }

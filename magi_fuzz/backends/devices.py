@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 
 import torch
 
+from magi_fuzz.backends import inductor_settings
 from magi_fuzz.errors import UsageError
 
 # With these on, matrix products round more than their dtype does, and differently from one kernel to the next.
@@ -45,8 +46,11 @@ def settings_for(device: str) -> dict[str, bool]:
     return {} if device == "cpu" else dict(CUDA_SETTINGS)
 
 
-def apply_settings(settings: Mapping[str, bool]) -> None:
+def apply_settings(settings: Mapping[str, bool | int]) -> None:
+    """Inductor's are left to the lane that compiles."""
     for name, value in settings.items():
+        if inductor_settings.is_known(name):
+            continue
         if name not in CUDA_SETTINGS:
             raise UsageError(f"{name!r} is not a setting that a case can hold")
         owner, _, attribute = name.removeprefix("torch.").rpartition(".")

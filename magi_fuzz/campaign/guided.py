@@ -84,12 +84,6 @@ class GuidedSearch(Search):
         imports = self._imports * program.has_custom_ops if self._imports else ()
         return Case(program, self._target(order), "eager", order.device, self._settings, imports)
 
-    def for_compiler(self, order: SearchOrder) -> Case:
-        program = next(self._waiting, None)
-        if program is None and self._examples and self._choices.chance(0.75):
-            program = self._varied(self._choices.pick(self._examples), self._choices.chance(0.15))
-        return self._case(order, program or self._fresh(order, self._choices.pick(self._ARMS), captured=True))
-
     def _fresh(self, order: SearchOrder, arm: str, captured: bool) -> Program:
         choices = self._choices
         theme = choose_among(choices, self._themes, DIRECT_ARMS) if arm == BORROWED else arm

@@ -28,6 +28,10 @@ class Plan:
         """Whether each case gets this target's passes in an order of its own."""
         return self.random_orders and len(target.passes) > 1
 
+    @property
+    def builds_cpp(self) -> bool:
+        return self.backend == "inductor" and self.devices == ("cpu",)
+
     def backend_for(self, target: TargetName) -> str:
         """A kernel goes to the Triton beneath the run's backend, or stays in the pass lane if there is none."""
         if target.stage != KERNEL or self.backend in ("emulated-gpu", "triton"):
@@ -80,6 +84,9 @@ class SearchOrder:
     examples: tuple[str, ...] = ()
     # What an earlier run kept. Only a search's first order needs it.
     remembered: tuple[Program, ...] = ()
+    # With no pass: the backend under test, and what it made of the last order's cases.
+    backend: str = "eager"
+    verdicts: tuple[Verdict, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,8 @@ class SearchResult:
     # Given when they have changed: the lines of each file that no case has reached, and the programs worth keeping.
     unreached: Mapping[str, frozenset[int]] | None = None
     kept: tuple[Program, ...] = ()
+    # With no pass, a search only makes the cases.
+    to_screen: tuple[Case, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ class Replayer:
         device = self._settings.device if ":" in self._settings.device else "cuda:0"
         if case.device != "cpu":
             return replace(case, device=device)
-        settings = self.worker(self._settings.root).call("settings_for", device)
+        settings = self.worker(self._settings.root).call("settings_for", device) | case.inductor_settings
         return replace(
             case, backend="triton" if case.target.stage == KERNEL else "inductor", device=device, settings=settings
         )

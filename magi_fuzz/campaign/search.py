@@ -39,10 +39,6 @@ class Search(ABC):
         self._reported = -1
 
     @abstractmethod
-    def for_compiler(self, order: SearchOrder) -> Case:
-        """With no pass."""
-
-    @abstractmethod
     def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict | None]: ...
 
     def _kept(self) -> tuple[Program, ...]:
@@ -50,8 +46,6 @@ class Search(ABC):
 
     def run(self, order: SearchOrder, judge: Judge) -> SearchResult:
         tally, end = Tally(), time.monotonic() + order.seconds
-        if not order.target.passes:
-            return SearchResult(tally, self._themes, to_compile=self.for_compiler(order))
         suspect = to_compile = None
         while tally.cases < order.cases and time.monotonic() < end and not (suspect or to_compile):
             self._number += 1
@@ -128,8 +122,11 @@ class KernelSearch(Search):
         large = order.for_compiler and self._choices.chance(LARGE_SHARE)
         return Case(generate_launch(self._choices, arm, large), self._target(order), "eager", order.device)
 
-    def for_compiler(self, order: SearchOrder) -> Case:
-        return self._case(order, self._choices.pick(self._ARMS))
+    def run(self, order: SearchOrder, judge: Judge) -> SearchResult:
+        if order.target.passes:
+            return super().run(order, judge)
+        cases = (self._case(order, self._choices.pick(self._ARMS)) for _ in range(order.cases))
+        return SearchResult(Tally(), self._themes, to_screen=tuple(replace(c, backend=order.backend) for c in cases))
 
     def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict | None]:
         case = self._case(order, arm := choose_among(self._choices, self._themes, self._ARMS))

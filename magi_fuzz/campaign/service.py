@@ -10,7 +10,7 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ import torch
 from magi_fuzz.backends import devices, registry
 from magi_fuzz.campaign.flight import Flight
 from magi_fuzz.campaign.guided import search_for
+from magi_fuzz.campaign.hunting import Hunt
 from magi_fuzz.campaign.messages import Plan, Reduced, ReduceOrder, SearchOrder, SearchResult
 from magi_fuzz.campaign.planning import make_plan
 from magi_fuzz.campaign.reduction import reduce
@@ -31,10 +32,11 @@ from magi_fuzz.program.interpreter import check_ops
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages.importing import NotImportable
 from magi_fuzz.targets.loading import define_all_ops, load_pass
+from magi_fuzz.trial.fast_lane import screen
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.subjects import file_spec, import_file
 from magi_fuzz.trial.terms import terms_of
-from magi_fuzz.trial.verdict import Case, Suspect, TargetName, Verdict
+from magi_fuzz.trial.verdict import KERNEL, Case, Suspect, TargetName, Verdict
 
 
 class Service:
@@ -67,8 +69,12 @@ class Service:
     def search(self, order: SearchOrder) -> SearchResult:
         key = order.target, order.seed
         if key not in self._searches:
-            self._searches[key] = search_for(order, self._root)
+            hunts = not order.target.passes and order.target.stage != KERNEL
+            self._searches[key] = (Hunt if hunts else search_for)(order, self._root)
         return self._searches[key].run(order, self._judge(order.timeout, order.device))
+
+    def screen(self, cases: Sequence[Case], timeout: float) -> list[Verdict]:
+        return screen(self._judge(timeout, cases[0].device), cases)
 
     def reduce(self, order: ReduceOrder) -> Reduced:
         return reduce(order, self._judge(order.timeout, order.suspect.case.device))

@@ -15,9 +15,10 @@ from magi_fuzz.campaign.state import Campaign
 from magi_fuzz.campaign.triage import SHORT_TIMEOUT
 from magi_fuzz.campaign.worker import Abandoned, Worker, WorkerDied
 from magi_fuzz.errors import InternalError
-from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, TargetName
+from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, TargetName, Verdict
 
 _SLICE_SECONDS, _SLICE_CASES = 0.25, 40
+_FIRST_BATCH = 4
 # The most that compiling, and looking again at familiar failures, may each take of a slot's time.
 _COMPILE_SHARE, _TRIAGE_SHARE = 0.35, 0.5
 _LONGEST_SHRINK = 300.0
@@ -36,7 +37,8 @@ class Slot:
         self._fired: Counter[TargetName] = Counter()
         self._compiles: Counter[TargetName] = Counter()
         self._begun: set[TargetName] = set()
-        self._deaths = self._lost_in_a_row = 0
+        self._deaths = self._lost_in_a_row = self._screened = 0
+        self._verdicts: tuple[Verdict, ...] = ()
 
     def run(self) -> None:
         campaign = self._campaign
@@ -48,11 +50,14 @@ class Slot:
                     break
                 tally = Tally()
                 try:
-                    self._work(target, cases, tally)
+                    (self._work if target.passes else self._hunt)(target, cases, tally)
                 finally:
                     campaign.take_cases(tally.cases - cases)
-                if campaign.triage.ledger.failing() >= (self._settings.max_findings or math.inf):
+                if self._has_found_enough():
                     campaign.stop.set()
+
+    def _has_found_enough(self) -> bool:
+        return self._campaign.triage.ledger.failing() >= (self._settings.max_findings or math.inf)
 
     @contextlib.contextmanager
     def _charged_to(self, account: str) -> Iterator[None]:
@@ -83,7 +88,37 @@ class Slot:
                 self._triage(result.suspect, self._searcher)
         if result.to_compile is not None:
             with self._charged_to("compile"):
-                self._compile(target, replace(result.to_compile, backend=self._plan.backend_for(target)), tally)
+                self._compile(target, replace(result.to_compile, backend=self._plan.backend_for(target)))
+
+    def _batch_size(self, cases: int) -> int:
+        """Batches start small, and the last ones end in time."""
+        if not self._plan.builds_cpp:
+            return 1
+        size = min(cases, max(_FIRST_BATCH, self._screened))
+        if self._settings.cases or not self._screened:
+            return size
+        affordable = (self._campaign.deadline - time.monotonic()) / (self._spent["compile"] / self._screened)
+        return max(1, min(size, int(affordable / 2)))
+
+    def _hunt(self, target: TargetName, cases: int, taken: Tally) -> None:
+        batch, self._verdicts = self._search(target, self._batch_size(cases)).to_screen, ()
+        if not batch:
+            return
+        with self._charged_to("compile"), self._impatiently():
+            try:
+                self._verdicts = tuple(self._compiler.call("screen", batch, self._settings.timeout))
+                judged = list(zip(batch, self._verdicts, strict=True))
+            except WorkerDied as death:  # the rest of the batch is lost
+                judged = [(death.suspect.case if death.suspect else batch[0], death.verdict)]
+        self._screened += len(batch)
+        for _, verdict in judged:
+            if verdict.outcome is not Outcome.INVALID:
+                taken.count_case(verdict)
+        self._campaign.count(target, taken)
+        for case, verdict in judged:
+            if verdict.failure is not None and not self._has_found_enough():
+                with self._charged_to("triage"):
+                    self._triage(Suspect(case, verdict.failure), self._compiler)
 
     def _search(self, target: TargetName, cases: int) -> SearchResult:
         campaign, key = self._campaign, str(target)
@@ -100,6 +135,8 @@ class Slot:
             suits=campaign.suits,
             examples=self._settings.examples,
             remembered=() if target in self._begun else campaign.remembered.get(key, ()),
+            backend=self._plan.backend_for(target),
+            verdicts=self._verdicts,
         )
         try:
             result: SearchResult = self._searcher.call("search", order)
@@ -116,20 +153,21 @@ class Slot:
         campaign.learn(target, result)
         return result
 
-    def _compile(self, target: TargetName, case: Case, taken: Tally) -> None:
-        self._compiles[target] += 1
-        patient = self._compiler.give_up
-        self._compiler.give_up = self._campaign.out_of_time  # no grace for a case that has not failed yet
+    @contextlib.contextmanager
+    def _impatiently(self) -> Iterator[None]:
+        """A case that has not failed yet gets no time past the budget."""
+        patient, self._compiler.give_up = self._compiler.give_up, self._campaign.out_of_time
         try:
-            verdict = self._compiler.judge(case, self._settings.timeout)
+            yield
         finally:
             self._compiler.give_up = patient
+
+    def _compile(self, target: TargetName, case: Case) -> None:
+        self._compiles[target] += 1
+        with self._impatiently():
+            verdict = self._compiler.judge(case, self._settings.timeout)
         tally = Tally()
-        if case.target.passes:
-            tally.count_outcome(verdict)
-        elif verdict.outcome is not Outcome.INVALID:
-            tally.count_case(verdict)
-            taken.cases += 1
+        tally.count_outcome(verdict)
         self._campaign.count(target, tally)
         if verdict.failure is not None:
             self._triage(Suspect(case, verdict.failure), self._compiler)

@@ -17,13 +17,15 @@ from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
 from magi_fuzz.settings import Settings
-from magi_fuzz.trial.identity import bucket, is_same_failure, signature
+from magi_fuzz.trial.identity import bucket, family, is_same_failure, signature
 from magi_fuzz.trial.pipelines import narrowed
 from magi_fuzz.trial.verdict import KERNEL, Case, Phase, Suspect, TargetName
 
 # Once a pass is known to hang, waiting out the full timeout for each smaller program would eat the budget.
 SHORT_TIMEOUT = 0.25
 _DEATHS_TOLERATED = 5
+# How much rarer the examining of like failures grows. A compile makes each look far dearer.
+_BACKING_OFF = {"pass": 1.25, "compiler": 2.0}
 
 
 def _without_passes(case: Case) -> Case:
@@ -41,7 +43,7 @@ def _cheaper(suspect: Suspect, keep_passes: bool) -> Iterator[Callable[[Case], C
         if suspect.case.backend in ("inductor", "emulated-gpu") and suspect.case.target.stage != KERNEL:
             yield lambda case: replace(case, backend="aot-eager")
     if suspect.case.device != "cpu":
-        yield lambda case: replace(case, device="cpu", settings={})
+        yield lambda case: replace(case, device="cpu", settings=case.inductor_settings)
 
 
 class Triage:
@@ -63,13 +65,15 @@ class Triage:
 
     def handle(self, suspect: Suspect, worker: Worker, deadline: float, hurried: bool) -> None:
         """With `hurried`, only a failure unlike any before it is examined."""
+        if not (suspect.case.target.passes or suspect.failure.difference.cause):
+            suspect = self._cheapest(suspect, worker, keep_passes=False)  # the backend tells faults apart
         with self.ledger.lock:
-            group = self.ledger.buckets.setdefault(bucket(suspect), Bucket())
+            group = self.ledger.buckets.setdefault(bucket(suspect, self.ledger.known()), Bucket())
             group.seen += 1
             examine = group.seen >= group.examine_at and not (hurried and group.examined)
             if examine:
                 group.examined += 1
-                group.examine_at = math.ceil(group.seen * 1.25)
+                group.examine_at = math.ceil(group.seen * _BACKING_OFF[suspect.failure.blame])
         found_after = self._clock()
         if examine:
             try:
@@ -110,6 +114,7 @@ class Triage:
             with self._fresh(reduced.suspect.case.backend) as fresh:
                 failure = fresh.judge(reduced.suspect.case, self._settings.timeout).failure
             if failure is not None and failure.kind == reduced.suspect.failure.kind:
+                failure = replace(failure, origin=reduced.suspect.failure.origin)
                 finding = self._save(Suspect(reduced.suspect.case, failure), reduced, fuzzed, worker)
                 finding.cut_short |= cut_short and finding.saved.case.program == reduced.suspect.case.program
                 return finding
@@ -145,7 +150,9 @@ class Triage:
         def related(saved: SavedCase) -> bool:
             if suspect.failure.blame == "compiler":
                 same_compiler = saved.case.target.compiler == suspect.case.target.compiler
-                return saved.blame == "compiler" and saved.kind == suspect.failure.kind and same_compiler
+                return (
+                    saved.blame == "compiler" and family(saved.kind) == family(suspect.failure.kind) and same_compiler
+                )
             return saved.blame == "pass" and saved.case.target == suspect.case.target
 
         with self._signing:
@@ -162,7 +169,9 @@ class Triage:
                     self.problems.append(f"cannot replay {path}: {error}")
                     failure = None
                 if failure is not None:
-                    self._register(Finding(saved, path, new=False), Suspect(case, failure))
+                    self._register(
+                        Finding(saved, path, new=False), Suspect(case, replace(failure, origin=saved.origin))
+                    )
                 if failure is not None or backend == saved.case.backend:
                     self._unsigned.remove((path, saved))
 
@@ -212,6 +221,7 @@ class Triage:
                     difference.actual,
                     fuzzed.passes,
                     self._plan.versions,
+                    origin=failure.origin,
                 )
                 store.write_whole(path.with_suffix(".py"), script)
                 store.write_case(path, saved)

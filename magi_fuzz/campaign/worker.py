@@ -36,6 +36,13 @@ class WorkerDied(Exception):
         super().__init__(how)
         self.suspect = suspect
 
+    @property
+    def verdict(self) -> Verdict:
+        if self.suspect is None:
+            return Verdict(Outcome.UNDECIDED, reason=f"the worker {self} outside the code under test")
+        failure, fired = self.suspect.failure, bool(self.suspect.case.target.passes)
+        return Verdict(Outcome.FAILED, failure, fired=fired, compiled=failure.phase is Phase.COMPILER)
+
 
 def _serve(connection: Connection, folder: Path, root: Path, caches: Path) -> None:
     os.setpgrp()  # so that Ctrl-C reaches only the parent, and ending a worker ends its compilers
@@ -104,12 +111,7 @@ class Worker:
         try:
             verdict: Verdict = self.call("judge", case, timeout, explain)
         except WorkerDied as death:
-            if death.suspect is None:
-                return Verdict(Outcome.UNDECIDED, reason=f"the worker {death} outside the code under test")
-            failure = death.suspect.failure
-            return Verdict(
-                Outcome.FAILED, failure, fired=bool(case.target.passes), compiled=failure.phase is Phase.COMPILER
-            )
+            return death.verdict
         return verdict
 
     def _death(self, process: BaseProcess, hung: bool) -> WorkerDied:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from magi_fuzz.errors import UsageError
@@ -16,7 +16,7 @@ from magi_fuzz.program import codec
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.fields import one_of, record, typed
 from magi_fuzz.targets.spec import plain_name
-from magi_fuzz.trial.verdict import KERNEL, Case, TargetName
+from magi_fuzz.trial.verdict import KERNEL, Case, Origin, TargetName
 
 FORMAT = 1
 STATUSES = ("new", "known", "fixed", "ignored")
@@ -39,6 +39,7 @@ class SavedCase:
     note: str = ""
     # The GPU that reproduced a failure which was found under emulation.
     confirmed_on: str = ""
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def emulated(self) -> bool:
@@ -80,6 +81,7 @@ def dumps(saved: SavedCase) -> str:
         "status": saved.status,
         "note": saved.note,
         "failure": {key: getattr(saved, key) for key in ("kind", "blame", "title", "expected", "actual")},
+        **({"origin": asdict(saved.origin)} if saved.origin.layer else {}),
         "target": list(case.target.passes),
         "stage": case.target.stage,
         "backend": case.backend,
@@ -123,7 +125,7 @@ def loads(text: str) -> SavedCase:
     is_kernel = plain_name(str(document.get("stage"))) == KERNEL
     held = KERNEL if is_kernel else "file" if "file" in document else "program"
     required = ("format", "id", "status", "failure", "target", "stage", "backend", "device", held)
-    optional = ("note", "settings", "found_while_fuzzing", "confirmed_on", "versions", "imports")
+    optional = ("note", "settings", "found_while_fuzzing", "confirmed_on", "versions", "imports", "origin")
     record(document, "the case", required, optional)
     failure = record(document["failure"], "failure", ("kind", "blame", "title"), ("expected", "actual"))
     passes = _names(document["target"], "target")
@@ -133,12 +135,16 @@ def loads(text: str) -> SavedCase:
         TargetName(passes, _name(document["stage"], "stage") if passes or is_kernel else None),
         _name(document["backend"], "backend"),
         one_of(_name(document["device"], "device"), ("cpu", "cuda"), "device"),
-        {name: typed(value, bool, f"settings: {name}") for name, value in settings.items()},
+        {
+            name: value if type(value) is int else typed(value, bool, f"settings: {name}")
+            for name, value in settings.items()
+        },
         _names(document.get("imports", []), "imports"),
     )
     if not passes and case.backend == "eager":
         raise UsageError("it has neither a target nor a compiling backend, so there is nothing to replay")
     versions = typed(document.get("versions", {}), dict, "versions")
+    origin = record(document.get("origin", {}), "origin", (), ("layer", "part"))
     return SavedCase(
         id=typed(document["id"], str, "id"),
         case=case,
@@ -152,4 +158,5 @@ def loads(text: str) -> SavedCase:
         status=one_of(_name(document["status"], "status"), STATUSES, "status"),
         note=typed(document.get("note", ""), str, "note"),
         confirmed_on=typed(document.get("confirmed_on", ""), str, "confirmed_on"),
+        origin=Origin(**{key: typed(value, str, f"origin: {key}") for key, value in origin.items()}),
     )

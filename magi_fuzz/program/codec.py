@@ -14,6 +14,7 @@ from typing import Any
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import (
+    BUILT_INS,
     DTYPES,
     FLOATS,
     MEMORY_FORMATS,
@@ -35,7 +36,17 @@ from magi_fuzz.program.printer import BLOCK_ROLES
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Names that the printed source needs for itself.
-_RESERVED = {"torch", "F", "fill", "calls", "program", "slice", "_", "__debug__"}
+_RESERVED = {
+    "torch",
+    "F",
+    "fill",
+    "calls",
+    "program",
+    "slice",
+    "_",
+    "__debug__",
+    *(op.partition(".")[2] for op in BUILT_INS),
+}
 _BLOCK_PREFIXES = tuple(f"{role}_" for roles in BLOCK_ROLES for role in roles)
 _EXACT_IN_JSON = 2**53
 

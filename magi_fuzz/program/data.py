@@ -22,6 +22,8 @@ FACTORIES = frozenset(
 )
 # Read, and not called.
 ATTRIBUTES = frozenset(f"Tensor.{name}" for name in ("shape", "T", "mT", "data"))
+# Of Python numbers.
+BUILT_INS = frozenset(f"builtins.{name}" for name in ("abs", "float", "int", "max", "min", "round"))
 COND, WHILE_LOOP = "torch.cond", "torch.while_loop"
 # They change a tensor's shape or strides in place.
 RESTRUCTURING = frozenset({"unsqueeze_", "squeeze_", "t_", "transpose_"})

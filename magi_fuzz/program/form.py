@@ -6,12 +6,14 @@ import re
 from collections.abc import Sequence
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.program.data import ATTRIBUTES, COND, WHILE_LOOP, Block, Program, Ref, Step, leaves
+from magi_fuzz.program.data import ATTRIBUTES, BUILT_INS, COND, WHILE_LOOP, Block, Program, Ref, Step, leaves
 from magi_fuzz.program.printer import OPERATORS
 
 
 def _check_step(step: Step, where: str) -> None:
-    if not re.fullmatch(r"(operator|torch(\.(linalg|special|fft|ops(\.\w+){1,2}))?|Tensor|F)\.\w+", step.op):
+    if step.op not in BUILT_INS and not re.fullmatch(
+        r"(operator|torch(\.(linalg|special|fft|ops(\.\w+){1,2}))?|Tensor|F)\.\w+", step.op
+    ):
         raise UsageError(f"{where}: {step.op!r:.60} is not a tensor operation")
     if step.op.startswith("operator.") and (OPERATORS.get(step.name) != len(step.args) or step.kwargs):
         raise UsageError(f"{where}: {step.op} with these arguments is not a Python operator")

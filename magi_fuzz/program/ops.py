@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import operator
 from collections.abc import Callable, Iterable
@@ -11,7 +12,7 @@ import torch
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program import control
-from magi_fuzz.program.data import ATTRIBUTES
+from magi_fuzz.program.data import ATTRIBUTES, BUILT_INS
 from magi_fuzz.program.printer import OPERATORS
 
 # Dispatcher ops that reach outside their tensors.
@@ -61,6 +62,8 @@ def resolve(op: str) -> Callable[..., Any]:
             found = getattr(control, name)
         case _ if op in ATTRIBUTES:
             found = operator.attrgetter(name)
+        case _ if op in BUILT_INS:
+            found = getattr(builtins, name)
         case ["operator", _] if name in OPERATORS:
             found = getattr(operator, name)
         case _ if owner in _OWNERS and name in _tensor_operations(owner):
@@ -79,6 +82,7 @@ def resolve(op: str) -> Callable[..., Any]:
 @functools.cache
 def _spellings() -> dict[Any, str]:
     found: dict[Any, str] = {getattr(operator, name): f"operator.{name}" for name in OPERATORS}
+    found |= {resolve(op): op for op in BUILT_INS}
     for owner, module in _OWNERS.items():
         for name in sorted(_tensor_operations(owner)) if owner != "Tensor" else ():
             if callable(function := getattr(module, name, None)):

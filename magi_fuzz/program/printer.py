@@ -158,7 +158,7 @@ class _Body:
         operands = [self.function(a, next(roles)) if isinstance(a, Block) else self.argument(a) for a in step.args]
         if step.op.startswith("operator."):
             return self.operator(step, operands)
-        function = step.op
+        function = step.op.removeprefix("builtins.")
         if step.op.startswith("Tensor."):
             function = f"{operands.pop(0).binding(ATOM)}.{step.name}"
         if step.op in ATTRIBUTES:

@@ -25,7 +25,9 @@ def sentence(saved: SavedCase) -> str:
         return f"After {culprit} at {case.target.stage}{setting}{compiled}, {saved.title}."
     label = " (emulated)" if saved.emulated else f" (confirmed on {saved.confirmed_on})" * bool(saved.confirmed_on)
     after = f", on the correct graph that {case.target.name} makes" * bool(case.target.passes)
-    return f"With backend {case.backend} on {case.device}{label}{after}, {saved.title}."
+    layer, part = saved.origin.layer, saved.origin.part
+    where = f" It lies in {layer}{f', and depends on the {part}' * bool(part)}." * bool(layer)
+    return f"With backend {case.backend} on {case.device}{label}{after}, {saved.title}.{where}"
 
 
 def _cut(lines: Iterable[str]) -> list[str]:
@@ -46,6 +48,7 @@ def _program_lines(program: Program | ProgramFile | Launch, device: str) -> list
 
 def program_and_results(saved: SavedCase) -> str:
     lines = _program_lines(saved.case.program, saved.case.device)
+    lines += [f"{name} = {value}" for name, value in saved.case.inductor_settings.items()]
     if saved.expected or saved.actual:
         lines += ["", f"expected: {saved.expected}", "actual:   " + saved.actual.replace("\n", "\n" + " " * 10)]
     return "\n".join(lines)

@@ -38,6 +38,8 @@ def _finding_entry(finding: Finding, progress: Progress) -> dict[str, Any]:
         "stage": saved.case.target.stage,
         "backend": saved.case.backend,
         "emulated": saved.emulated,
+        "layer": saved.origin.layer or None,
+        "part": saved.origin.part or None,
     }
 
 

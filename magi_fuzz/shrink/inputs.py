@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from magi_fuzz.program.data import DTYPES, FLOATS, Constant, Fill, Program, Shared, TensorInput, row_major
+from magi_fuzz.program.data import DTYPES, FLOATS, Constant, Fill, Input, Program, Shared, TensorInput, row_major
 from magi_fuzz.program.tensors import EXPLICIT_LIMIT, as_input, materialise, storage_of
 from magi_fuzz.shrink.arguments import simpler_numbers
 from magi_fuzz.shrink.steps import without_unused_inputs
@@ -28,7 +28,7 @@ def _tensors(program: Program) -> dict[str, Tensor]:
     return {name: value for name, value in arguments if isinstance(value, Tensor)}
 
 
-def _with(program: Program, changed: Mapping[str, TensorInput]) -> Program:
+def _with(program: Program, changed: Mapping[str, Input]) -> Program:
     return replace(program, calls=({**program.calls[-1], **changed},))
 
 
@@ -180,6 +180,13 @@ def simpler_values(program: Program) -> Iterator[Program]:
         for index, value in enumerate(data if len(data) <= _EDITED_ONE_BY_ONE else ()):
             for simpler in simpler_numbers(value):
                 yield _with(program, {name: replace(spec, data=(*data[:index], simpler, *data[index + 1 :]))})
+
+
+def simpler_scalars(program: Program) -> Iterator[Program]:
+    """s = -1.7  ->  s = 2.0"""
+    for name, value in program.calls[-1].items():
+        for simpler in () if isinstance(value, TensorInput) else simpler_numbers(value):
+            yield _with(program, {name: simpler})
 
 
 def other_values(program: Program) -> Iterator[Program]:

@@ -58,4 +58,5 @@ def complexity(program: Program) -> tuple[float, ...]:
         sum(_OP_RANKS.get(step.op, len(_OP_RANKS)) for step in steps),
         sum(_argument_cost(leaf) for step in steps for leaf in leaves((step.args, tuple(step.kwargs.values())))),
         sum(map(_data_cost, tensors)),
+        sum(_number_cost(each) for call in program.calls for each in call.values() if isinstance(each, int | float)),
     )

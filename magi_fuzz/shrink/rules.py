@@ -28,10 +28,13 @@ STRUCTURE: tuple[Reduction, ...] = (
     across_calls(steps.freeze_steps),
     across_calls(steps.freeze_writes),
     steps.bypass_steps,
+    steps.inline_scalars,
     steps.write_to_result,
     arguments.drop_arguments,
     blocks.simplify_blocks,
 )
+# A compiler's fault is also told by the ops and the sort of inputs that it needs.
+ESSENTIALS: tuple[Reduction, ...] = (*STRUCTURE, across_calls(inputs.plain_layouts), arguments.simplify_ops)
 EVERYTHING: tuple[Reduction, ...] = (
     *STRUCTURE,
     across_calls(inputs.plain_layouts),
@@ -43,6 +46,7 @@ EVERYTHING: tuple[Reduction, ...] = (
     arguments.simplify_ops,
     arguments.simplify_arguments,
     across_calls(inputs.simpler_values),
+    across_calls(inputs.simpler_scalars),
 )
 # These leave the rewritten ops as they are, so what they bring to light comes from the same rewrite.
 _EXPOSING: tuple[Reduction, ...] = (

@@ -35,11 +35,20 @@ class Shrinker:
     def shrink(self, reductions: Sequence[AnyReduction]) -> Suspect:
         while True:
             start = self.best
+            self._drop_settings()
             for reduction in reductions:
                 while self._take_first(reduction, self._is_simpler, is_same_failure):
                     pass
             if self.best is start and not self._find_cause():
                 return self.best
+
+    def _drop_settings(self) -> None:
+        names = list(self.best.case.inductor_settings)
+        for dropped in [names, *([name] for name in names)]:
+            case = self.best.case
+            kept = {name: value for name, value in case.settings.items() if name not in dropped}
+            if kept != case.settings and time.monotonic() < self._deadline:
+                self._take(replace(case, settings=kept), is_same_failure)
 
     def _find_cause(self) -> bool:
         """In a minimal program, an earlier value that is wrong is the cause of the later symptom."""
@@ -64,12 +73,14 @@ class Shrinker:
         for program in reduction(self.best.case.program):
             if time.monotonic() > self._deadline:
                 break
-            if not allowed(program):
-                continue
-            case, key = replace(self.best.case, program=program), repr(program)
-            if key not in self._verdicts:
-                self._verdicts[key] = self._judge(case) if self._rules.is_valid(program) else None
-            if (failure := self._verdicts[key]) and keeps(failure, self.best.failure):
-                self.best = Suspect(case, failure)
+            if allowed(program) and self._take(replace(self.best.case, program=program), keeps):
                 return True
+        return False
+
+    def _take(self, case: Case, keeps: Callable[[Failure, Failure], bool]) -> bool:
+        if (key := repr((case.program, case.settings))) not in self._verdicts:
+            self._verdicts[key] = self._judge(case) if self._rules.is_valid(case.program) else None
+        if (failure := self._verdicts[key]) and keeps(failure, self.best.failure):
+            self.best = Suspect(case, failure)
+            return True
         return False

@@ -122,6 +122,13 @@ def freeze_steps(program: Program) -> Iterator[Program]:
         yield from tidied(_frozen(program, name, value))
 
 
+def inline_scalars(program: Program) -> Iterator[Program]:
+    """f(x, s) with s = 2.0  ->  f(x), with the literal"""
+    for name, value in program.calls[-1].items():
+        if not isinstance(value, TensorInput):
+            yield without_unused_inputs(_replaced(program, name, value))
+
+
 def freeze_sizes(program: Program) -> Iterator[Program]:
     """n = x.size(0); a = x[mask]  ->  a literal and an input, all at once, so that the rest needs no real capture"""
     results = _results(program)

@@ -36,7 +36,7 @@ _STATED_LIMITS = (
 
 
 def compile_function(
-    function: Callable[..., Any], backend: Compiler, dynamic: bool, fullgraph: bool = True
+    function: Callable[..., Any], backend: Compiler, dynamic: bool | None, fullgraph: bool = True
 ) -> Callable[..., Any]:
     compiled = torch.compile(function, backend=backend, fullgraph=fullgraph, dynamic=dynamic)
 

@@ -72,7 +72,8 @@ class Stage(ABC):
         """The `torch.compile` backend, with the rewrite at this stage."""
 
     def trace(self, function: Callable[..., Any], backend: Compiler, dynamic: bool, whole: bool) -> Callable[..., Any]:
-        return compile_function(function, backend, dynamic, fullgraph=not whole)
+        # By default, a size or a number becomes symbolic once a later call changes it.
+        return compile_function(function, backend, dynamic or None, fullgraph=not whole)
 
     def settle(self, module: GraphModule) -> None:  # noqa: B027
         """What the pipeline does to a graph after any pass, without which a correct one may not run."""

@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch._inductor.exc import CppCompileError
 
+from magi_fuzz.backends.cpp_batches import BATCH
 from magi_fuzz.backends.registry import NOT_INDUCTOR, Backend
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.difference import Difference
@@ -35,6 +38,10 @@ def _compiler_crash(compiler: str, error: BaseException) -> Difference:
     frame = raised_at(root, lambda name: name.startswith(_TORCH))
     line = next(filter(None, map(_rejected_line, causes(error))), None)
     subject = f"Triton, at `{first_line(line)}`," if line else compiler
+    if isinstance(root, CppCompileError) and (said := re.search(r"\berror: (.*)", root.output)):
+        wording = re.sub(r"[\u2018'].*[\u2019']|\d+", "", said[1])  # without its names and types
+        title = f"{compiler} writes C++ that does not build: {first_line(said[1])}"
+        return Difference("crash", title, "no error", said[0][:600], cause=f"C++: {wording}")
     return crash(subject, root, f"in {frame.name}" if frame else "")
 
 
@@ -49,7 +56,7 @@ def running_compiled(context: Context, backend: Backend) -> Iterator[None]:
         if limit := next((cause for cause in causes(error) if isinstance(cause, backend.limits)), None):
             raise NoVerdict(Outcome.UNDECIDED, limit) from error
         if is_refusal(error):
-            raise NoVerdict(Outcome.REFUSED, error) from error
+            raise NoVerdict(Outcome.REFUSED, getattr(error, "inner_exception", error)) from error
         raise Failed(_compiler_crash(str(context.case.target.compiler), error), Phase.COMPILER) from None
 
 
@@ -60,13 +67,18 @@ def check_fit(stage: Stage, name: str) -> None:
 
 def judge_compiled(context: Context, backend: Backend, rewriter: Rewriter | None, alone: bool = False) -> None:
     """Raises Failed or NoVerdict. With `alone`, the backend sees only the rewritten graph's code."""
-    compiler, subject, stage = backend.compiler, context.subject, context.terms.stage
+    compiler, stage = backend.compiler, context.terms.stage
     assert compiler is not None
     check_fit(stage, context.case.backend)
     if rewriter is not None:
         rewrite = rewriter.at_hook
         compiler = stage.rewriting(rewrite, afresh(compiler)) if alone else stage.compiling(rewrite, compiler)
-    compiled = context.traced(compiler)
+    judge_calls(context, backend, context.traced(compiler))
+
+
+def judge_calls(context: Context, backend: Backend, compiled: Callable[..., Any]) -> None:
+    """Raises Failed or NoVerdict."""
+    subject = context.subject
     for context.call in range(subject.call_count):
         rerun = functools.partial(context.run_eagerly, context.call)
         with context.reference():
@@ -75,3 +87,14 @@ def judge_compiled(context: Context, backend: Backend, rewriter: Rewriter | None
             actual = observe(compiled, subject.arguments(context.call))
         if difference := context.compare(expected, actual, rerun, fused=True):
             raise Failed(difference, Phase.COMPILER)
+
+
+def compile_ahead(context: Context, backend: Backend) -> Callable[..., Any]:
+    """Takes each call as far as its first C++ kernel that is not built. Raises Failed or NoVerdict."""
+    assert backend.compiler is not None
+    compiled, subject = context.traced(backend.compiler, reset=False), context.subject
+    with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
+        for context.call in range(subject.call_count):
+            with running_compiled(context, backend), BATCH.put_off():
+                compiled(*subject.arguments(context.call))
+    return compiled

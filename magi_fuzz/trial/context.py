@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from magi_fuzz.backends.devices import is_out_of_memory, poisons_device
+from magi_fuzz.backends.inductor_settings import for_inductor
 from magi_fuzz.errors import DevicePoisoned, UsageError
 from magi_fuzz.oracles.behaviour import Comparison, first_difference
 from magi_fuzz.oracles.difference import Difference
@@ -111,17 +112,20 @@ class Context:
     def run_eagerly(self, call: int) -> Observation:
         return observe(self.subject.eager, self.subject.arguments(call))
 
-    def traced(self, backend: Compiler) -> Callable[..., Any]:
-        """The subject, as the stage hands it to `backend`."""
-        torch._dynamo.reset()
+    def traced(self, backend: Compiler, reset: bool = True) -> Callable[..., Any]:
+        """The subject, as the stage hands it to `backend`. Without `reset`, earlier subjects stay compiled."""
+        if reset:
+            torch._dynamo.reset()
+        else:  # all programs have one name, under which Dynamo remembers the sizes that it has seen
+            torch._dynamo.pgo.reset_code_state()
         dynamic, whole = self.subject.dynamic, isinstance(self.case.program, ProgramFile)
         return self.subject.through(lambda function: self.terms.stage.trace(function, backend, dynamic, whole))
 
     def configured(self) -> AbstractContextManager[Any]:
         """Around a whole lane, since AOTAutograd reads Inductor's settings too."""
         # Inductor draws other random numbers than eager unless it is told not to, and only a file can draw any.
-        settings = {"fallback_random": True} if isinstance(self.case.program, ProgramFile) else {}
-        settings |= self.terms.inductor
+        settings: dict[str, Any] = {"fallback_random": True} if isinstance(self.case.program, ProgramFile) else {}
+        settings |= {**self.terms.inductor, **for_inductor(self.case.settings)}
         return torch._inductor.config.patch(settings) if settings else contextlib.nullcontext()
 
     @property

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from magi_fuzz.program.data import Program
+from magi_fuzz.trial.traits import traits
 from magi_fuzz.trial.verdict import Failure, Phase, Suspect, TargetName
 
 
@@ -16,10 +18,11 @@ class Signature:
     # One rewrite can lack two guards. Needing a write, or losing a keyword, tells them apart most steadily.
     mutates: bool = False
     keywords: frozenset[str] = frozenset()
-    # The program's ops, where nothing else says what went wrong.
+    # The program's ops and traits, where nothing else says what went wrong.
     ops: frozenset[str] = frozenset()
     # The rule that fired: the pass's lines that edited the graph, and the ops that they added.
     rule: frozenset[object] = frozenset()
+    before_inductor: bool = False
 
     def matches(self, other: Signature) -> bool:
         """A rule can take an extra step on one graph, such as erasing an operand that nothing else uses."""
@@ -27,13 +30,29 @@ class Signature:
         return nested and replace(self, rule=other.rule) == other
 
 
+def _compiler_signature(suspect: Suspect) -> Signature:
+    case, failure = suspect.case, suspect.failure
+    target, part = case.target.compiler, failure.origin.part
+    if failure.kind == "signed-zero" or failure.difference.cause:
+        return Signature(target, failure.kind, failure.difference.cause)
+    kind = family(failure.kind)
+    # A setting covers the work of many passes and lowerings.
+    if part and not part.startswith("setting "):
+        return Signature(target, kind, part)
+    return Signature(target, kind, ops=traits(case), before_inductor=case.backend == "aot-eager")
+
+
+def family(kind: str) -> str:
+    """One wrong number can land in an output or in an input, on any call."""
+    return "value" if kind in ("mutation", "guard") else kind
+
+
 def signature(suspect: Suspect) -> Signature:
     """Meant for a shrunk case, in which everything left is needed for the failure."""
     failure, program, target = suspect.failure, suspect.case.program, suspect.case.target
     kind, cause, change = failure.kind, failure.difference.cause, failure.change
     if failure.blame == "compiler":
-        ops = frozenset(name.rstrip("_") for name in suspect.case.op_names)
-        return Signature(target.compiler, kind, cause, ops=frozenset() if cause or kind == "signed-zero" else ops)
+        return _compiler_signature(suspect)
     if _stopped_midway(failure) or failure.fatal:
         return Signature(target, kind, cause)
     rule = frozenset({*(change.lines - change.tidying), *change.added})
@@ -41,9 +60,14 @@ def signature(suspect: Suspect) -> Signature:
     return Signature(target, kind, cause, mutates, change.lost_keywords, change.erased_whole, rule)
 
 
-def bucket(suspect: Suspect) -> Signature:
+def bucket(suspect: Suspect, known: Iterable[Signature]) -> Signature:
     """A rough grouping of unshrunk cases, which decides how often to spend time shrinking one."""
-    return replace(signature(suspect), ops=frozenset())
+    own = signature(suspect)
+    if suspect.failure.blame == "pass" or not isinstance(suspect.case.program, Program):
+        return replace(own, ops=frozenset())
+    # It goes with the known fault of the compiler that it has most in common with, if it holds all that that needs.
+    alike = [each for each in known if each.ops and each.ops <= own.ops and replace(each, ops=own.ops) == own]
+    return max(alike, key=lambda each: (len(each.ops), sorted(each.ops)), default=own)
 
 
 def is_same_failure(candidate: Failure, original: Failure) -> bool:

@@ -20,7 +20,7 @@ from magi_fuzz.program.snapshot import Row
 from magi_fuzz.stages.stage import NeedsRealCapture
 from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.trial.applying import Applier
-from magi_fuzz.trial.compiled_lane import judge_compiled
+from magi_fuzz.trial.compiled_lane import compile_ahead, judge_calls, judge_compiled
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, Watch
 from magi_fuzz.trial.kernel_lanes import KernelRewriter, judge_lowered, judge_rewritten
 from magi_fuzz.trial.pass_lane import judge_captured, judge_direct
@@ -87,6 +87,15 @@ class Judge:
         if difference and "guard" in self.terms(case).waived:
             return replace(verdict, outcome=Outcome.PASSED, failure=None)
         return replace(verdict, failure=replace(failure, difference=difference)) if difference else verdict
+
+    def begin(self, case: Case) -> Callable[[], Verdict]:
+        """Compiles a program that has no pass, short of building its C++. What is returned does the rest."""
+        backend, compiled = load_backend(case.backend, case.device, self.root), []
+        context = self._context(case, _CAPTURE_ALLOWANCE + backend.allowance)
+        early = self._through(lambda: compiled.append(compile_ahead(context, backend)), context, None)
+        if not compiled:
+            return lambda: early
+        return lambda: self._through(lambda: judge_calls(context, backend, compiled[0]), context, None)
 
     def _kernel(self, case: Case, launch: Launch, check_stability: bool, explain: bool, trace: bool = True) -> Verdict:
         backend = load_backend(case.backend, case.device, self.root)

@@ -42,9 +42,13 @@ class Case:
     target: TargetName
     backend: str = "eager"
     device: str = "cpu"
-    settings: Mapping[str, bool] = field(default_factory=dict)
+    settings: Mapping[str, bool | int] = field(default_factory=dict)
     # Specs, beside the target's, whose modules define the program's custom ops.
     imports: tuple[str, ...] = ()
+
+    @property
+    def inductor_settings(self) -> dict[str, bool | int]:
+        return {name: value for name, value in self.settings.items() if "._inductor." in name}
 
     def with_needed_imports(self) -> Case:
         return self if isinstance(self.program, Program) and self.program.has_custom_ops else replace(self, imports=())
@@ -96,6 +100,19 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where in torch.compile a fault lies."""
+
+    # Dynamo, AOTAutograd or Inductor
+    layer: str = ""
+    # The pattern, pass, setting, decomposition or lowering without which the fault is gone.
+    part: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.layer}, {self.part}" if self.part else self.layer
+
+
+@dataclass(frozen=True)
 class Failure:
     difference: Difference
     blame: str
@@ -107,6 +124,7 @@ class Failure:
     fatal: bool = False
     # The index of the program's call that showed it.
     call: int = 0
+    origin: Origin = Origin()
 
     @property
     def kind(self) -> str:
@@ -137,6 +155,8 @@ class Verdict:
     kernels: tuple[str, ...] = ()
     # The sorts of call that the pass rewrote.
     sorts: frozenset[Hashable] = frozenset()
+    # The parts of the compiler that ran, in order, if they were watched.
+    parts: tuple[str, ...] = ()
 
     @property
     def is_worth_compiling(self) -> bool:

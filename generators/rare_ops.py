@@ -1,0 +1,124 @@
+"""Ops that passes seldom look for, but that a compiler must decompose or lower like any other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from magi_fuzz.generators import families as f
+from magi_fuzz.generators import layers
+from magi_fuzz.generators.families import Arguments, Draw, Family
+from magi_fuzz.generators.table import BINARY, NUMBERS, SIGNED, TENSOR_BINARY, UNARY, Op
+from magi_fuzz.program.data import DTYPES, FLOATS, INTEGERS
+
+_IMAGES = range(4, 5)
+
+
+def _keyed(ranks: range, **required: Sequence[Any]) -> Family:
+    return lambda draw: ((draw.subject(ranks),), draw.maybe(1.0, **required))
+
+
+def _interpolate(draw: Draw) -> Arguments:
+    x = draw.subject(range(3, 5))
+    smooth = ("linear",) if x.rank == 3 else ("bilinear", "bicubic")
+    mode = draw.pick(("nearest", "nearest-exact", "area", *smooth))
+    amount = draw.pick(({"size": draw.pick((1, 2, 3, 5, 7))}, {"scale_factor": draw.pick((2.0, 0.5, 1.5, 1.0))}))
+    return (x,), {"mode": mode, **amount, **draw.maybe(0.4 * (mode in smooth), align_corners=(True,))}
+
+
+def _pad_from_itself(draw: Draw) -> Arguments:
+    x = draw.subject(range(2, 5))
+    amounts = tuple(draw.pick((0, 1, 1, 2, -1)) for _ in range(2 * max(x.rank - 2, 1)))
+    return (x, amounts), {"mode": draw.pick(("reflect", "replicate", "circular"))}
+
+
+def _diagonal_scatter(draw: Draw) -> Arguments:
+    x, offset = draw.subject(f.MATRICES), draw.pick((0, 1, -1))
+    return (x, draw.builder.exactly(tuple(x.real.diagonal(offset).shape), x.dtype), offset), {}
+
+
+def _masked_scatter(draw: Draw) -> Arguments:
+    x = draw.subject()
+    return (x, draw.builder.partner(x, ("bool",), grow=False), draw.builder.exactly(x.shape, x.dtype)), {}
+
+
+def _bucketize(draw: Draw) -> Arguments:
+    x, count = draw.subject(), draw.pick((1, 2, 3, 4))
+    kind = float if x.dtype in FLOATS else int
+    bounds = draw.builder.new_input(str(x.dtype), (count,), sorted(kind(draw.pick(range(5))) for _ in range(count)))
+    draw.builder.withdraw([bounds])  # a write could leave it unsorted
+    return ((x, bounds) if draw.op.endswith("bucketize") else (bounds, x)), draw.maybe(0.4, right=(True,))
+
+
+def _class_loss(draw: Draw) -> Arguments:
+    x = draw.subject(range(2, 3))
+    kwargs = draw.maybe(0.4, reduction=("sum", "none"), ignore_index=(0, 1))
+    return (x, draw.builder.indices(x.shape[:1], x.shape[1])), kwargs
+
+
+def _added_vectors(draw: Draw) -> Arguments:
+    x, exactly = draw.subject(range(2, 3)), draw.builder.exactly
+    rows, columns = exactly(x.shape[:1], x.dtype), exactly(x.shape[1:], x.dtype)
+    args = (rows, x, columns) if draw.op.endswith("addmv") else (x, rows, columns)
+    return args, draw.maybe(0.5, alpha=(2, 0, -1), beta=(0, 2))
+
+
+def _linspace(draw: Draw) -> Arguments:
+    return (draw.number("float32"), draw.number("float32"), draw.pick((0, 1, 2, 3, 5))), draw.maybe_dtype(0.4, FLOATS)
+
+
+def _take(draw: Draw) -> Arguments:
+    x = draw.subject()
+    return (x, draw.builder.indices(draw.pick(((), (2,), (2, 2))), x.real.numel())), {}
+
+
+def _inexact(names: str, family: f.Family = UNARY, dtypes: Sequence[str] = FLOATS, forms: str = "t") -> list[Op]:
+    return [Op(name, family, dtypes, forms, exact=False, total=False) for name in names.split()]
+
+
+def _exact(names: str, family: f.Family, dtypes: Sequence[str] = DTYPES, forms: str = "t") -> list[Op]:
+    return [Op(name, family, dtypes, forms, total=False) for name in names.split()]
+
+
+RARE_OPS = (
+    *_inexact("acosh atanh erfinv lgamma sinc deg2rad", dtypes=NUMBERS),
+    *_inexact("logit", f.unary(eps=(0.25, 1e-3))),
+    *_inexact("xlogy logaddexp2 ldexp", TENSOR_BINARY),
+    *_inexact("float_power", BINARY, NUMBERS),
+    *_inexact("tanhshrink", forms="F"),
+    *_inexact("softplus", f.unary(beta=(2.0, -1.0), threshold=(1.0,)), forms="F"),
+    *_inexact("elu celu", f.unary(alpha=(2.0, -0.5)), forms="F"),
+    *_inexact("logcumsumexp", f.along_dim()),
+    *_inexact("nanmean", f.reduction(several=True)),
+    *_inexact("std_mean", f.reduction(several=True, correction=(0, 2))),
+    *_inexact("norm", f.along_dim(p=(0, 3, float("inf"), -1))),
+    *_inexact("linspace", _linspace),
+    *_inexact("interpolate", _interpolate, forms="F"),
+    *_inexact("avg_pool2d", layers.pool(2, ceil_mode=(True,), divisor_override=(2,), padding=(1,)), forms="F"),
+    *_inexact("avg_pool1d", layers.pool(1, stride=(1, 3), ceil_mode=(True,), padding=(1,)), forms="F"),
+    *_inexact("adaptive_avg_pool1d", layers.pool(1), forms="F"),
+    *_inexact("smooth_l1_loss huber_loss binary_cross_entropy_with_logits", layers.loss, forms="F"),
+    *_inexact("cross_entropy nll_loss", _class_loss, forms="F"),
+    *_inexact("instance_norm", f.unary(range(3, 5)), forms="F"),
+    *_exact("max_pool1d", layers.pool(1, stride=(1,), dilation=(2,), ceil_mode=(True,)), FLOATS, "F"),
+    *_exact("adaptive_max_pool2d", layers.pool(2), FLOATS, "F"),
+    *_exact("pad", _pad_from_itself, NUMBERS, "F"),
+    *_exact("unfold", _keyed(_IMAGES, kernel_size=(1, 2), padding=(0, 1)), FLOATS, "F"),
+    *_exact("pixel_shuffle pixel_unshuffle", f.with_literals((2, 1), ranks=_IMAGES), forms="F"),
+    *_exact("cummax cummin", f.along_dim(), NUMBERS),
+    *_exact("aminmax", _keyed(f.NOT_0D, dim=(0, -1, None)), NUMBERS),
+    *_exact("diff", f.unary(f.NOT_0D, n=(2, 0), dim=(0,))),
+    *_exact("trace diag rot90", f.unary(range(2, 3)), NUMBERS),
+    *_exact("kron isclose isin", TENSOR_BINARY, NUMBERS),
+    *_exact("gcd", TENSOR_BINARY, INTEGERS),
+    *_exact("heaviside", TENSOR_BINARY, SIGNED),
+    *_exact("pow", TENSOR_BINARY, NUMBERS),
+    *_exact("sgn signbit", UNARY, NUMBERS),
+    *_exact("abs sign", UNARY, ("bool", "uint8")),
+    *_exact("bucketize searchsorted", _bucketize, NUMBERS),
+    *_exact("addr addmv", _added_vectors, FLOATS),
+    *_exact("diagonal_scatter", _diagonal_scatter),
+    *_exact("masked_scatter", _masked_scatter),
+    *_exact("take", _take),
+    *_exact("scatter_reduce", f.by_element(True, reduce=("prod", "mean", "amax"), include_self=(True, False)), NUMBERS),
+)

@@ -1,0 +1,99 @@
+"""The parts of torch.compile that work on a program: which of them ran, and turning one off."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch._dynamo.config
+import torch._functorch.config
+from torch._inductor import config, pattern_matcher
+from torch._inductor.compiler_bisector import CompilerBisector
+from torch.fx import GraphModule
+from torch.fx.passes.graph_transform_observer import GraphTransformObserver
+
+# A part is named by its sort and then its own name, as in "pass remove_noop_ops".
+PATTERN, PASS, SETTING, DECOMPOSITION, LOWERING = "pattern", "pass", "setting", "decomposition of", "lowering of"
+# Optimisations with no pass of their own, and the value that turns each off.
+EARLY_SWITCHES: dict[str, tuple[Any, Any]] = {
+    "specialize_float": (torch._dynamo.config, True),
+    "view_replay_for_aliased_outputs": (torch._functorch.config, False),
+}
+SWITCHES = EARLY_SWITCHES | {
+    "cpp.simdlen": (config, 1),
+    "constant_and_index_propagation": (config, False),
+    "inplace_buffers": (config, False),
+    "allow_buffer_reuse": (config, False),
+}
+_ENTRIES = (
+    pattern_matcher.GraphPatternEntry,
+    pattern_matcher.LoweringPatternEntry,
+    pattern_matcher.ReplacementPatternEntry,
+)
+
+
+def pattern_name(entry: Any) -> str:
+    """One name for all the forms, dtypes and modes that a pattern is registered for."""
+    name = getattr(getattr(entry, "handler", None), "__name__", None) or getattr(entry, "pattern_name", None)
+    return re.sub(r"(_(\d+|half|bs1|mask_fp32|training|inference))+$", "", name or "replacement").strip("_")
+
+
+def _form(module: GraphModule) -> list[Any]:
+    return [(node, node.target, node.all_input_nodes) for node in module.graph.nodes]
+
+
+class _Watcher:
+    def __init__(self, off: str) -> None:
+        self._off = off
+        self.ran: list[str] = []
+
+    def allows(self, part: str) -> bool:
+        self.ran.append(part)
+        return part != self._off
+
+    def pattern(self, apply: Callable[..., None]) -> Callable[..., None]:
+        def watched(entry: Any, *arguments: Any) -> None:
+            if self.allows(f"{PATTERN} {pattern_name(entry)}"):
+                apply(entry, *arguments)
+
+        return watched
+
+    def graph_pass(self, apply: Callable[..., Any]) -> Callable[..., Any]:
+        def watched(observer: GraphTransformObserver, function: Any) -> Any:
+            if (part := f"{PASS} {observer.passname}") == self._off:
+                return None
+            before, count = _form(observer.gm), len(self.ran)
+            result = apply(observer, function)
+            by_patterns = any(each.startswith(PATTERN) for each in self.ran[count:])
+            self.ran += [part] * (not by_patterns and _form(observer.gm) != before)
+            return result
+
+        return watched
+
+    def is_disabled(self, backend: str, subsystem: str, describe: Callable[[], str] = str) -> bool:
+        """Torch asks its own bisector this before each decomposition and lowering."""
+        if subsystem == "decomposition":
+            return not self.allows(DECOMPOSITION + " " + re.findall(r"\.(\w+)", describe())[0])
+        if subsystem == "lowerings":
+            return not self.allows(LOWERING + " " + re.sub(r"(_default|_tensor|_\d+)+$", "", describe()))
+        return False
+
+
+@contextlib.contextmanager
+def watched(off: str = "") -> Iterator[list[str]]:
+    """Yields a list that fills with the parts that run inside. A pass counts only if it changes the graph."""
+    watcher = _Watcher(off)
+    with contextlib.ExitStack() as stack:
+        for entry in _ENTRIES:
+            stack.enter_context(mock.patch.object(entry, "apply", watcher.pattern(entry.apply)))
+        for name in ("apply_graph_pass", "apply_gm_pass"):
+            watching = watcher.graph_pass(getattr(GraphTransformObserver, name))
+            stack.enter_context(mock.patch.object(GraphTransformObserver, name, watching))
+        stack.enter_context(mock.patch.object(CompilerBisector, "disable_subsystem", watcher.is_disabled))
+        if (switch := off.removeprefix(f"{SETTING} ")) in SWITCHES:
+            owner, value = SWITCHES[switch]
+            stack.enter_context(owner.patch({switch: value}))
+        yield watcher.ran

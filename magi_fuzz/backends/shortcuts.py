@@ -1,0 +1,39 @@
+"""Skips work of torch.compile that cannot change a kernel or a result."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from unittest import mock
+
+import sympy
+from torch._dynamo import guards
+from torch._inductor import config
+from torch._inductor.dtype_propagation import DtypePropagationOpsHandler
+from torch._inductor.utils import op_dtype_propagation_rules
+
+# Index expressions recur from one program to the next.
+_simplify = functools.lru_cache(20_000)(sympy.simplify)
+_build_dtype_rules = DtypePropagationOpsHandler.__init__
+_rules_built: set[int] = set()
+
+
+def _build_if_rules_were_added(handler: DtypePropagationOpsHandler) -> None:
+    """Inductor rebuilds this singleton for every operation that it generates."""
+    if len(op_dtype_propagation_rules) not in _rules_built:
+        _build_dtype_rules(handler)
+        _rules_built.add(len(op_dtype_propagation_rules))
+
+
+@contextlib.contextmanager
+def shortcuts() -> Iterator[None]:
+    with (
+        # Only a log reads this benchmark of the guards, which flushes the processor's caches.
+        mock.patch.object(guards, "profile_guard_manager", lambda *arguments: 0.0),
+        mock.patch.object(DtypePropagationOpsHandler, "__init__", _build_if_rules_were_added),
+        mock.patch.object(sympy, "simplify", _simplify),
+        # Partitions serve CUDA graphs, and the harness serves people.
+        config.patch(graph_partition=False, benchmark_harness=False),
+    ):
+        yield
