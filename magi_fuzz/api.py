@@ -59,8 +59,7 @@ def _settings(target: Any, backend: str, **flags: Any) -> Settings:
 
 @contextlib.contextmanager
 def _torch_left_as_it_was(settings: Settings) -> Iterator[None]:
-    caches = torch._inductor.config.patch(fx_graph_cache=False, compile_threads=1)
-    with caches, torch._functorch.config.patch(enable_autograd_cache=False), devices.settings_restored(settings.device):
+    with torch._inductor.config.patch(compile_threads=1), devices.settings_restored(settings.device):
         registry.load_backend(str(settings.backend), settings.device, settings.root)
         yield
 

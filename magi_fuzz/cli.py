@@ -21,6 +21,7 @@ from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.program.fields import one_of
 from magi_fuzz.report import cases as case_report
 from magi_fuzz.report import summary
+from magi_fuzz.report.issue import issue_text
 from magi_fuzz.report.status import Status
 from magi_fuzz.report.terminal import errors, say, shown
 from magi_fuzz.settings import Settings, load_settings
@@ -178,11 +179,18 @@ def replay(
 
 
 @app.command()
-def show(case: CaseArgument, corpus: CorpusOption = None) -> None:
+def show(
+    case: CaseArgument,
+    issue: Annotated[bool, _option("--issue", None, "Print Markdown for PyTorch's tracker. Nothing is filed.")] = False,
+    corpus: CorpusOption = None,
+) -> None:
     """Print a case: its program, the graph before and after, the generated kernels and the difference."""
     settings = _settings(corpus=corpus)
     with replaying.Replayer(settings) as replayer:
         result = replayer.replay(store.find_case(case, settings.corpus), explain=True)
+        if issue:
+            say(issue_text(replayer.evidence(result)))
+            return
     if result.saved is not None:
         case_report.print_explained(result)
     if result.state == "error":

@@ -71,7 +71,7 @@ class Envelope:
 
     def fit(self, place: Place, expected: Tensor, actual: Tensor) -> Fit:
         for count in _ROUNDS:
-            samples = [self._sample(number, place) for number in range(count)]
+            samples = [self.sample(number, place) for number in range(count)]
             if any(sample.shape != expected.shape for sample in samples):
                 raise Undecided("rounding can change a size")
             plain = self._runs[0][0]
@@ -81,7 +81,8 @@ class Envelope:
                 break
         return fit
 
-    def _sample(self, number: int, place: Place) -> Tensor:
+    def sample(self, number: int, place: Place) -> Tensor:
+        """The first is the plain float64 run."""
         if number == len(self._runs):
             noisy = number == 0 or not self._runs[0][0].exact
             shadow = Shadow(number, self._fused, self._flip_zeros and number > 0, noisy)

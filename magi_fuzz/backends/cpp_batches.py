@@ -80,9 +80,7 @@ def _build(kernels: list[_Kernel]) -> None:
         if len(kernels) == 1:
             kernels[0].error = error
             return
-        named = [
-            kernels[int(number)] for number in set(re.findall(r"\bkernel_(\d+):\d+:\d+: +(?:err|req)", error.output))
-        ]
+        named = [kernels[int(number)] for number in set(re.findall(r"\bkernel_(\d+):\d+:\d+: error", error.output))]
         apart = [[kernel] for kernel in named] or [kernels[: len(kernels) // 2]]
         for group in filter(
             None, [*apart, [kernel for kernel in kernels if not any(kernel in each for each in apart)]]
@@ -91,6 +89,10 @@ def _build(kernels: list[_Kernel]) -> None:
         return
     for number, kernel in enumerate(kernels):
         kernel.bind(getattr(library, f"call_{number}"))
+
+
+def _hollow_kernel(types: Sequence[str], source: str) -> Callable[..., None]:
+    return lambda *arguments: None
 
 
 class Batch:
@@ -115,11 +117,14 @@ class Batch:
                 _build(kernels)
 
     @contextlib.contextmanager
-    def installed(self) -> Iterator[None]:
+    def installed(self, hollow: bool = False) -> Iterator[None]:
+        """With `hollow`, nothing is built and kernels do nothing."""
         if len(self._kernels) > _MOST_KEPT:
             self._kernels.clear()
         try:
-            with mock.patch.object(AsyncCompile, "cpp_pybinding", staticmethod(self._kernel)):
+            with mock.patch.object(
+                AsyncCompile, "cpp_pybinding", staticmethod(_hollow_kernel if hollow else self._kernel)
+            ):
                 yield
         finally:
             codecache.PyCodeCache.cache_clear()  # or a stock compile of the same graph would get these kernels

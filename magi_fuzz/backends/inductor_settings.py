@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Mapping
+import secrets
+from collections.abc import Iterator, Mapping
 
+import torch._functorch.config
+import torch.compiler.config
 from torch._inductor import config
 
 from magi_fuzz.errors import Unavailable
@@ -65,3 +69,15 @@ def for_inductor(settings: Mapping[str, bool | int]) -> dict[str, bool | int]:
 
 def is_known(name: str) -> bool:
     return name.startswith(INDUCTOR_PREFIX) and name.removeprefix(INDUCTOR_PREFIX) in VALUES
+
+
+@contextlib.contextmanager
+def graph_caches(on: bool) -> Iterator[None]:
+    """A cached graph would hide an edited pass. But a later call can get the wrong graph from a cache, so when they
+    are on they are as a user has them, and hold only what is compiled inside."""
+    if on:
+        with torch.compiler.config.patch(cache_key_tag=secrets.token_hex(8)):
+            yield
+    else:
+        with config.patch(fx_graph_cache=False), torch._functorch.config.patch(enable_autograd_cache=False):
+            yield

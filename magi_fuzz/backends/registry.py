@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 import torch._dynamo
-import torch._functorch.config
 import torch._inductor.config
 from torch._inductor.cpp_builder import get_cpp_compiler
 
@@ -58,8 +57,7 @@ def _inductor(device: str) -> Backend:
             get_cpp_compiler()
         except Exception:
             raise Unavailable("Inductor needs a C++ compiler on the CPU; install g++") from None
-    # A cached graph would hide an edited pass, and a pool of compile processes would compete with the workers.
-    torch._inductor.config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
+    # A pool of compile processes would compete with the workers.
     torch._inductor.config.compile_threads = 1
     return Backend(torch._dynamo.lookup_backend("inductor"), allowance=120, cost=400)
 

@@ -61,7 +61,7 @@ def _built_in_groups(stage: str | None) -> list[tuple[str, ...]]:
     return [group for family in families for group in (*((name,) for name in family), tuple(family))]
 
 
-def _versions(device: str) -> dict[str, str]:
+def versions(device: str) -> dict[str, str]:
     found = {"magi-fuzz": magi_fuzz.__version__, "python": platform.python_version(), "torch": str(torch.__version__)}
     if registry.has_triton():
         found["triton"] = str(importlib.import_module("triton").__version__)
@@ -109,6 +109,6 @@ def make_plan(settings: Settings, root: Path) -> Plan:
     if by_default:
         groups = _built_in_groups(stage)
     targets = tuple(dict.fromkeys(target for group in groups for target in targets_of(group, settings)))
-    plan = Plan(targets or (TargetName((), stage).compiler,), backend, tuple(usable), _versions(usable[0]), by_default)
+    plan = Plan(targets or (TargetName((), stage).compiler,), backend, tuple(usable), versions(usable[0]), by_default)
     notes = [note for target in plan.targets for note in _try_out(target, backend, settings)]
     return _fitted(replace(plan, notes=tuple(dict.fromkeys(notes))), settings)

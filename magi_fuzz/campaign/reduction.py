@@ -5,56 +5,25 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
+from magi_fuzz.campaign.compiler_faults import reduce_in_compiler
 from magi_fuzz.campaign.messages import Reduced, ReduceOrder
+from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program, ProgramFile
-from magi_fuzz.shrink.rules import ESSENTIALS, EVERYTHING, rules_for
+from magi_fuzz.shrink.rules import rules_for
 from magi_fuzz.shrink.shrinker import Shrinker
-from magi_fuzz.trial.bisection import find_origin, is_cured
-from magi_fuzz.trial.fast_lane import probe
+from magi_fuzz.trial.fast_lane import FastLane
 from magi_fuzz.trial.identity import signature
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.verdict import Case, Failure, Origin, Suspect
-
-
-def _located(suspect: Suspect, origin: Origin) -> Suspect:
-    return replace(suspect, failure=replace(suspect.failure, origin=origin))
-
-
-def _reduce_in_compiler(order: ReduceOrder, judge: Judge) -> Reduced:
-    """For a program that fails with no pass."""
-    suspect = order.suspect
-
-    def is_known(each: Suspect) -> bool:
-        return any(map(signature(each).matches, order.known))
-
-    def failure_of(case: Case) -> Failure | None:
-        return None if repr(case.program) in order.avoid else probe(judge, case).failure
-
-    # The cheapest test of a known cause is to turn its part off.
-    for part in () if suspect.failure.fatal or suspect.failure.difference.cause else probe(judge, suspect.case).parts:
-        if is_known(guess := _located(suspect, Origin(part=part))) and is_cured(judge, suspect.case, part):
-            return Reduced(guess, (signature(guess),))
-    shrinker, origin = Shrinker(suspect, failure_of, order.deadline), Origin()
-    for reductions in (ESSENTIALS, EVERYTHING):
-        if suspect.failure.difference.cause and is_known(suspect):
-            break
-        suspect = shrinker.shrink(reductions)
-        if time.monotonic() < order.deadline and not (origin.part and is_cured(judge, suspect.case, origin.part)):
-            origin = find_origin(judge, suspect) if reductions is EVERYTHING or not is_known(suspect) else Origin()
-        if is_known(suspect := _located(suspect, origin)):
-            break
-    program = rules_for(suspect.case.program).renamed(suspect.case.program)
-    return Reduced(replace(suspect, case=replace(suspect.case, program=program)), (signature(suspect),))
+from magi_fuzz.trial.verdict import Case, Failure, Suspect
 
 
 def reduce(order: ReduceOrder, judge: Judge) -> Reduced:
     original, origin = order.suspect, order.suspect.case.program
+    if not original.case.target.passes and not isinstance(origin, Launch):
+        return reduce_in_compiler(order, FastLane(judge))
     if isinstance(origin, ProgramFile):
-        original = original if original.case.target.passes else _located(original, find_origin(judge, original))
         return Reduced(original, (signature(original),))
-    if isinstance(origin, Program) and not original.case.target.passes:
-        return _reduce_in_compiler(order, judge)
     rules, unstable = rules_for(origin), original.failure.kind == "unstable"
     dtypes = judge.terms(original.case).dtypes
 

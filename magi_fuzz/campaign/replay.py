@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.errors import Unavailable, UsageError
+from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.settings import Settings, project_root
-from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Verdict
+from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Suspect, Verdict
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,17 @@ class Replayed:
     verdict: Verdict | None = None
     # The GPU on which an emulated finding has just been reproduced.
     confirmed_on: str = ""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a report to a compiler's maintainers needs, as seen just now."""
+
+    saved: SavedCase
+    difference: Difference
+    reference: str
+    script: str
+    versions: Mapping[str, str]
 
 
 def assess(saved: SavedCase, verdict: Verdict, fail_on: Collection[str]) -> tuple[str, str]:
@@ -125,6 +137,19 @@ class Replayer:
         elif saved.emulated and verdict.failure:
             message += " (emulated)"
         return Replayed(path, state, message, saved, verdict, confirmed_on)
+
+    def evidence(self, result: Replayed) -> Evidence:
+        """Raises UsageError unless the compiler has just failed."""
+        saved, failure = result.saved, result.verdict.failure if result.verdict else None
+        if saved is None or failure is None:
+            raise UsageError(f"there is nothing to report: {result.message or 'the fault is gone'}")
+        if failure.blame != "compiler":
+            raise UsageError(f"--issue is for a compiler's faults, and this one is blamed on {saved.case.target.name}")
+        suspect, path = Suspect(self._placed(saved.case), failure), result.path.absolute()
+        worker = self.worker(project_root(path.parent) or self._settings.root, suspect.case.backend)
+        script = worker.call("script", suspect, path.with_suffix(".py"), self._settings.timeout)
+        versions = worker.call("versions", suspect.case.device)
+        return Evidence(saved, failure.difference, worker.call("reference", suspect), script, versions)
 
 
 def exit_code(results: Collection[Replayed]) -> int:

@@ -7,6 +7,7 @@ import gc
 import logging
 import multiprocessing
 import os
+import platform
 import signal
 import threading
 import warnings
@@ -22,7 +23,7 @@ from magi_fuzz.campaign.flight import Flight
 from magi_fuzz.campaign.guided import search_for
 from magi_fuzz.campaign.hunting import Hunt
 from magi_fuzz.campaign.messages import Plan, Reduced, ReduceOrder, SearchOrder, SearchResult
-from magi_fuzz.campaign.planning import make_plan
+from magi_fuzz.campaign.planning import make_plan, versions
 from magi_fuzz.campaign.reduction import reduce
 from magi_fuzz.campaign.search import Search
 from magi_fuzz.corpus.script import repro_script
@@ -32,7 +33,7 @@ from magi_fuzz.program.interpreter import check_ops
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages.importing import NotImportable
 from magi_fuzz.targets.loading import define_all_ops, load_pass
-from magi_fuzz.trial.fast_lane import screen
+from magi_fuzz.trial.fast_lane import FastLane
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.subjects import file_spec, import_file
 from magi_fuzz.trial.terms import terms_of
@@ -74,7 +75,7 @@ class Service:
         return self._searches[key].run(order, self._judge(order.timeout, order.device))
 
     def screen(self, cases: Sequence[Case], timeout: float) -> list[Verdict]:
-        return screen(self._judge(timeout, cases[0].device), cases)
+        return FastLane(self._judge(timeout, cases[0].device)).screen(cases)
 
     def reduce(self, order: ReduceOrder) -> Reduced:
         return reduce(order, self._judge(order.timeout, order.suspect.case.device))
@@ -96,6 +97,13 @@ class Service:
         imports = () if define_all_ops(target.passes, program, self._root) else (file_spec(path),)
         program = program if terms.gradients else program.without_gradients()
         return Case(program, target, "eager", device, devices.settings_for(device), imports)
+
+    def versions(self, device: str) -> dict[str, str]:
+        machine = f"{platform.system()} {platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+        return versions(device) | {"machine": machine}
+
+    def reference(self, suspect: Suspect) -> str:
+        return self._judge(0, suspect.case.device).reference(suspect)
 
     def script(self, suspect: Suspect, path: Path, timeout: float) -> str:
         return repro_script(suspect, self._root, path, timeout)

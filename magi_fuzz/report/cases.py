@@ -11,6 +11,7 @@ from magi_fuzz.kir.printer import argument_lines
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.printer import function_source, input_lines
 from magi_fuzz.report.terminal import say, shown
+from magi_fuzz.trial.verdict import Case
 
 STATE_STYLES = {"passed": "green", "failed": "bold red", "error": "bold red", "xpassed": "green"}
 _LONGEST_INPUT_LINE = 240
@@ -46,9 +47,13 @@ def _program_lines(program: Program | ProgramFile | Launch, device: str) -> list
     return lines
 
 
+def program_lines(case: Case) -> list[str]:
+    settings = [f"{name} = {value}" for name, value in case.inductor_settings.items()]
+    return _program_lines(case.program, case.device) + settings
+
+
 def program_and_results(saved: SavedCase) -> str:
-    lines = _program_lines(saved.case.program, saved.case.device)
-    lines += [f"{name} = {value}" for name, value in saved.case.inductor_settings.items()]
+    lines = program_lines(saved.case)
     if saved.expected or saved.actual:
         lines += ["", f"expected: {saved.expected}", "actual:   " + saved.actual.replace("\n", "\n" + " " * 10)]
     return "\n".join(lines)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,10 +28,18 @@ _CAUSED_BY = {
 class Shrinker:
     """`judge` gives a case's failure, if any. `deadline` is on the `time.monotonic` clock."""
 
+    # How many candidates are judged together.
+    _at_once = 1
+
     def __init__(self, suspect: Suspect, judge: Callable[[Case], Failure | None], deadline: float) -> None:
-        self.best, self._judge, self._deadline = suspect, judge, deadline
+        self.best, self._deadline = suspect, deadline
+        self._judge: Callable[[list[Case]], Iterable[Failure | None]] = lambda cases: map(judge, cases)
         self._rules = rules_for(suspect.case.program)
         self._verdicts: dict[str, Failure | None] = {}
+
+    def in_batches(self, judge: Callable[[list[Case]], Iterable[Failure | None]], size: int) -> None:
+        """For a judge with so high a cost for each call that trying candidates ahead of need pays."""
+        self._judge, self._at_once = judge, size
 
     def shrink(self, reductions: Sequence[AnyReduction]) -> Suspect:
         while True:
@@ -48,7 +57,7 @@ class Shrinker:
             case = self.best.case
             kept = {name: value for name, value in case.settings.items() if name not in dropped}
             if kept != case.settings and time.monotonic() < self._deadline:
-                self._take(replace(case, settings=kept), is_same_failure)
+                self._take(iter([replace(case, settings=kept)]), is_same_failure)
 
     def _find_cause(self) -> bool:
         """In a minimal program, an earlier value that is wrong is the cause of the later symptom."""
@@ -70,16 +79,33 @@ class Shrinker:
         self, reduction: AnyReduction, allowed: Callable[[Any], bool], keeps: Callable[[Failure, Failure], bool]
     ) -> bool:
         self._complexity = self._rules.complexity(self.best.case.program)
-        for program in reduction(self.best.case.program):
-            if time.monotonic() > self._deadline:
-                break
-            if allowed(program) and self._take(replace(self.best.case, program=program), keeps):
-                return True
-        return False
+        case = self.best.case
+        candidates = itertools.takewhile(lambda _: time.monotonic() <= self._deadline, reduction(case.program))
+        return self._take((replace(case, program=each) for each in candidates if allowed(each)), keeps)
 
-    def _take(self, case: Case, keeps: Callable[[Failure, Failure], bool]) -> bool:
-        if (key := repr((case.program, case.settings))) not in self._verdicts:
-            self._verdicts[key] = self._judge(case) if self._rules.is_valid(case.program) else None
+    def _take(self, cases: Iterator[Case], keeps: Callable[[Failure, Failure], bool]) -> bool:
+        """The first that fails in the same way."""
+        waiting: dict[str, Case] = {}
+        for case in cases:
+            if (key := repr((case.program, case.settings))) not in self._verdicts:
+                if self._rules.is_valid(case.program):
+                    waiting[key] = case
+                else:
+                    self._verdicts[key] = None
+            elif self._accept(key, case, keeps):
+                return True
+            if len(waiting) >= self._at_once and self._settle(waiting, keeps):
+                return True
+        return self._settle(waiting, keeps)
+
+    def _settle(self, waiting: dict[str, Case], keeps: Callable[[Failure, Failure], bool]) -> bool:
+        cases = dict(waiting)
+        waiting.clear()
+        if cases:
+            self._verdicts.update(zip(cases, self._judge(list(cases.values())), strict=True))
+        return any(self._accept(key, case, keeps) for key, case in cases.items())
+
+    def _accept(self, key: str, case: Case, keeps: Callable[[Failure, Failure], bool]) -> bool:
         if (failure := self._verdicts[key]) and keeps(failure, self.best.failure):
             self.best = Suspect(case, failure)
             return True

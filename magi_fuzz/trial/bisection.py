@@ -2,49 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from magi_fuzz.backends import parts
-from magi_fuzz.trial.fast_lane import probe
-from magi_fuzz.trial.judge import Judge
+from magi_fuzz.trial.fast_lane import FastLane
 from magi_fuzz.trial.verdict import Case, Origin, Outcome, Suspect
 
 _DYNAMO_ALONE = "torch._dynamo.backends.debugging:eager"
 _LAYERS = {"aot-eager": "AOTAutograd", "inductor": "Inductor", "emulated-gpu": "Inductor"}
+# Leaving one of these to eager hides all sorts of faults, since it changes what is fused and what is copied.
+_EVERYDAY = frozenset(
+    """add sub mul neg clone copy copy_ full _to_copy convert_element_type view reshape permute transpose t expand
+    slice select squeeze unsqueeze as_strided""".split()  # noqa: SIM905
+)
 
 
-def is_cured(judge: Judge, case: Case, part: str) -> bool:
-    return probe(judge, case, off=part).outcome is Outcome.PASSED
+def is_cured(lane: FastLane, case: Case, part: str) -> bool:
+    return lane.probe(case, off=part).outcome is Outcome.PASSED
 
 
 def _of_sort(ran: Sequence[str], *sorts: str) -> list[str]:
-    return [part for sort in sorts for part in ran if part.startswith(f"{sort} ")]
+    return [part for sort in sorts for part in ran if part.startswith(sort) and part.split()[-1] not in _EVERYDAY]
 
 
-def _part(judge: Judge, case: Case) -> str:
-    def curing(candidates: Sequence[str]) -> list[str]:
-        return [part for part in candidates if is_cured(judge, case, part)]
-
-    ran = probe(judge, case).parts
+def _suspected(case: Case, ran: Sequence[str]) -> Iterator[list[str]]:
+    """Groups of parts. One is named if it alone in its group is needed for the fault."""
     # The last rewrite that is needed is the faulty one. Earlier ones only prepare the graph for it.
-    for part in _of_sort(ran[::-1], parts.PATTERN, parts.PASS):
-        if is_cured(judge, case, part):
-            return part
-    # Leaving any op to eager also changes what is fused, so an op is named only if no other would do.
-    if len(ops := curing(_of_sort(ran, parts.DECOMPOSITION)) or curing(_of_sort(ran, parts.LOWERING))) == 1:
-        return ops[0]
-    switches = parts.EARLY_SWITCHES if case.backend == "aot-eager" else parts.SWITCHES
-    return next((part for name in switches if is_cured(judge, case, part := f"{parts.SETTING} {name}")), "")
+    yield from ([part] for part in _of_sort(ran[::-1], parts.PATTERN, parts.PASS))
+    if case.is_called_again:
+        yield from ([f"{parts.SETTING} {name}"] for name in parts.FOR_LATER_CALLS)
+    yield _of_sort(ran, parts.DECOMPOSITION)
+    yield _of_sort(ran, parts.LOWERING)
+    switches = parts.BEFORE_INDUCTOR | ({} if case.backend == "aot-eager" else parts.IN_INDUCTOR)
+    yield from ([f"{parts.SETTING} {name}"] for name in switches)
 
 
-def find_origin(judge: Judge, suspect: Suspect) -> Origin:
+def find_origin(lane: FastLane, suspect: Suspect, deadline: float) -> Origin:
     """For a case that has no pass, and is on the cheapest backend that fails."""
-    case, failure = suspect.case, suspect.failure
-    if case.backend not in _LAYERS:
-        return Origin()
-    if failure.fatal:
-        return Origin(_LAYERS[case.backend])
-    if case.backend == "aot-eager" and judge.real(replace(case, backend=_DYNAMO_ALONE)).failure:
+    case, layer = suspect.case, _LAYERS.get(suspect.case.backend, "")
+    if not layer or suspect.failure.fatal:
+        return Origin(layer)
+    if case.backend == "aot-eager" and lane.probe(replace(case, backend=_DYNAMO_ALONE)).failure:
         return Origin("Dynamo")
-    return Origin(_LAYERS[case.backend], _part(judge, case))
+    for group in _suspected(case, lane.probe(case).parts) if time.monotonic() < deadline else ():
+        if time.monotonic() > deadline:
+            break
+        if len(needed := [part for part in group if is_cured(lane, case, part)]) == 1:
+            return Origin(layer, needed[0])
+    return Origin(layer)

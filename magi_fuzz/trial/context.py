@@ -7,7 +7,6 @@ import os
 import textwrap
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import Any
 import torch
 
 from magi_fuzz.backends.devices import is_out_of_memory, poisons_device
-from magi_fuzz.backends.inductor_settings import for_inductor
+from magi_fuzz.backends.inductor_settings import for_inductor, graph_caches
 from magi_fuzz.errors import DevicePoisoned, UsageError
 from magi_fuzz.oracles.behaviour import Comparison, first_difference
 from magi_fuzz.oracles.difference import Difference
@@ -93,6 +92,7 @@ class Context:
     # Extra seconds for the phases that include a compile.
     allowance: float = 0.0
     coverage: Coverage | None = None
+    ignored: frozenset[str] = frozenset()
     undecided: str = ""
     # The index of the call being judged.
     call: int = 0
@@ -121,12 +121,19 @@ class Context:
         dynamic, whole = self.subject.dynamic, isinstance(self.case.program, ProgramFile)
         return self.subject.through(lambda function: self.terms.stage.trace(function, backend, dynamic, whole))
 
-    def configured(self) -> AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def configured(self) -> Iterator[None]:
         """Around a whole lane, since AOTAutograd reads Inductor's settings too."""
+        case = self.case
         # Inductor draws other random numbers than eager unless it is told not to, and only a file can draw any.
-        settings: dict[str, Any] = {"fallback_random": True} if isinstance(self.case.program, ProgramFile) else {}
-        settings |= {**self.terms.inductor, **for_inductor(self.case.settings)}
-        return torch._inductor.config.patch(settings) if settings else contextlib.nullcontext()
+        settings: dict[str, Any] = {"fallback_random": True} if isinstance(case.program, ProgramFile) else {}
+        settings |= {**self.terms.inductor, **for_inductor(case.settings)}
+        with contextlib.ExitStack() as stack:
+            if case.backend == "inductor":
+                stack.enter_context(graph_caches(on=case.is_called_again and not case.target.passes))
+            if settings:
+                stack.enter_context(torch._inductor.config.patch(settings))
+            yield
 
     @property
     def program(self) -> Program:
@@ -164,7 +171,7 @@ class Context:
     ) -> Difference | None:
         terms, names = self.terms, parameters or self.subject.parameters
         left_to_inductor = terms.stage.is_lowered and not fused
-        waived = terms.waived | {"stride"} if left_to_inductor else terms.waived
+        waived = self.ignored.union(terms.waived, ["stride"] * left_to_inductor)
         fused = fused or left_to_inductor
         comparison = Comparison(expected, actual, names, rerun, fused, waived, terms.rtol, terms.atol)
         difference = first_difference(comparison)

@@ -14,6 +14,9 @@ from magi_fuzz.backends.kernels import recorded_kernels
 from magi_fuzz.backends.registry import BACKENDS, Backend, load_backend
 from magi_fuzz.kir.lowering import to_triton
 from magi_fuzz.kir.nodes import Launch
+from magi_fuzz.oracles.behaviour import describe
+from magi_fuzz.oracles.difference import Undecided
+from magi_fuzz.oracles.envelope import Envelope
 from magi_fuzz.oracles.guard import guard_fault
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.snapshot import Row
@@ -26,7 +29,7 @@ from magi_fuzz.trial.kernel_lanes import KernelRewriter, judge_lowered, judge_re
 from magi_fuzz.trial.pass_lane import judge_captured, judge_direct
 from magi_fuzz.trial.rewriting import Rewriter
 from magi_fuzz.trial.terms import Terms
-from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, TargetName, Verdict
+from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, Suspect, TargetName, Verdict
 
 # The first capture in a process imports much of the compiler stack.
 _CAPTURE_ALLOWANCE = 10.0
@@ -48,6 +51,8 @@ class Judge:
     watch: Watch = lambda case, phase, seconds: None
     # Takes note of what the passes run.
     coverage: Coverage | None = None
+    # Kinds of difference that are not looked for.
+    ignored: frozenset[str] = frozenset()
 
     def direct(self, case: Case, check_stability: bool = False, trace: bool = True) -> Verdict | None:
         """The pass lane on a directly built graph, or None if there can be none. A failure is only a suspicion.
@@ -160,13 +165,24 @@ class Judge:
         plain = all(_is_torch_own(row) for rewrite in rewriter.rewrites for row in rewrite.after.calls())
         return not (plain and case.backend in BACKENDS and self._compiled(case, backend, alone=True).failure)
 
+    def reference(self, suspect: Suspect) -> str:
+        """What the program gives in float64 where it fails, or why that cannot be said."""
+        place = suspect.failure.difference.place
+        if place is None or isinstance(suspect.case.program, Launch):
+            return ""
+        context = self._context(suspect.case, allowance=0)
+        try:
+            return describe(Envelope(lambda: context.run_eagerly(suspect.failure.call), fused=True).sample(0, place))
+        except Undecided as reason:
+            return f"none, since {reason}"
+
     def terms(self, case: Case) -> Terms:
         """Also imports what the case needs."""
         return self._context(case, allowance=0).terms
 
     def _context(self, case: Case, allowance: float) -> Context:
         apply_settings(case.settings)
-        context = Context(case, self.root, self.timeout, self.watch, allowance, self.coverage)
+        context = Context(case, self.root, self.timeout, self.watch, allowance, self.coverage, self.ignored)
         context.enter(Phase.OURS)
         return context
 

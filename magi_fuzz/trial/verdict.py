@@ -50,6 +50,13 @@ class Case:
     def inductor_settings(self) -> dict[str, bool | int]:
         return {name: value for name, value in self.settings.items() if "._inductor." in name}
 
+    @property
+    def is_called_again(self) -> bool:
+        """Whether the compiled program may get a second call."""
+        return isinstance(self.program, ProgramFile) or (
+            isinstance(self.program, Program) and len(self.program.calls) > 1
+        )
+
     def with_needed_imports(self) -> Case:
         return self if isinstance(self.program, Program) and self.program.has_custom_ops else replace(self, imports=())
 

@@ -1,0 +1,75 @@
+"""From a program that fails with no pass to a minimal one and its origin, stopping once the cause is a known one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from magi_fuzz.campaign.messages import Reduced, ReduceOrder
+from magi_fuzz.program.data import Program
+from magi_fuzz.shrink.rules import ESSENTIALS, EVERYTHING
+from magi_fuzz.shrink.shrinker import Shrinker
+from magi_fuzz.shrink.steps import renamed
+from magi_fuzz.trial.bisection import find_origin, is_cured
+from magi_fuzz.trial.fast_lane import FastLane
+from magi_fuzz.trial.identity import is_same_failure, signature
+from magi_fuzz.trial.verdict import Case, Failure, Origin, Suspect
+
+# One start of g++ costs about as much as taking this many small programs to C++.
+_AT_ONCE = 5
+
+
+def _located(suspect: Suspect, origin: Origin) -> Suspect:
+    return replace(suspect, failure=replace(suspect.failure, origin=origin))
+
+
+def _is_known(suspect: Suspect, order: ReduceOrder) -> bool:
+    return any(map(signature(suspect).matches, order.known))
+
+
+def _recognised(order: ReduceOrder, lane: FastLane) -> Suspect | None:
+    """With no shrinking: a crash by where it is raised, and any other fault by turning off a part known to be faulty."""
+    suspect = order.suspect
+    if suspect.failure.difference.cause or suspect.failure.kind == "signed-zero":
+        return suspect if _is_known(suspect, order) else None
+    for part in lane.probe(suspect.case).parts if order.known and not suspect.failure.fatal else ():
+        guess = _located(suspect, Origin(part=part))
+        if _is_known(guess, order) and is_cured(lane, suspect.case, part):
+            return guess
+    return None
+
+
+def _shrunk(order: ReduceOrder, lane: FastLane) -> Suspect:
+    def failures(cases: list[Case]) -> list[Failure | None]:
+        allowed = [case for case in cases if repr(case.program) not in order.avoid]
+        verdicts = iter(lane.screen(allowed) if allowed else ())
+        return [next(verdicts).failure if repr(case.program) not in order.avoid else None for case in cases]
+
+    suspect, origin = order.suspect, Origin()
+    shrinker = Shrinker(suspect, lambda case: failures([case])[0], order.deadline)
+    if lane.batches(suspect.case) and not suspect.failure.fatal:
+        shrinker.in_batches(failures, _AT_ONCE)
+    for reductions in (ESSENTIALS, EVERYTHING):
+        suspect = shrinker.shrink(reductions)
+        if not origin.part and _is_known(suspect, order):
+            break
+        if not (origin.part and is_cured(lane, suspect.case, origin.part)):
+            origin = find_origin(lane, suspect, order.deadline)
+        if _is_known(suspect := _located(suspect, origin), order):
+            break
+    return suspect
+
+
+def reduce_in_compiler(order: ReduceOrder, lane: FastLane) -> Reduced:
+    cheapest = lane.cheapest_for(order.suspect)
+    if not isinstance(order.suspect.case.program, Program):
+        small = _located(order.suspect, find_origin(lane, order.suspect, order.deadline))
+    elif known := _recognised(order, cheapest):
+        small = known
+    else:
+        small = _shrunk(order, cheapest)
+        if cheapest is not lane and not _is_known(small, order):
+            failure = lane.probe(small.case).failure
+            small = small if failure and is_same_failure(failure, small.failure) else _shrunk(order, lane)
+    if isinstance(small.case.program, Program):
+        small = replace(small, case=replace(small.case, program=renamed(small.case.program)))
+    return Reduced(small, (signature(small),))
