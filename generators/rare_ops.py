@@ -27,9 +27,10 @@ def _interpolate(draw: Draw) -> Arguments:
 
 
 def _pad_from_itself(draw: Draw) -> Arguments:
-    x = draw.subject(range(2, 5))
-    amounts = tuple(draw.pick((0, 1, 1, 2, -1)) for _ in range(2 * max(x.rank - 2, 1)))
-    return (x, amounts), {"mode": draw.pick(("reflect", "replicate", "circular"))}
+    x, mode = draw.subject(range(2, 5)), draw.pick(("reflect", "replicate", "circular"))
+    # Eager can leave part of the result uninitialised when a circular pad also crops.
+    choices = (0, 1, 1, 2) if mode == "circular" else (0, 1, 1, 2, -1)
+    return (x, tuple(draw.pick(choices) for _ in range(2 * max(x.rank - 2, 1)))), {"mode": mode}
 
 
 def _diagonal_scatter(draw: Draw) -> Arguments:

@@ -73,10 +73,9 @@ def is_known(name: str) -> bool:
 
 @contextlib.contextmanager
 def graph_caches(on: bool) -> Iterator[None]:
-    """A cached graph would hide an edited pass. But a later call can get the wrong graph from a cache, so when they
-    are on they are as a user has them, and hold only what is compiled inside."""
+    """When on, they are as a user has them, but start empty. A later call can get the wrong graph from one."""
     if on:
-        with torch.compiler.config.patch(cache_key_tag=secrets.token_hex(8)):
+        with torch.compiler.config.patch(cache_key_tag=secrets.token_hex(8)):  # type: ignore[attr-defined]
             yield
     else:
         with config.patch(fx_graph_cache=False), torch._functorch.config.patch(enable_autograd_cache=False):

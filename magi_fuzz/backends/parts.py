@@ -17,20 +17,23 @@ from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
 # A part is named by its sort and then its own name, as in "pass remove_noop_ops".
 PATTERN, PASS, SETTING, DECOMPOSITION, LOWERING = "pattern", "pass", "setting", "decomposition of", "lowering of"
-# Optimisations with no pass of their own, and the value that turns each off.
-Switches = dict[str, tuple[Any, Any]]
-FOR_LATER_CALLS: Switches = {"enable_autograd_cache": (torch._functorch.config, False)}
-BEFORE_INDUCTOR: Switches = {
-    "specialize_float": (torch._dynamo.config, True),
-    "view_replay_for_aliased_outputs": (torch._functorch.config, False),
-}
-IN_INDUCTOR: Switches = {
-    "cpp.simdlen": (config, 1),
-    "constant_and_index_propagation": (config, False),
-    "inplace_buffers": (config, False),
-    "allow_buffer_reuse": (config, False),
-}
-_SWITCHES = FOR_LATER_CALLS | BEFORE_INDUCTOR | IN_INDUCTOR
+CACHE = "cache of AOTAutograd"
+# Optimisations with no pass of their own, and the config, the key and the value that turn each off.
+Switches = dict[str, tuple[Any, str, Any]]
+
+
+def _settings(owner: Any, values: dict[str, Any]) -> Switches:
+    return {f"{SETTING} {key}": (owner, key, value) for key, value in values.items()}
+
+
+BEFORE_INDUCTOR = _settings(torch._dynamo.config, {"specialize_float": True}) | _settings(
+    torch._functorch.config, {"view_replay_for_aliased_outputs": False}
+)
+IN_INDUCTOR = _settings(
+    config,
+    {"cpp.simdlen": 1, "constant_and_index_propagation": False, "inplace_buffers": False, "allow_buffer_reuse": False},
+)
+_SWITCHES = {CACHE: (torch._functorch.config, "enable_autograd_cache", False), **BEFORE_INDUCTOR, **IN_INDUCTOR}
 _ENTRIES = (
     pattern_matcher.GraphPatternEntry,
     pattern_matcher.LoweringPatternEntry,
@@ -96,7 +99,7 @@ def watched(off: str = "") -> Iterator[list[str]]:
             watching = watcher.graph_pass(getattr(GraphTransformObserver, name))
             stack.enter_context(mock.patch.object(GraphTransformObserver, name, watching))
         stack.enter_context(mock.patch.object(CompilerBisector, "disable_subsystem", watcher.is_disabled))
-        if (switch := off.removeprefix(f"{SETTING} ")) in _SWITCHES:
-            owner, value = _SWITCHES[switch]
-            stack.enter_context(owner.patch({switch: value}))
+        if off in _SWITCHES:
+            owner, key, value = _SWITCHES[off]
+            stack.enter_context(owner.patch({key: value}))
         yield watcher.ran

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from magi_fuzz.backends.parts import CACHE
 from magi_fuzz.campaign.messages import Reduced, ReduceOrder
 from magi_fuzz.program.data import Program
 from magi_fuzz.shrink.rules import ESSENTIALS, EVERYTHING
@@ -27,11 +28,13 @@ def _is_known(suspect: Suspect, order: ReduceOrder) -> bool:
 
 
 def _recognised(order: ReduceOrder, lane: FastLane) -> Suspect | None:
-    """With no shrinking: a crash by where it is raised, and any other fault by turning off a part known to be faulty."""
+    """With no shrinking: a crash by where it is raised, and any other fault by turning off a faulty part."""
     suspect = order.suspect
     if suspect.failure.difference.cause or suspect.failure.kind == "signed-zero":
         return suspect if _is_known(suspect, order) else None
-    for part in lane.probe(suspect.case).parts if order.known and not suspect.failure.fatal else ():
+    if suspect.failure.fatal or not order.known:
+        return None
+    for part in (*lane.probe(suspect.case).parts, *[CACHE] * suspect.case.is_called_again):
         guess = _located(suspect, Origin(part=part))
         if _is_known(guess, order) and is_cured(lane, suspect.case, part):
             return guess

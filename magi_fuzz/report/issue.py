@@ -15,7 +15,7 @@ def _fence(text: str, at_least: int) -> str:
 
 def _inline(text: str) -> str:
     text = " ".join(text.split())
-    return f"{_fence(text, 1)} {text} {_fence(text, 1)}"
+    return f"{_fence(text, 1)} {text} {_fence(text, 1)}" if "`" in text else f"`{text}`"
 
 
 def _block(text: str, language: str = "text") -> str:

@@ -31,12 +31,11 @@ def _suspected(case: Case, ran: Sequence[str]) -> Iterator[list[str]]:
     """Groups of parts. One is named if it alone in its group is needed for the fault."""
     # The last rewrite that is needed is the faulty one. Earlier ones only prepare the graph for it.
     yield from ([part] for part in _of_sort(ran[::-1], parts.PATTERN, parts.PASS))
-    if case.is_called_again:
-        yield from ([f"{parts.SETTING} {name}"] for name in parts.FOR_LATER_CALLS)
+    yield [parts.CACHE] * (case.is_called_again and case.backend == "inductor")
     yield _of_sort(ran, parts.DECOMPOSITION)
     yield _of_sort(ran, parts.LOWERING)
     switches = parts.BEFORE_INDUCTOR | ({} if case.backend == "aot-eager" else parts.IN_INDUCTOR)
-    yield from ([f"{parts.SETTING} {name}"] for name in switches)
+    yield from ([part] for part in switches)
 
 
 def find_origin(lane: FastLane, suspect: Suspect, deadline: float) -> Origin:
