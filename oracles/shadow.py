@@ -209,6 +209,8 @@ class Shadow(PlainDispatchMode):
     def _refuse_unspecified(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if name in ("copysign", "signbit") and isinstance(args[-1], Tensor) and self.twin(args[-1]).isnan().any():
             raise Undecided("the sign of a NaN is observed")
+        if name.startswith("upsample") and "nearest" not in name and not self.twin(args[0]).isfinite().all():
+            raise Undecided("an infinity is interpolated, with weights that may be zero")
         if name == "topk" or (name == "sort" and not kwargs.get("stable")):
             dim = kwargs.get("dim", (*args, -1)[min(len(args), 2 if name == "topk" else 1)])
             ordered = torch.atleast_1d(args[0]).sort(dim).values.double().nan_to_num(math.pi)

@@ -17,7 +17,7 @@ from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
 # A part is named by its sort and then its own name, as in "pass remove_noop_ops".
 PATTERN, PASS, SETTING, DECOMPOSITION, LOWERING = "pattern", "pass", "setting", "decomposition of", "lowering of"
-CACHE = "cache of AOTAutograd"
+CACHE, VIEW_REPLAY = "cache of AOTAutograd", "replay of views"
 # Optimisations with no pass of their own, and the config, the key and the value that turn each off.
 Switches = dict[str, tuple[Any, str, Any]]
 
@@ -26,9 +26,9 @@ def _settings(owner: Any, values: dict[str, Any]) -> Switches:
     return {f"{SETTING} {key}": (owner, key, value) for key, value in values.items()}
 
 
-BEFORE_INDUCTOR = _settings(torch._dynamo.config, {"specialize_float": True}) | _settings(
-    torch._functorch.config, {"view_replay_for_aliased_outputs": False}
-)
+BEFORE_INDUCTOR = _settings(torch._dynamo.config, {"specialize_float": True}) | {
+    VIEW_REPLAY: (torch._functorch.config, "view_replay_for_aliased_outputs", False)
+}
 IN_INDUCTOR = _settings(
     config,
     {"cpp.simdlen": 1, "constant_and_index_propagation": False, "inplace_buffers": False, "allow_buffer_reuse": False},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from magi_fuzz.backends.parts import CACHE
+from magi_fuzz.backends.parts import CACHE, VIEW_REPLAY
 from magi_fuzz.campaign.messages import Reduced, ReduceOrder
 from magi_fuzz.program.data import Program
 from magi_fuzz.shrink.rules import ESSENTIALS, EVERYTHING
@@ -30,11 +30,11 @@ def _is_known(suspect: Suspect, order: ReduceOrder) -> bool:
 def _recognised(order: ReduceOrder, lane: FastLane) -> Suspect | None:
     """With no shrinking: a crash by where it is raised, and any other fault by turning off a faulty part."""
     suspect = order.suspect
-    if suspect.failure.difference.cause or suspect.failure.kind == "signed-zero":
-        return suspect if _is_known(suspect, order) else None
+    if (suspect.failure.difference.cause or suspect.failure.kind == "signed-zero") and _is_known(suspect, order):
+        return suspect
     if suspect.failure.fatal or not order.known:
         return None
-    for part in (*lane.probe(suspect.case).parts, *[CACHE] * suspect.case.is_called_again):
+    for part in (*lane.probe(suspect.case).parts, VIEW_REPLAY, *[CACHE] * suspect.case.is_called_again):
         guess = _located(suspect, Origin(part=part))
         if _is_known(guess, order) and is_cured(lane, suspect.case, part):
             return guess
@@ -75,4 +75,6 @@ def reduce_in_compiler(order: ReduceOrder, lane: FastLane) -> Reduced:
             small = small if failure and is_same_failure(failure, small.failure) else _shrunk(order, lane)
     if isinstance(small.case.program, Program):
         small = replace(small, case=replace(small.case, program=renamed(small.case.program)))
-    return Reduced(small, (signature(small),))
+    # A crash is also known by where it is raised, whatever its part.
+    as_met = [order.suspect] * bool(small.failure.difference.cause)
+    return Reduced(small, tuple(map(signature, [small, *as_met])))

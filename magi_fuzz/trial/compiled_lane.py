@@ -38,7 +38,8 @@ def _compiler_crash(compiler: str, error: BaseException) -> Difference:
     frame = raised_at(root, lambda name: name.startswith(_TORCH))
     line = next(filter(None, map(_rejected_line, causes(error))), None)
     subject = f"Triton, at `{first_line(line)}`," if line else compiler
-    if isinstance(root, CppCompileError) and (said := re.search(r"\berror: (.*)", root.output)):
+    output = "".join(cause.output for cause in causes(error) if isinstance(cause, CppCompileError))
+    if said := re.search(r"\berror: (.*)", output):
         wording = re.sub(r"[\u2018'].*[\u2019']|\d+", "", said[1])  # without its names and types
         title = f"{compiler} writes C++ that does not build: {first_line(said[1])}"
         return Difference("crash", title, "no error", said[0][:600], cause=f"C++: {wording}")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from magi_fuzz.program.data import Program
-from magi_fuzz.trial.traits import traits
+from magi_fuzz.trial.traits import essence, traits
 from magi_fuzz.trial.verdict import Failure, Phase, Suspect, TargetName
 
 
@@ -33,13 +33,13 @@ class Signature:
 def _compiler_signature(suspect: Suspect) -> Signature:
     case, failure = suspect.case, suspect.failure
     target, part = case.target.compiler, failure.origin.part
-    if failure.kind == "signed-zero" or failure.difference.cause:
-        return Signature(target, failure.kind, failure.difference.cause)
     kind = family(failure.kind)
     # A setting covers the work of many passes and lowerings.
-    if part and not part.startswith("setting "):
+    if part and not part.startswith("setting ") and kind != "signed-zero":
         return Signature(target, kind, part)
-    return Signature(target, kind, ops=traits(case), before_inductor=case.backend == "aot-eager")
+    if kind == "signed-zero" or failure.difference.cause:
+        return Signature(target, kind, failure.difference.cause)
+    return Signature(target, kind, ops=essence(traits(case)), before_inductor=case.backend == "aot-eager")
 
 
 def family(kind: str) -> str:

@@ -30,6 +30,8 @@ _ALIKE = {
     "clamp": "clamp_min clamp_max",
     "nonzero": "masked_select",
 }
+_ODD_SHARING = frozenset({"shared inputs", "dtype view", "unfold", "expand", "diagonal"})
+_OF_THE_PROGRAM = frozenset({"write", "gradients", "symbols"})
 _WORD_FOR = {name: word for word, names in _ALIKE.items() for name in names.split()}
 
 
@@ -54,3 +56,8 @@ def traits(case: Case) -> frozenset[str]:
     if not isinstance(case.program, Program):
         return case.op_names
     return frozenset(filter(None, _of_program(case.program))).union(case.inductor_settings)
+
+
+def essence(found: frozenset[str]) -> frozenset[str]:
+    """Where a fault needs a write to oddly shared memory, the op that writes or reads is beside the point."""
+    return found & (_ODD_SHARING | _OF_THE_PROGRAM) if "write" in found and found & _ODD_SHARING else found
