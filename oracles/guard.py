@@ -12,5 +12,5 @@ def guard_fault(difference: Difference, call: int, fails_when_first: Callable[[]
     """`difference` was met at the call with this index. It is a guard's fault if that call is right when made first."""
     if call == 0 or difference.kind in ("signed-zero", "hang", "unstable", "invalid-graph") or fails_when_first():
         return None
-    title = f"at another size that the graph's guards accept, {difference.title}"
+    title = f"on a later call that the graph's guards accept, {difference.title}"
     return replace(difference, kind="guard", title=title, cause="", symptom=difference.kind)

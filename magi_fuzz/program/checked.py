@@ -104,6 +104,9 @@ def _run_checked(program: Program, call: Call) -> list[Any]:
     outputs = [values[name] for name in program.outputs]
     if any(isinstance(output, torch.Size) for output in outputs):
         raise TypeError("an output must be a tensor or a number")
+    # Eager puts off its complaint about a missing derivative, but torch.compile traces this backward pass at once.
+    if written := [argument for argument in arguments if getattr(argument, "grad_fn", None)]:
+        torch.autograd.backward([argument.sum() for argument in written])
     return outputs + arguments
 
 

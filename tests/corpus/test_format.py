@@ -48,6 +48,13 @@ def test_frozen_blocks_and_sizes():
     assert [run(program, materialise(call))[0].tolist() for call in program.calls] == [[-4, -8], [2, 3, 4]]
 
 
+def test_frozen_origin_settings_and_builtins():
+    saved = read_case(FROZEN / "without-a-pass.json")
+    assert (saved.origin.layer, saved.origin.part) == ("Inductor", "lowering of tanh")
+    assert list(saved.case.inductor_settings.values()) == [1, False]
+    assert run(saved.case.program, saved.case.program.example_inputs())[0].tolist() == [3]
+
+
 def test_frozen_kernel():
     assert kir.run(read_case(FROZEN / "kernel.json").case.program)["y"].tolist() == [7, 2**63 - 1]
 
@@ -56,7 +63,7 @@ def test_frozen_cases_replay(command):
     result = command("replay --device cpu", FROZEN)
     assert [line.split()[0] for line in result.out.splitlines() if ".json" in line] == [
         *("PASSED", "SKIPPED", "SKIPPED", "PASSED"),
-        *("XFAILED", "FAILED", "XFAILED", "XFAILED"),
+        *("XFAILED", "FAILED", "XFAILED", "XFAILED", "SKIPPED"),
     ]
     assert "output 0 is float64, expected float32" in result.out
 

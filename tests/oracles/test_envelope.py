@@ -75,6 +75,16 @@ def test_the_sign_of_a_nan_is_no_fault():
     assert verdict(lambda x: torch.ones_like(x).copysign(x.sqrt()), changed, -torch.ones(3)) == "undecided"
 
 
+def test_an_interpolated_infinity_may_spread_through_a_zero_weight():
+    def stretch(x):
+        return F.interpolate(x, size=3, mode="linear", align_corners=True)
+
+    def changed(x):
+        return stretch(x).nan_to_num(1.0, posinf=torch.inf)
+
+    assert verdict(stretch, changed, torch.tensor([[[1.0, torch.inf]]])) == "undecided"
+
+
 def test_the_order_of_ties_is_no_fault():
     x = torch.tensor([1.0, 1.0])
     assert verdict(lambda x: x.topk(1).indices, lambda x: 1 - x.topk(1).indices, x) == "undecided"

@@ -39,3 +39,10 @@ def test_a_result_of_gigabytes_is_refused_before_it_is_made():
     check_defined(parse("return x * x", x=x))
     with pytest.raises(MemoryError, match="mul would make more than"):
         check_defined(parse("return x.unsqueeze(1) * x", x=x))
+
+
+def test_a_write_to_an_input_needs_a_derivative_even_if_nothing_is_returned_from_it():
+    x, y = torch.ones(2), torch.ones(2, requires_grad=True)
+    check_defined(parse("x.add_(y); return y + 1", x=x, y=y))
+    with pytest.raises(RuntimeError, match="derivative"):
+        check_defined(parse("x.floor_divide_(y); return y + 1", x=x, y=y))
