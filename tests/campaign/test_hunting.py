@@ -35,7 +35,7 @@ def cases():
         ({"nonzero"}, 2),
         ({"round", "symbols"}, 2),
     ],
-    ids=str,
+    ids=lambda value: "+".join(sorted(value)) if isinstance(value, set) else None,
 )
 def test_it_reaches_what_other_fuzzers_lack(needed, least):
     assert sum(needed <= traits(case) for case in cases()) >= least
