@@ -1,6 +1,8 @@
 VENV ?= .venv
 BUDGET ?= 60s
 BIN = $(VENV)/bin
+# Containers often set this, and then every process that a test starts compiles torch's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: fuzz test lint setup
 

@@ -63,7 +63,7 @@ def draw_style(choices: Choices, options: Options) -> Style:
         main_dtype=main_dtype,
         mixing=choices.pick((0.0, 0.0, 0.15, 0.5)),
         exact=not choices.chance(0.45),
-        gradients=options.gradients and main_dtype in FLOATS and choices.chance(0.4 if options.hunting else 0.2),
+        gradients=options.gradients and main_dtype in FLOATS and choices.chance(0.6 if options.hunting else 0.2),
         large=options.large,
         item_dtypes=options.item_dtypes,
         shared_inputs=options.shared_inputs and not options.dynamic and choices.chance(0.1),
