@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.campaign.messages import SearchOrder
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.run import run
-from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.settings import load_settings
 from magi_fuzz.trial.verdict import Case, TargetName
 
@@ -27,5 +27,5 @@ def campaign(seed: int, flags: Mapping[str, Any]) -> Progress:
 def hunted_cases(count: int, seed: str, backend: str = "inductor") -> tuple[Case, ...]:
     """As `magi-fuzz run --no-pass` makes them before it has learned anything."""
     order = SearchOrder(TargetName(), "cpu", seed, {}, count, 0, 10, backend=backend)
-    with tempfile.TemporaryDirectory() as caches, Worker(Path.cwd(), Path(caches)) as worker:
+    with LocalHost(Path.cwd()) as host, host.worker() as worker:
         return worker.call("search", order).to_screen

@@ -21,7 +21,7 @@ from pathlib import Path
 import torch
 from campaigns import hunted_cases
 
-from magi_fuzz.campaign.worker import Worker
+from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.program.tensors import materialise
 from magi_fuzz.stages.pipeline import compile_function
@@ -48,7 +48,7 @@ def main() -> None:
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     cases = [replace(case, settings={}) for case in hunted_cases(_WARM_UP + arguments.programs, arguments.seed)]
     seconds, outcomes = Counter(), Counter()
-    with tempfile.TemporaryDirectory() as caches, Worker(Path.cwd(), Path(caches, "lane")) as lane:
+    with tempfile.TemporaryDirectory() as caches, LocalHost(Path.cwd()) as host, host.worker("inductor") as lane:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(caches, "stock"))
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as stock:
             stock.submit(stock_loop, cases[:_WARM_UP]).result()

@@ -10,7 +10,6 @@ import contextlib
 import logging
 import math
 import statistics
-import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -18,8 +17,8 @@ from pathlib import Path
 import torch
 
 from magi_fuzz.campaign.guided import search_for
+from magi_fuzz.campaign.local import LocalHost, LocalWorker
 from magi_fuzz.campaign.messages import SearchOrder, Tally
-from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.program.data import Program
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.verdict import Case, Phase, TargetName
@@ -42,7 +41,7 @@ def programs_of(order: SearchOrder, count: int) -> list[Program]:
     return list(seen.values())
 
 
-def pass_lane(worker: Worker, order: SearchOrder, count: int) -> Tally:
+def pass_lane(worker: LocalWorker, order: SearchOrder, count: int) -> Tally:
     tally = Tally()
     while tally.cases < count:
         tally += worker.call("search", replace(order, cases=min(_SLICE, count - tally.cases))).tally
@@ -68,7 +67,7 @@ def measure(spec: str, stage: str, cases: int, sample: int) -> None:
     programs = programs_of(order, _WARM_UP + cases)[_WARM_UP:]
     sampled = programs[:: max(len(programs) // sample, 1)]
     tally, ours, theirs = Tally(), 0.0, 0.0
-    with tempfile.TemporaryDirectory() as scratch, Worker(Path.cwd(), Path(scratch)) as worker:
+    with LocalHost(Path.cwd()) as host, host.worker() as worker:
         pass_lane(worker, order, _WARM_UP)
         plain_loop(sampled[:5])
         # Taking turns spreads any drift in the machine's speed over both.

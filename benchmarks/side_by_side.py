@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import sys
-import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from pathlib import Path
 from campaigns import hunted_cases
 
 from magi_fuzz.backends.devices import settings_for
+from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
@@ -76,9 +76,9 @@ def main() -> int:
     parser.add_argument("--seed", default="1")
     arguments = parser.parse_args()
     with (
-        tempfile.TemporaryDirectory() as caches,
-        Worker(Path.cwd(), Path(caches, "emulated")) as first,
-        Worker(Path.cwd(), Path(caches, "stock")) as second,
+        LocalHost(Path.cwd()) as host,
+        host.worker("emulated-gpu") as first,
+        host.worker("inductor") as second,
     ):
         sides = Side("emulated-gpu", "cpu", first), Side("inductor", arguments.device, second)
         try:

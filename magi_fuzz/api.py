@@ -74,7 +74,7 @@ def _raise_for(suspect: Suspect, settings: Settings, seconds: float, remark: str
         return
     if suspect.failure.phase is not Phase.COMPILER:
         suspect = replace(suspect, case=replace(suspect.case, backend="eager"))
-    order = ReduceOrder(suspect, frozenset(), time.monotonic() + seconds, settings.timeout)
+    order = ReduceOrder(suspect, frozenset(), seconds, settings.timeout)
     small = reduce(order, Judge(settings.root, settings.timeout)).suspect
     if small is not None and counts(small):
         difference, program = small.failure.difference, small.case.program

@@ -17,15 +17,16 @@ from magi_fuzz.campaign import replay as replaying
 from magi_fuzz.campaign.run import run as run_campaign
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.format import STATUSES
-from magi_fuzz.errors import InternalError, UsageError
-from magi_fuzz.program.fields import one_of
+from magi_fuzz.errors import UsageError, classified
+from magi_fuzz.program.fields import one_of, plain_name
 from magi_fuzz.report import cases as case_report
 from magi_fuzz.report import summary
 from magi_fuzz.report.issue import issue_text
 from magi_fuzz.report.status import Status
 from magi_fuzz.report.terminal import errors, say, shown
 from magi_fuzz.settings import Settings, load_settings
-from magi_fuzz.targets.spec import plain_name
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 corpus_app = typer.Typer(no_args_is_help=True, help="Manage saved cases.")
@@ -38,6 +39,8 @@ def _option(flag: str, metavar: str | None, text: str) -> Any:
 
 CorpusOption = Annotated[str | None, _option("--corpus", "DIR", "The corpus folder. Default: corpus/")]
 DeviceOption = Annotated[str | None, _option("--device", "D", "auto (the default), cpu, cuda or cuda:N.")]
+MemoryOption = Annotated[str | None, _option("--memory", "SIZE", "The most that one worker may hold. Default: 4G")]
+JunitOption = Annotated[str | None, _option("--junit", "FILE", "Write JUnit XML here.")]
 TimeoutOption = Annotated[str | None, _option("--timeout", "T", "How long one case may take. Default: 10s")]
 FailOnOption = Annotated[
     list[str] | None, _option("--fail-on", "WHAT", "Also fail on compiler or signed-zero findings.")
@@ -115,7 +118,9 @@ def run(
     device: DeviceOption = None,
     seed: Annotated[int | None, _option("--seed", "N", "Default: a fresh one.")] = None,
     workers: Annotated[int | None, _option("--workers", "N", "Default: one for each core, up to 8.")] = None,
+    cluster: Annotated[str | None, _option("--cluster", "ADDRESS", "Run on this Dask scheduler's workers.")] = None,
     timeout: TimeoutOption = None,
+    memory: MemoryOption = None,
     max_findings: Annotated[int | None, _option("--max-findings", "N", "Stop after N that fail the run.")] = None,
     no_shrink: NoShrinkOption = False,
     fail_on: FailOnOption = None,
@@ -139,6 +144,7 @@ def check(
     backend: BackendOption = None,
     device: DeviceOption = None,
     timeout: TimeoutOption = None,
+    memory: MemoryOption = None,
     no_shrink: NoShrinkOption = False,
     fail_on: FailOnOption = None,
     corpus: CorpusOption = None,
@@ -158,10 +164,11 @@ def replay(
     fail_on: FailOnOption = None,
     device: DeviceOption = None,
     timeout: TimeoutOption = None,
+    memory: MemoryOption = None,
     corpus: CorpusOption = None,
 ) -> None:
     """Run saved cases."""
-    settings = _settings(fail_on=fail_on, device=device, timeout=timeout, corpus=corpus)
+    settings = _settings(fail_on=fail_on, device=device, timeout=timeout, memory=memory, corpus=corpus)
     results = []
     with replaying.Replayer(settings) as replayer:
         files = store.case_files(paths or [settings.corpus])
@@ -221,14 +228,24 @@ def doctor() -> None:
             say(f"{check.name:25} {check.state}", "" if check.works else "yellow", indent=2)
 
 
+def _interrupt(*_: object) -> None:
+    """Only once, so that a second Ctrl-C cannot cost the summary."""
+    for number in _STOPPING:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # One that is ignored stays so, as under nohup.
+    earlier = {n: signal.signal(n, _interrupt) for n in _STOPPING if signal.getsignal(n) != signal.SIG_IGN}
     try:
         app()
-    except UsageError as error:
-        say(f"error: {error}", "red", to=errors)
-        sys.exit(2)
     except Exception as error:
-        details = error if isinstance(error, InternalError) else InternalError.from_error(error)
-        say(f"{details}\nerror: this is a fault in magi-fuzz itself, not in your pass.", "red", to=errors)
+        if isinstance(found := classified(error), UsageError):
+            say(f"error: {found}", "red", to=errors)
+        else:
+            say(f"{found}\nerror: this is a fault in magi-fuzz itself, not in your pass.", "red", to=errors)
         sys.exit(2)
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

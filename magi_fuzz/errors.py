@@ -1,5 +1,8 @@
 """The errors that magi-fuzz raises."""
 
+import errno
+import os
+import tempfile
 import traceback
 from typing import Any
 
@@ -34,3 +37,19 @@ class FaultFound(AssertionError):
 
 class NothingTested(AssertionError):
     """The pass never changed a graph."""
+
+
+def full_disk(error: BaseException) -> UsageError | None:
+    """By its words, since a C++ compiler's complaint is only text."""
+    for words in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)):
+        if words in str(error):
+            where = getattr(error, "filename", None) or tempfile.tempdir or "the temporary folder"
+            return UsageError(f"the disk is full: {words}, in {where}. Free some space, or point TMPDIR elsewhere")
+    return None
+
+
+def classified(error: BaseException) -> UsageError | InternalError:
+    """For an error that nothing expected."""
+    if isinstance(error, UsageError | InternalError):
+        return error
+    return full_disk(error) or InternalError.from_error(error)

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.program.fields import one_of, typed
-from magi_fuzz.targets.spec import normalise, plain_name, portable, suggestion
+from magi_fuzz.program.fields import conflict_in, one_of, plain_name, typed
+from magi_fuzz.targets.spec import normalise, portable, suggestion
 
-DEFAULT_BUDGET = 60.0
+DEFAULT_BUDGET, DEFAULT_MEMORY = 60.0, 4 << 30
 _SYNONYMS = {"targets": "pass", "examples": "example"}
-_NOT_FOR_CHECK = ("pass", "pipeline", "no-pass", "example", "cases")
+_NOT_FOR_CHECK = ("pass", "pipeline", "no-pass", "example", "cases", "cluster")
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 _DURATION = re.compile(rf"(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMBER}s?)?")
 
@@ -30,6 +30,8 @@ class Settings:
     corpus: Path
     cache: Path | None = None
     json: Path | None = None
+    junit: Path | None = None
+    markdown: Path | None = None
     passes: tuple[str, ...] = ()
     pipelines: tuple[tuple[str, ...], ...] = ()
     no_pass: bool = False
@@ -45,7 +47,11 @@ class Settings:
     cases: int | None = None
     seed: int = field(default_factory=lambda: secrets.randbelow(2**31))
     workers: int | None = None
+    # The address of a Dask scheduler.
+    cluster: str | None = None
     timeout: float = 10.0
+    # Bytes, for each worker.
+    memory: int = DEFAULT_MEMORY
     max_findings: int | None = None
     no_shrink: bool = False
     fail_on: tuple[str, ...] = ()
@@ -70,6 +76,14 @@ def parse_duration(value: Any, where: str) -> float:
             f"{where} is {value!r}, which is not a length of time; write it as 90, 90s, 10m, 1.5h or 1h30m"
         )
     return seconds
+
+
+def _bytes(value: Any, where: str) -> int:
+    found = re.fullmatch(rf"{_NUMBER} *([mg])(i?b)?", str(value).strip().lower())
+    size = int(float(found[1]) * {"m": 1 << 20, "g": 1 << 30}[found[2]]) if found else 0
+    if size < 1 << 29:
+        raise UsageError(f"{where} is {value!r}, but must be a size of at least 512M, such as 800M or 16G")
+    return size
 
 
 def _positive(value: Any, where: str) -> int:
@@ -122,21 +136,25 @@ def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
         "seed": lambda value, where: typed(value, int, where),
         "example": lambda value, where: tuple(program_file(text, where) for text in _texts(value, where)),
         "file": lambda value, where: program_file(value, "the program"),
+        "cluster": lambda value, where: typed(value, str, where).strip(),
+        "memory": _bytes,
         "device": _device,
         "fail-on": _fail_on,
         **dict.fromkeys(("budget", "timeout"), parse_duration),
         **dict.fromkeys(("cases", "workers", "max-findings"), _positive),
-        **dict.fromkeys(("corpus", "cache", "json"), path),
+        **dict.fromkeys(("corpus", "cache", "json", "junit", "markdown"), path),
         **dict.fromkeys(("no-pass", "no-shrink", "no-cache"), switch),
     }
 
 
 def _configured(root: Path) -> dict[str, Any]:
     file = root / "pyproject.toml"
+    text = ""
     try:
-        tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {}) if file.is_file() else {}
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read {file}: {error}") from None
+        text = file.read_text(encoding="utf-8-sig") if file.is_file() else ""
+        tools = typed(tomllib.loads(text).get("tool", {}), dict, f"{file}: [tool]")
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"cannot read {file}: {conflict_in(text) or error}") from None
     table: Any = next((table for name, table in tools.items() if plain_name(name) == "magi-fuzz"), {})
     readers, values = _readers(root, root), {}
     for key, value in typed(table, dict, f"{file}: [tool.magi-fuzz]").items():

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from magi_fuzz.campaign.messages import Tally
 from magi_fuzz.campaign.state import Campaign
-from magi_fuzz.campaign.worker import Worker, WorkerDied
+from magi_fuzz.campaign.triage import Allowance
+from magi_fuzz.campaign.worker import Host, Worker, WorkerDied
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import ProgramFile
 from magi_fuzz.settings import DEFAULT_BUDGET
@@ -25,7 +26,7 @@ def _judge(campaign: Campaign, case: Case, worker: Worker) -> Verdict:
         # With no budget, a slow first compile is waited for, and only the shrinking is bounded.
         left = DEFAULT_BUDGET if campaign.deadline == math.inf else campaign.deadline - time.monotonic()
         deadline = time.monotonic() + left * (1 - _CONFIRMING_SHARE)
-        campaign.triage.handle(Suspect(case, verdict.failure), worker, deadline, hurried=False)
+        campaign.triage.handle(Suspect(case, verdict.failure), worker, Allowance(deadline))
     return verdict
 
 
@@ -56,8 +57,8 @@ def _check_target(campaign: Campaign, path: str, target: TargetName, worker: Wor
     campaign.count(target, tally)
 
 
-def check_file(campaign: Campaign, path: str) -> None:
-    searcher, compiler = campaign.prepare()
+def check_file(campaign: Campaign, path: str, host: Host) -> None:
+    searcher, compiler = campaign.prepare(host)
     with searcher, compiler:
         campaign.progress.workers = 1
         for target in campaign.plan.targets:

@@ -8,7 +8,7 @@ from magi_fuzz.backends.parts import CACHE, VIEW_REPLAY
 from magi_fuzz.campaign.messages import Reduced, ReduceOrder
 from magi_fuzz.program.data import Program
 from magi_fuzz.shrink.rules import ESSENTIALS, EVERYTHING
-from magi_fuzz.shrink.shrinker import Shrinker
+from magi_fuzz.shrink.shrinker import OnBest, Shrinker, unheard
 from magi_fuzz.shrink.steps import renamed
 from magi_fuzz.trial.bisection import find_origin, is_cured
 from magi_fuzz.trial.fast_lane import FastLane
@@ -41,14 +41,14 @@ def _recognised(order: ReduceOrder, lane: FastLane) -> Suspect | None:
     return None
 
 
-def _shrunk(order: ReduceOrder, lane: FastLane) -> Suspect:
+def _shrunk(order: ReduceOrder, lane: FastLane, on_best: OnBest) -> Suspect:
     def failures(cases: list[Case]) -> list[Failure | None]:
         allowed = [case for case in cases if repr(case.program) not in order.avoid]
         verdicts = iter(lane.screen(allowed) if allowed else ())
         return [next(verdicts).failure if repr(case.program) not in order.avoid else None for case in cases]
 
     suspect, origin = order.suspect, Origin()
-    shrinker = Shrinker(suspect, lambda case: failures([case])[0], order.deadline)
+    shrinker = Shrinker(suspect, lambda case: failures([case])[0], order.deadline, on_best)
     if lane.batches(suspect.case) and not suspect.failure.fatal:
         shrinker.in_batches(failures, _AT_ONCE)
     for reductions in (ESSENTIALS, EVERYTHING):
@@ -62,17 +62,17 @@ def _shrunk(order: ReduceOrder, lane: FastLane) -> Suspect:
     return suspect
 
 
-def reduce_in_compiler(order: ReduceOrder, lane: FastLane) -> Reduced:
+def reduce_in_compiler(order: ReduceOrder, lane: FastLane, on_best: OnBest = unheard) -> Reduced:
     cheapest = lane.cheapest_for(order.suspect)
     if not isinstance(order.suspect.case.program, Program):
         small = _located(order.suspect, find_origin(lane, order.suspect, order.deadline))
     elif known := _recognised(order, cheapest):
         small = known
     else:
-        small = _shrunk(order, cheapest)
+        small = _shrunk(order, cheapest, on_best)
         if cheapest is not lane and not _is_known(small, order):
             failure = lane.probe(small.case).failure
-            small = small if failure and is_same_failure(failure, small.failure) else _shrunk(order, lane)
+            small = small if failure and is_same_failure(failure, small.failure) else _shrunk(order, lane, on_best)
     if isinstance(small.case.program, Program):
         small = replace(small, case=replace(small.case, program=renamed(small.case.program)))
     # A crash is also known by where it is raised, whatever its part.

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from magi_fuzz.corpus.format import SavedCase
-from magi_fuzz.trial.identity import Signature
+from magi_fuzz.trial.identity import Signature, signature
+from magi_fuzz.trial.verdict import Phase, Suspect, TargetName
 
 
 def is_excused(kind: str, blame: str, pass_is_target: bool, fail_on: Collection[str]) -> bool:
@@ -26,8 +27,20 @@ class Finding:
     hits: int = 0
     found_after: float = 0.0
     fails_run: bool = False
-    # Time ran out while it was shrinking.
+    # Its shrinking is still going on, or was stopped.
     cut_short: bool = False
+    # The disk refused it.
+    unsaved: bool = False
+
+
+@dataclass
+class Flaky:
+    """A failure that the real pipeline, or a fresh process, did not repeat."""
+
+    target: TargetName
+    kind: str
+    title: str
+    count: int = 0
 
 
 @dataclass
@@ -50,8 +63,11 @@ class Ledger:
     met: list[Finding] = field(default_factory=list)
     by_signature: dict[Signature, Finding] = field(default_factory=dict)
     buckets: dict[Signature, Bucket] = field(default_factory=dict)
-    # Failures that the real pipeline, or a fresh process, did not repeat.
-    unconfirmed: int = 0
+    # Those of `met` that are saved and still shrinking, with the signatures that they have so far.
+    drafts: dict[Finding, Signature] = field(default_factory=dict)
+    flaky: dict[tuple[TargetName, str], Flaky] = field(default_factory=dict)
+    # The targets whose pass has been proven to hang.
+    hanging: set[TargetName] = field(default_factory=set)
     # Failures that the budget ended on before they could be confirmed.
     unexamined: int = 0
 
@@ -65,8 +81,27 @@ class Ledger:
         # Of two saved cases of one fault, the one that someone has acknowledged speaks for it.
         return min(matches, key=lambda found: found.saved.status not in ("known", "ignored"), default=None)
 
+    def register(self, finding: Finding, suspect: Suspect) -> None:
+        with self.lock:
+            other = self.by_signature.get(signature(suspect))
+            if other is None or (other.saved.status in ("new", "fixed") and not other.hits):
+                self.by_signature[signature(suspect)] = finding
+            if suspect.failure.kind == "hang" and suspect.failure.phase is Phase.PASS:
+                self.hanging.add(suspect.case.target)
+
+    def forget(self, finding: Finding) -> None:
+        with self.lock:
+            self.by_signature = {key: each for key, each in self.by_signature.items() if each is not finding}
+
+    def note_flaky(self, suspect: Suspect) -> None:
+        target, difference = suspect.case.target, suspect.failure.difference
+        with self.lock:
+            self.flaky.setdefault(
+                (target, difference.kind), Flaky(target, difference.kind, difference.title)
+            ).count += 1
+
     def hits(self) -> int:
         return sum(finding.hits for finding in self.met)
 
-    def failing(self) -> int:
-        return sum(finding.fails_run for finding in self.met)
+    def failing(self, drafts: bool = True) -> int:
+        return sum(finding.fails_run for finding in self.met if drafts or finding not in self.drafts)

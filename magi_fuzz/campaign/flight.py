@@ -21,7 +21,8 @@ class Flight:
     def __init__(self, path: Path) -> None:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT)
         if not os.fstat(self._file).st_size:
-            os.ftruncate(self._file, _HEADER.size)
+            # Written out, since on a full disk a store to a hole in a mapped file kills the process.
+            os.write(self._file, bytes(_HEADER.size))
         # Mapped, since the phase changes several times in every case.
         self._header = mmap.mmap(self._file, _HEADER.size)
         self._written: Case | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from magi_fuzz.backends.devices import settings_for
 from magi_fuzz.campaign.aim import aimed, promising_themes, reads_traced_sizes
 from magi_fuzz.campaign.examples import load_examples
-from magi_fuzz.campaign.messages import SearchOrder
+from magi_fuzz.campaign.messages import SearchOrder, SearchResult
 from magi_fuzz.campaign.search import LARGE_SHARE, KernelSearch, Search
 from magi_fuzz.campaign.seeds import Seeds
 from magi_fuzz.campaign.themes import BORROWED, CAPTURED_ARMS, DIRECT_ARMS, MIXED, choose_among, choose_arm
@@ -41,6 +42,8 @@ _SYMBOLIC_TRIES, _UNGUARDED_TRIES = 4, 30
 _VARIATION_TRIES = 10
 # Once the pass fires, the cases that may go to shortening seeds: some at the start, and then a share.
 _FREE_TRIMS, _TRIMMING_SHARE = 150, 0.02
+# One case in this many may be a program that another search discovered.
+_OFFER_EVERY, _MOST_OFFERS = 25, 100
 _DYNAMIC = "dynamic variation"
 # How often a captured program has symbolic sizes, and how often control flow.
 _FORMS = {
@@ -71,6 +74,14 @@ class GuidedSearch(Search):
         self._seeds, self._waited = Seeds(self._choices), 0
         # Programs to try as they are, before any other.
         self._waiting: Iterator[Program] = iter([*self._examples, *filter(self._still_fits, order.remembered)])
+        self._offered: deque[Program] = deque(maxlen=_MOST_OFFERS)
+        self._discovered: list[Program] = []
+
+    def run(self, order: SearchOrder, judge: Judge) -> SearchResult:
+        self._offered.extend(order.offered)
+        self._discovered = []
+        result = super().run(order, judge)
+        return replace(result, discovered=tuple(self._discovered))
 
     def _still_fits(self, program: Program) -> bool:
         has_gradients = any(spec.requires_grad for spec in program.tensor_inputs)
@@ -157,8 +168,12 @@ class GuidedSearch(Search):
         capture = is_due or (order.for_compiler and choices.chance(_CAPTURED_SHARE))
         return choose_arm(choices, self._themes, self._number, capture)
 
+    def _next_waiting(self) -> Program | None:
+        takes_offer = self._offered and self._number % _OFFER_EVERY == 0
+        return self._offered.pop() if takes_offer else next(self._waiting, None)
+
     def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict | None]:
-        program, parent, arm, may_capture = next(self._waiting, None), None, None, True
+        program, parent, arm, may_capture = self._next_waiting(), None, None, True
         is_waiting = program is not None
         # The compiled lane needs new ops and large sizes more than it needs near-misses.
         if program is None and not (order.for_compiler and self._choices.chance(0.6)) and (found := self._parent()):
@@ -186,7 +201,9 @@ class GuidedSearch(Search):
         # Variations of a failing program would mostly fail in the same way.
         if verdict.failure is not None:
             return
-        seeds.note(program, self._coverage.features, verdict.sorts, verdict.fired, captured)
+        is_new = seeds.note(program, self._coverage.features, verdict.sorts, verdict.fired, captured)
+        if is_new and not (waited or captured):
+            self._discovered.append(program)
         if verdict.fired and not (captured and any(seed.fired and not seed.captured for seed in seeds.kept)):
             seeds.note_firing(program, parent)
         self._waited += waited

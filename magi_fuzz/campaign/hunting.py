@@ -45,24 +45,30 @@ class Hunt(GuidedSearch):
         self._handed_out: list[tuple[str | None, Program]] = []
 
     def run(self, order: SearchOrder, judge: Judge) -> SearchResult:
+        self._discovered = []
         for (arm, program), verdict in zip(self._handed_out, order.verdicts, strict=False):
             self._take_note(arm, program, verdict)
+        self._offered.extend(order.offered)
         self._handed_out = [self._draw(order) for _ in range(order.cases)]
         cases = tuple(self._dressed(order, program) for _, program in self._handed_out)
-        return SearchResult(Tally(), self._themes, to_screen=cases, kept=self._kept())
+        return SearchResult(
+            Tally(), self._themes, to_screen=cases, kept=self._kept(), discovered=tuple(self._discovered)
+        )
 
     def _take_note(self, arm: str | None, program: Program, verdict: Verdict) -> None:
         rewrites = {part for part in verdict.parts if part.startswith((parts.PATTERN, parts.PASS))}
         if arm in self._patterns:
             self._count(arm, replace(verdict, fired=f"{parts.PATTERN} {arm}" in rewrites))
         # Variations of a failing program would mostly fail in the same way.
-        if verdict.outcome is Outcome.PASSED and not any(step.blocks for step in program.steps):
-            self._seeds.note(program, set(), rewrites, fired=True, captured=False)
+        is_fit = verdict.outcome is Outcome.PASSED and not any(step.blocks for step in program.steps)
+        if is_fit and self._seeds.note(program, set(), rewrites, fired=True, captured=False) and arm:
+            self._discovered.append(program)
         self._has_fired = bool(self._seeds.kept)
 
     def _draw(self, order: SearchOrder) -> tuple[str | None, Program]:
         choices = self._choices
-        program = next(self._waiting, None)
+        self._number += 1
+        program = self._next_waiting()
         if program is None and self._examples and choices.chance(_EXAMPLE_SHARE):
             program = self._varied(choices.pick(self._examples), dynamic=False)
         if program is None and choices.chance(_NEAR_MISS_SHARE) and (seed := self._seeds.to_climb_from()):

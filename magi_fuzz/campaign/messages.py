@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 from magi_fuzz.program.data import Program
@@ -48,10 +50,13 @@ class Tally:
     refused: int = 0
     # Why cases were undecided or refused.
     reasons: Counter[str] = field(default_factory=Counter)
+    # The global state of torch that the passes changed.
+    disturbed: Counter[str] = field(default_factory=Counter)
 
     def count_case(self, verdict: Verdict) -> None:
         self.cases += 1
         self.fired += verdict.fired
+        self.disturbed.update(verdict.disturbed)
         self.count_outcome(verdict)
 
     def count_outcome(self, verdict: Verdict) -> None:
@@ -82,11 +87,22 @@ class SearchOrder:
     # Options of the generator that suit the compiler.
     suits: Mapping[str, Any] = field(default_factory=dict)
     examples: tuple[str, ...] = ()
-    # What an earlier run kept. Only a search's first order needs it.
+    # What was kept before this search began. Only its first order needs it.
     remembered: tuple[Program, ...] = ()
+    # What other searches have discovered since the last order.
+    offered: tuple[Program, ...] = ()
     # With no pass: the backend under test, and what it made of the last order's cases.
     backend: str = "eager"
     verdicts: tuple[Verdict, ...] = ()
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file of a pass."""
+
+    sha256: str
+    # Those that a case could reach.
+    lines: frozenset[int]
 
 
 @dataclass(frozen=True)
@@ -98,6 +114,10 @@ class SearchResult:
     # Given when they have changed: the lines of each file that no case has reached, and the programs worth keeping.
     unreached: Mapping[str, frozenset[int]] | None = None
     kept: tuple[Program, ...] = ()
+    # In a search's first result.
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    # Programs that reached something new, for other searches to try.
+    discovered: tuple[Program, ...] = ()
     # With no pass, a search only makes the cases.
     to_screen: tuple[Case, ...] = ()
 
@@ -106,10 +126,22 @@ class SearchResult:
 class ReduceOrder:
     suspect: Suspect
     known: frozenset[Signature]
-    deadline: float
+    seconds: float
     timeout: float
     # Programs that killed an earlier worker.
     avoid: frozenset[str] = frozenset()
+
+    @cached_property
+    def deadline(self) -> float:
+        """On the clock of the machine that first asks."""
+        return time.monotonic() + self.seconds
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A job is still running. One that shrinks tells its smallest case so far."""
+
+    best: Suspect | None = None
 
 
 @dataclass(frozen=True)

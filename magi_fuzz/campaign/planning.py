@@ -6,7 +6,6 @@ import importlib
 import platform
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 
@@ -93,12 +92,12 @@ def _try_out(target: TargetName, backend: str, settings: Settings) -> list[str]:
     return [each.doubt for each in passes if each.doubt]
 
 
-def make_plan(settings: Settings, root: Path) -> Plan:
+def make_plan(settings: Settings) -> Plan:
     """Raises UsageError for whatever would keep the run from starting."""
     on_host = settings.device == "auto" and settings.backend in registry.HOST_ONLY
     usable = devices.usable_devices("cpu" if on_host else settings.device)
     backend = settings.backend or registry.default_backend(usable[0])
-    registry.check_name(backend, root)
+    registry.check_name(backend, settings.root)
     stage = settings.stage and _checked_stage(settings.stage)
     if settings.no_pass and backend == "eager":
         raise UsageError(

@@ -5,25 +5,41 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from magi_fuzz.campaign.findings import Ledger
-from magi_fuzz.campaign.messages import Plan, Tally
+from magi_fuzz.campaign.messages import Plan, Source, Tally
 from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.verdict import TargetName
+
+# A timeline's moments are this much further apart each time, so that a night needs few.
+_SPACING = 1.15
+
+
+@dataclass(frozen=True)
+class Moment:
+    seconds: float
+    cases: int
+    lines_reached: int
 
 
 @dataclass
 class Progress:
     settings: Settings
     started: float = field(default_factory=time.monotonic)
+    date: datetime = field(default_factory=lambda: datetime.now(UTC))
     plan: Plan | None = None
     workers: int = 0
     tallies: defaultdict[TargetName, Tally] = field(default_factory=lambda: defaultdict(Tally))
     # For each file of a target's passes, the lines that no case has reached.
     unreached: defaultdict[TargetName, dict[str, frozenset[int]]] = field(default_factory=lambda: defaultdict(dict))
+    sources: dict[str, Source] = field(default_factory=dict)
+    timeline: list[Moment] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
     notes: list[str] = field(default_factory=list)
+    # Saved cases that could not be read or replayed.
+    problems: list[str] = field(default_factory=list)
     seconds: float = 0.0
     interrupted: bool = False
     # What ended the run after fuzzing had begun.
@@ -32,6 +48,20 @@ class Progress:
     @property
     def total(self) -> Tally:
         return sum(list(self.tallies.values()), Tally())
+
+    @property
+    def never_reached(self) -> dict[str, frozenset[int]]:
+        """A line that any target reached is left out, as where a pass has a branch for each stage."""
+        lines: dict[str, frozenset[int]] = {}
+        for target in list(self.unreached.values()):
+            lines |= {file: lines.get(file, numbers) & numbers for file, numbers in list(target.items())}
+        return lines
+
+    def tick(self, last: bool = False) -> None:
+        self.seconds = time.monotonic() - self.started
+        if last or not self.timeline or self.seconds >= self.timeline[-1].seconds * _SPACING + 0.5:
+            reached = sum(len(self.sources[file].lines - lines) for file, lines in self.never_reached.items())
+            self.timeline.append(Moment(round(self.seconds, 1), self.total.cases, reached))
 
     @property
     def idle_passes(self) -> list[str]:

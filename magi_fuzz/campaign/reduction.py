@@ -11,17 +11,17 @@ from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.shrink.rules import rules_for
-from magi_fuzz.shrink.shrinker import Shrinker
+from magi_fuzz.shrink.shrinker import OnBest, Shrinker, unheard
 from magi_fuzz.trial.fast_lane import FastLane
 from magi_fuzz.trial.identity import signature
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.verdict import Case, Failure, Suspect
 
 
-def reduce(order: ReduceOrder, judge: Judge) -> Reduced:
+def reduce(order: ReduceOrder, judge: Judge, on_best: OnBest = unheard) -> Reduced:
     original, origin = order.suspect, order.suspect.case.program
     if not original.case.target.passes and not isinstance(origin, Launch):
-        return reduce_in_compiler(order, FastLane(judge))
+        return reduce_in_compiler(order, FastLane(judge), on_best)
     if isinstance(origin, ProgramFile):
         return Reduced(original, (signature(original),))
     rules, unstable = rules_for(origin), original.failure.kind == "unstable"
@@ -48,7 +48,7 @@ def reduce(order: ReduceOrder, judge: Judge) -> Reduced:
         failure = captured(case)
         return Suspect(case, failure) if failure else None
 
-    shrinker = Shrinker(original, cheapest, order.deadline)
+    shrinker = Shrinker(original, cheapest, order.deadline, on_best)
     for reductions in (rules.structure, rules.everything):
         small = shrinker.shrink(reductions)
         if any(map(signature(small).matches, order.known)):
@@ -62,7 +62,7 @@ def reduce(order: ReduceOrder, judge: Judge) -> Reduced:
         return Reduced(real, (signature(real), signature(small)))
     # The directly built graph misled, at least once it was small: go back, and shrink on the real one.
     if small is not original and time.monotonic() < order.deadline and (real := confirmed(original.case)):
-        small = Shrinker(real, captured, order.deadline).shrink(rules.everything)
+        small = Shrinker(real, captured, order.deadline, on_best).shrink(rules.everything)
         if real := confirmed(small.case):
             return Reduced(real, (signature(real),))
     return Reduced(None, (signature(small),))

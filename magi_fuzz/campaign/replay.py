@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from magi_fuzz.campaign.findings import is_excused
-from magi_fuzz.campaign.worker import Worker
+from magi_fuzz.campaign.local import LocalHost
+from magi_fuzz.campaign.worker import Closing, Worker
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.errors import Unavailable, UsageError
@@ -61,30 +61,35 @@ def assess(saved: SavedCase, verdict: Verdict, fail_on: Collection[str]) -> tupl
     return "failed", title
 
 
-class Replayer:
+class Replayer(Closing):
     """Keeps a worker for each project and backend, so that only the first case pays for starting one."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._scratch = tempfile.TemporaryDirectory(prefix="magi-fuzz-", ignore_cleanup_errors=True)
+        self._hosts: dict[Path, LocalHost] = {}
         self._workers: dict[tuple[Path, bool], Worker] = {}
         self._gpus: list[str] | None = None
 
-    def __enter__(self) -> Replayer:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
-        for worker in self._workers.values():
-            worker.close()
-        self._scratch.cleanup()
+        for each in (*self._workers.values(), *self._hosts.values()):
+            each.close()
 
     def worker(self, root: Path, backend: str = "eager") -> Worker:
-        emulated = backend == "emulated-gpu"
-        caches = Path(self._scratch.name) / ("emulated" if emulated else "stock")
-        return self._workers.setdefault((root, emulated), Worker(root, caches))
+        if root not in self._hosts:
+            self._hosts[root] = LocalHost(root, self._settings.memory)
+        # The emulator's patches last as long as its process.
+        worker = self._workers.setdefault((root, backend == "emulated-gpu"), self._hosts[root].worker(backend))
+        if worker.is_worn():
+            worker.close()
+        return worker
+
+    def _worker_for(self, path: Path, case: Case) -> Worker:
+        return self.worker(project_root(path.absolute().parent) or self._settings.root, case.backend)
+
+    def script(self, suspect: Suspect, path: Path) -> str:
+        """For a case that is, or will be, at `path`."""
+        limits = self._settings.timeout, self._settings.memory
+        return str(self._worker_for(path, suspect.case).call("script", suspect, path.absolute(), *limits))
 
     def gpus(self) -> list[str]:
         if self._gpus is None:
@@ -119,10 +124,9 @@ class Replayer:
             return Replayed(path, "error", str(error))
         if saved.status == "ignored" and not explain:
             return Replayed(path, "skipped", f"ignored: {saved.note}".removesuffix(": "), saved)
-        root = project_root(path.absolute().parent) or self._settings.root
         try:
             case = self._placed(saved.case)
-            verdict = self.worker(root, case.backend).judge(case, self._settings.timeout, explain)
+            verdict = self._worker_for(path, case).judge(case, self._settings.timeout, explain)
         except Unavailable as reason:
             return Replayed(path, "skipped", str(reason), saved)
         except UsageError as error:
@@ -145,9 +149,8 @@ class Replayer:
             raise UsageError(f"there is nothing to report: {result.message or 'the fault is gone'}")
         if failure.blame != "compiler":
             raise UsageError(f"--issue is for a compiler's faults, and this one is blamed on {saved.case.target.name}")
-        suspect, path = Suspect(self._placed(saved.case), failure), result.path.absolute()
-        worker = self.worker(project_root(path.parent) or self._settings.root, suspect.case.backend)
-        script = worker.call("script", suspect, path.with_suffix(".py"), self._settings.timeout)
+        suspect = Suspect(self._placed(saved.case), failure)
+        worker, script = self._worker_for(result.path, suspect.case), self.script(suspect, result.path)
         versions = worker.call("versions", suspect.case.device)
         return Evidence(saved, failure.difference, worker.call("reference", suspect), script, versions)
 

@@ -2,93 +2,131 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
+import contextlib
 import threading
+import time
 from collections.abc import Callable
-from pathlib import Path
 
-from magi_fuzz.campaign import cache
 from magi_fuzz.campaign.check import check_file
-from magi_fuzz.campaign.messages import Plan
+from magi_fuzz.campaign.fleet import Fleet, OneMachine
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.slot import Slot
-from magi_fuzz.campaign.state import Campaign
-from magi_fuzz.campaign.worker import Abandoned
+from magi_fuzz.campaign.state import GRACE_SECONDS, Campaign
+from magi_fuzz.campaign.worker import Abandoned, Host, HostLost, Worker
 from magi_fuzz.corpus.store import require_writable
-from magi_fuzz.errors import InternalError, UsageError
+from magi_fuzz.errors import UsageError, classified
 from magi_fuzz.settings import Settings
 
-_MOST_WORKERS, _WORKERS_PER_GPU = 8, 4
+_TICK_SECONDS = 0.1
+# How long the slots get to notice a stop. One that waits for torch to load is left behind.
+_WINDING_DOWN_SECONDS = 0.6
+# How long a run goes on with no worker at all, since a cluster may restart or add one.
+_PATIENCE_SECONDS = 120.0
 
 
-def _worker_count(settings: Settings, plan: Plan) -> int:
-    limit = _MOST_WORKERS if plan.devices == ("cpu",) else _WORKERS_PER_GPU * len(plan.devices)
-    return settings.workers or min(len(os.sched_getaffinity(0)), limit)
+def _fleet(settings: Settings) -> Fleet:
+    if settings.cluster is None:
+        return OneMachine(settings)
+    try:
+        from magi_fuzz.campaign.cluster.coordinator import Cluster
+    except ModuleNotFoundError as error:
+        raise UsageError(f"--cluster needs Dask: pip install 'magi-fuzz[cluster]' ({error})") from None
+    return Cluster(settings)
 
 
-def _conduct(campaign: Campaign) -> None:
-    progress = campaign.progress
+class _Conductor:
+    """Gives slots to each host as it comes."""
 
-    def guarded(work: Callable[[], None]) -> None:
-        try:
-            work()
-        except Abandoned:
-            pass
-        except Exception as error:
-            progress.error = error if isinstance(error, UsageError | InternalError) else InternalError.from_error(error)
+    def __init__(self, campaign: Campaign, fleet: Fleet) -> None:
+        self._campaign, self._fleet = campaign, fleet
+        self._slots: list[threading.Thread] = []
+
+    def in_thread(self, work: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except Abandoned:
+                pass
+            except Exception as error:
+                if not self._campaign.stop.is_set():  # after a stop, workers and folders go from under the threads
+                    self._campaign.progress.error = classified(error)
+                    self._campaign.stop.set()
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
+
+    @property
+    def _running(self) -> int:
+        return sum(thread.is_alive() for thread in self._slots)
+
+    def _seat(self, host: Host) -> None:
+        campaign, wanted = self._campaign, self._campaign.settings.workers
+        if campaign.settings.file is not None:
+            check_file(campaign, campaign.settings.file, host)
             campaign.stop.set()
+            return
+        prepared: list[tuple[Worker, Worker]] = [] if campaign.progress.plan else [campaign.prepare(host)]
+        if wanted is not None and not (wanted := wanted - self._running):
+            return
+        seats = host.seats(campaign.plan.devices, wanted)
+        campaign.progress.workers = max(campaign.progress.workers, self._running + len(seats))
+        for device in seats:
+            searcher, compiler = campaign.worker(host, "eager"), campaign.worker(host, campaign.plan.backend)
+            slot = Slot(campaign, len(self._slots), device, *(prepared.pop() if prepared else (searcher, compiler)))
+            self._slots.append(self.in_thread(slot.run))
 
-    def start_slots() -> None:
-        pairs = [campaign.prepare()]
-        progress.workers = _worker_count(campaign.settings, campaign.plan)
-        pairs += [
-            (campaign.worker("eager"), campaign.worker(campaign.plan.backend)) for _ in range(progress.workers - 1)
-        ]
-        slots = [Slot(campaign, number, *pair) for number, pair in enumerate(pairs)]
-        threads = [threading.Thread(target=guarded, args=(slot.run,)) for slot in slots]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
+    def conduct(self) -> None:
+        campaign, last_busy = self._campaign, time.monotonic()
+        while not campaign.out_of_time() and (campaign.cases_left or self._running):
+            for host in self._fleet.newcomers(campaign.progress.notes):
+                with contextlib.suppress(HostLost):
+                    self._seat(host)
+            if self._running:
+                last_busy = time.monotonic()
+            elif time.monotonic() - last_busy > _PATIENCE_SECONDS:
+                raise UsageError(f"the cluster has had no usable worker for {_PATIENCE_SECONDS:g} s")
+            campaign.stop.wait(_TICK_SECONDS)
+        if not (self._slots or campaign.stop.is_set()) and campaign.settings.cluster:
+            raise UsageError("the budget ended before the cluster had a usable worker")
+        for thread in self._slots:
             thread.join()
-        if campaign.settings.cache:
-            cache.save_themes(campaign.settings.cache, campaign.themes)
-            cache.save_programs(campaign.settings.cache, campaign.remembered | campaign.kept)
 
-    file = campaign.settings.file
-    guarded(start_slots if file is None else lambda: check_file(campaign, file))
-    if progress.plan is not None:
-        progress.notes += dict.fromkeys(campaign.triage.problems)
+
+def _check_places(settings: Settings) -> None:
+    require_writable(settings.corpus, "the corpus")
+    if settings.cache:
+        require_writable(settings.cache, "the search cache")
+    for file in (settings.json, settings.junit, settings.markdown):
+        if file and (file.is_file() or not file.exists()):
+            require_writable(file.parent, "the summary")
 
 
 def run(settings: Settings, on_tick: Callable[[Progress], None] = lambda progress: None) -> Progress:
     """Raises UsageError if the run cannot start. After Ctrl-C it returns what it has."""
-    require_writable(settings.corpus, "the corpus")
-    if settings.cache:
-        require_writable(settings.cache, "the search cache")
-    if settings.json:
-        require_writable(settings.json.parent, "the summary")
+    _check_places(settings)
     progress = Progress(settings)
-    with tempfile.TemporaryDirectory(prefix="magi-fuzz-", ignore_cleanup_errors=True) as scratch:
-        campaign = Campaign(progress, Path(scratch))
-        finished = threading.Event()
-
-        def conduct() -> None:
-            _conduct(campaign)
-            finished.set()
-
-        threading.Thread(target=conduct).start()
+    campaign = Campaign(progress)
+    with _fleet(settings) as fleet:
+        conductor = _Conductor(campaign, fleet)
+        thread = conductor.in_thread(conductor.conduct)
         try:
-            while not finished.wait(0.1):
-                progress.seconds = campaign.elapsed()
+            while thread.is_alive() and not campaign.out_of_time(GRACE_SECONDS):
+                campaign.stop.wait(_TICK_SECONDS)
+                progress.tick()
                 on_tick(progress)
         except KeyboardInterrupt:
             progress.interrupted = True
         finally:
             campaign.stop.set()
-            finished.wait()
-        progress.seconds = campaign.elapsed()
+            thread.join(_WINDING_DOWN_SECONDS)
+    progress.tick(last=True)
     if progress.error is not None and progress.plan is None and not progress.interrupted:
         raise progress.error
+    try:
+        if progress.plan is not None:
+            campaign.knowledge.save()
+    except UsageError as error:
+        progress.error = progress.error or error
     on_tick(progress)
     return progress

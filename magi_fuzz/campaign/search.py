@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import time
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from pathlib import Path
 
-from magi_fuzz.campaign.messages import SearchOrder, SearchResult, Tally
+from magi_fuzz.campaign.messages import SearchOrder, SearchResult, Source, Tally
 from magi_fuzz.campaign.themes import choose_among
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.kernels.launches import generate_launch
@@ -61,8 +63,15 @@ class Search(ABC):
         result = SearchResult(tally, self._themes, suspect, to_compile)
         if self._reported == len(self._reached):
             return result
+        sources = self._sources() if self._reported < 0 else {}
         self._reported = len(self._reached)
-        return replace(result, unreached=self._coverage.unreached(self._reached), kept=self._kept())
+        return replace(result, unreached=self._coverage.unreached(self._reached), kept=self._kept(), sources=sources)
+
+    def _sources(self) -> dict[str, Source]:
+        return {
+            file: Source(hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else "", lines)
+            for file, lines in self._coverage.unreached(()).items()
+        }
 
     def _target(self, order: SearchOrder) -> TargetName:
         target = order.target

@@ -62,9 +62,10 @@ class Seeds:
         self.kept: list[Seed] = []
         self._fired: list[Program] = []
 
-    def note(self, program: Program, code: Set[int], sorts: Set[Hashable], fired: bool, captured: bool) -> None:
+    def note(self, program: Program, code: Set[int], sorts: Set[Hashable], fired: bool, captured: bool) -> bool:
+        """Whether it reached something new, and was kept for that."""
         if not (features := {*code, *sorts}):
-            return
+            return False
         cost = _cost(program)
         for seed in self.kept:
             if seed.mark <= features:
@@ -73,8 +74,10 @@ class Seeds:
                     seed.program, seed.cost, seed.captured, seed.fired = program, cost, captured, fired
         new = frozenset(features - self.reached)
         self.reached |= new
-        if new and len(self.kept) < (_MOST_FOR_SORTS if new <= sorts else _MOST_SEEDS):
-            self.kept.append(Seed(new, program, cost, captured, fired))
+        if not new or len(self.kept) >= (_MOST_FOR_SORTS if new <= sorts else _MOST_SEEDS):
+            return False
+        self.kept.append(Seed(new, program, cost, captured, fired))
+        return True
 
     def note_firing(self, program: Program, parent: Program | None) -> None:
         """A variation that still fires is varied in turn, which is how two changes come together."""

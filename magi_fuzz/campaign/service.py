@@ -5,13 +5,11 @@ from __future__ import annotations
 import faulthandler
 import gc
 import logging
-import multiprocessing
 import os
 import platform
-import signal
-import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -22,12 +20,13 @@ from magi_fuzz.backends import devices, registry
 from magi_fuzz.campaign.flight import Flight
 from magi_fuzz.campaign.guided import search_for
 from magi_fuzz.campaign.hunting import Hunt
-from magi_fuzz.campaign.messages import Plan, Reduced, ReduceOrder, SearchOrder, SearchResult
+from magi_fuzz.campaign.messages import Pending, Plan, Reduced, ReduceOrder, SearchOrder, SearchResult
 from magi_fuzz.campaign.planning import make_plan, versions
 from magi_fuzz.campaign.reduction import reduce
 from magi_fuzz.campaign.search import Search
+from magi_fuzz.corpus.limits import check_size
 from magi_fuzz.corpus.script import repro_script
-from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError
+from magi_fuzz.errors import DevicePoisoned, UsageError, classified
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.interpreter import check_ops
 from magi_fuzz.settings import Settings
@@ -41,8 +40,8 @@ from magi_fuzz.trial.verdict import KERNEL, Case, Suspect, TargetName, Verdict
 
 
 class Service:
-    def __init__(self, root: Path, flight: Flight) -> None:
-        self._root, self._flight = root, flight
+    def __init__(self, root: Path, flight: Flight, tell: Callable[[Pending], None]) -> None:
+        self._root, self._flight, self._tell = root, flight, tell
         self._searches: dict[tuple[TargetName, str], Search] = {}
 
     def _judge(self, timeout: float, device: str) -> Judge:
@@ -51,7 +50,7 @@ class Service:
         return Judge(self._root, timeout, self._flight.announce)
 
     def plan(self, settings: Settings) -> Plan:
-        return make_plan(settings, self._root)
+        return make_plan(replace(settings, root=self._root))
 
     def devices(self, asked: str) -> list[str]:
         return devices.usable_devices(asked)
@@ -78,7 +77,8 @@ class Service:
         return FastLane(self._judge(timeout, cases[0].device)).screen(cases)
 
     def reduce(self, order: ReduceOrder) -> Reduced:
-        return reduce(order, self._judge(order.timeout, order.suspect.case.device))
+        judge = self._judge(order.timeout, order.suspect.case.device)
+        return reduce(order, judge, lambda best: self._tell(Pending(best)))
 
     def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
         judge = self._judge(timeout, case.device)
@@ -96,7 +96,12 @@ class Service:
             return str(reason)
         imports = () if define_all_ops(target.passes, program, self._root) else (file_spec(path),)
         program = program if terms.gradients else program.without_gradients()
-        return Case(program, target, "eager", device, devices.settings_for(device), imports)
+        case = Case(program, target, "eager", device, devices.settings_for(device), imports)
+        try:
+            check_size(case)  # or it could be saved, and never read
+        except UsageError as reason:
+            return str(reason)
+        return case
 
     def versions(self, device: str) -> dict[str, str]:
         machine = f"{platform.system()} {platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
@@ -105,19 +110,11 @@ class Service:
     def reference(self, suspect: Suspect) -> str:
         return self._judge(0, suspect.case.device).reference(suspect)
 
-    def script(self, suspect: Suspect, path: Path, timeout: float) -> str:
-        return repro_script(suspect, self._root, path, timeout)
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os.killpg(0, signal.SIGKILL)
+    def script(self, suspect: Suspect, path: Path, timeout: float, memory: int) -> str:
+        return repro_script(suspect, self._root, path, timeout, memory)
 
 
 def serve(connection: Connection, folder: Path, root: Path) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     # A pass that prints would otherwise do so hundreds of times a second.
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
@@ -126,18 +123,16 @@ def serve(connection: Connection, folder: Path, root: Path) -> None:
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
     gc.freeze()
-    service = Service(root, Flight(folder / "flight"))
+    service = Service(root, Flight(folder / "flight"), connection.send)
     with (folder / "last-words").open("w") as last_words:
         faulthandler.enable(last_words, all_threads=False)
         while True:
             job, arguments = connection.recv()
             try:
                 reply = getattr(service, job)(*arguments)
-            except UsageError as error:
-                reply = error
             except DevicePoisoned as error:
                 print(f"CUDA error: {str(error).removeprefix('CUDA error: ')}", file=last_words, flush=True)
                 os._exit(1)
             except Exception as error:
-                reply = InternalError.from_error(error)
+                reply = classified(error)
             connection.send(reply)

@@ -11,13 +11,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from magi_fuzz.campaign.messages import SearchOrder, SearchResult, Tally
+from magi_fuzz.campaign.saved_cases import SHORT_TIMEOUT
 from magi_fuzz.campaign.state import Campaign
-from magi_fuzz.campaign.triage import SHORT_TIMEOUT
-from magi_fuzz.campaign.worker import Abandoned, Worker, WorkerDied
+from magi_fuzz.campaign.triage import Allowance
+from magi_fuzz.campaign.worker import Worker, WorkerDied
 from magi_fuzz.errors import InternalError
 from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, TargetName, Verdict
 
-_SLICE_SECONDS, _SLICE_CASES = 0.25, 40
+# A turn ends after its host's slice of time, or after this many cases for each second of that.
+_CASES_A_SECOND, _LARGEST_BATCH = 160, 40
+_INSPECTED_EVERY = 10.0
 _FIRST_BATCH = 4
 # The most that compiling, and looking again at familiar failures, may each take of a slot's time.
 _COMPILE_SHARE, _TRIAGE_SHARE = 0.35, 0.5
@@ -28,23 +31,26 @@ _LOST_WORKERS_TOLERATED = 10
 class Slot:
     """Its two workers take turns, so a compiler's crash never costs the search."""
 
-    def __init__(self, campaign: Campaign, number: int, searcher: Worker, compiler: Worker) -> None:
+    def __init__(self, campaign: Campaign, number: int, device: str, searcher: Worker, compiler: Worker) -> None:
         self._campaign, self._number, self._searcher, self._compiler = campaign, number, searcher, compiler
         self._settings, self._plan = campaign.settings, campaign.plan
-        self._device = self._plan.devices[number % len(self._plan.devices)]
-        self._started = time.monotonic()
+        self._device, self._slice = device, searcher.host.slice_seconds
+        self._started = self._inspected = time.monotonic()
         self._spent: Counter[str] = Counter()
         self._fired: Counter[TargetName] = Counter()
         self._compiles: Counter[TargetName] = Counter()
-        self._begun: set[TargetName] = set()
-        self._deaths = self._lost_in_a_row = self._screened = 0
+        # The life of the searcher in which each target's search began.
+        self._begun: dict[TargetName, int] = {}
+        self._lost_in_a_row = self._screened = 0
         self._verdicts: tuple[Verdict, ...] = ()
 
     def run(self) -> None:
         campaign = self._campaign
         # However few the cases, every target gets some.
-        turn = math.ceil(min(_SLICE_CASES, (self._settings.cases or math.inf) / len(self._plan.targets)))
-        with self._searcher, self._compiler, contextlib.suppress(Abandoned):
+        turn = math.ceil(
+            min(_CASES_A_SECOND * self._slice, (self._settings.cases or math.inf) / len(self._plan.targets))
+        )
+        with self._searcher, self._compiler:
             for target in itertools.cycle(self._plan.targets):
                 if campaign.out_of_time() or not (cases := campaign.take_cases(turn)):
                     break
@@ -55,9 +61,19 @@ class Slot:
                     campaign.take_cases(tally.cases - cases)
                 if self._has_found_enough():
                     campaign.stop.set()
+                self._renew_workers()
+
+    def _renew_workers(self) -> None:
+        if time.monotonic() - self._inspected < _INSPECTED_EVERY:
+            return
+        self._inspected = time.monotonic()
+        # A new searcher makes other cases, and a run that is counted must not depend on the clock.
+        for worker in (self._compiler,) if self._settings.cases else (self._compiler, self._searcher):
+            if worker.is_worn():
+                worker.close()
 
     def _has_found_enough(self) -> bool:
-        return self._campaign.triage.ledger.failing() >= (self._settings.max_findings or math.inf)
+        return self._campaign.progress.ledger.failing(drafts=False) >= (self._settings.max_findings or math.inf)
 
     @contextlib.contextmanager
     def _charged_to(self, account: str) -> Iterator[None]:
@@ -94,7 +110,7 @@ class Slot:
         """Batches start small, and the last ones end in time."""
         if not self._plan.builds_cpp:
             return 1
-        size = min(cases, max(_FIRST_BATCH, self._screened))
+        size = min(cases, _LARGEST_BATCH, max(_FIRST_BATCH, self._screened))
         if self._settings.cases or not self._screened:
             return size
         affordable = (self._campaign.deadline - time.monotonic()) / (self._spent["compile"] / self._screened)
@@ -121,36 +137,35 @@ class Slot:
                     self._triage(Suspect(case, verdict.failure), self._compiler)
 
     def _search(self, target: TargetName, cases: int) -> SearchResult:
-        campaign, key = self._campaign, str(target)
+        campaign, knowledge, key = self._campaign, self._campaign.knowledge, str(target)
+        has_begun, self._begun[target] = self._begun.get(target) == self._searcher.life, self._searcher.life
         order = SearchOrder(
             target,
             self._device,
-            seed=f"{self._settings.seed}/{self._number}/{self._deaths}/{target.stage}",
-            themes=campaign.themes.get(key, {}),
+            seed=f"{self._settings.seed}/{self._number}/{self._searcher.life}/{target.stage}",
+            themes=knowledge.themes.get(key, {}),
             cases=cases,
-            seconds=_SLICE_SECONDS if not self._settings.cases else math.inf,
-            timeout=SHORT_TIMEOUT if target in campaign.triage.hanging else self._settings.timeout,
+            seconds=self._slice if not self._settings.cases else math.inf,
+            timeout=SHORT_TIMEOUT if target in campaign.progress.ledger.hanging else self._settings.timeout,
             for_compiler=self._compile_is_due(target),
             shuffled=self._plan.shuffles(target),
             suits=campaign.suits,
             examples=self._settings.examples,
-            remembered=() if target in self._begun else campaign.remembered.get(key, ()),
+            remembered=() if has_begun else knowledge.kept.get(key, ()),
+            offered=knowledge.offers(key, self._number),
             backend=self._plan.backend_for(target),
             verdicts=self._verdicts,
         )
         try:
             result: SearchResult = self._searcher.call("search", order)
         except WorkerDied as death:
-            self._deaths += 1
-            self._begun.add(target)
             self._lost_in_a_row += death.suspect is None
             if self._lost_in_a_row > _LOST_WORKERS_TOLERATED:
                 raise InternalError(f"worker after worker {death}, outside the code under test") from None
             met = int(death.suspect is not None)
             return SearchResult(Tally(cases=met, fired=met), order.themes, death.suspect)
         self._lost_in_a_row = 0
-        self._begun.add(target)
-        campaign.learn(target, result)
+        campaign.learn(target, self._number, result)
         return result
 
     @contextlib.contextmanager
@@ -181,4 +196,4 @@ class Slot:
         confirmation = self._settings.timeout if suspect.failure.kind == "hang" else 0
         hurried = not self._settings.cases and self._share("triage") > _TRIAGE_SHARE
         deadline = min(now + allowed, max(end - confirmation - 1, now + 1))
-        self._campaign.triage.handle(suspect, worker, deadline, hurried)
+        self._campaign.triage.handle(suspect, worker, Allowance(deadline, hurried, ends_run=deadline < now + allowed))

@@ -1,40 +1,36 @@
-"""A disposable worker process, as its parent sees it."""
+"""A disposable worker as a run sees it, whether on this machine or in a cluster."""
 
 from __future__ import annotations
 
-import contextlib
-import multiprocessing
-import os
-import signal
-import tempfile
-import threading
-import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from magi_fuzz.campaign.flight import Flight
-from magi_fuzz.errors import InternalError, UsageError
-from magi_fuzz.oracles.difference import Difference
-from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, Suspect, Verdict
+from magi_fuzz.campaign.messages import Pending
+from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, Verdict
 
-_POLL_SECONDS = 0.1
-_SUBJECTS = {Phase.PASS: "the pass", Phase.REWRITTEN: "the rewritten graph"}
-_starting = threading.Lock()
+# The name of a method of `Service`, and its arguments.
+Request = tuple[str, tuple[Any, ...]]
+WORKERS_PER_GPU = 4
 
 
 class Abandoned(Exception):
     """The caller stopped waiting, and the worker was ended."""
 
 
+class HostLost(Abandoned):
+    """The worker's machine left the cluster, which says nothing about the case."""
+
+
 class WorkerDied(Exception):
     """`suspect` is None if it died outside the code under test."""
 
     def __init__(self, how: str, suspect: Suspect | None) -> None:
-        super().__init__(how)
-        self.suspect = suspect
+        super().__init__(how, suspect)
+        self.how, self.suspect = how, suspect
+
+    def __str__(self) -> str:
+        return self.how
 
     @property
     def verdict(self) -> Verdict:
@@ -44,65 +40,71 @@ class WorkerDied(Exception):
         return Verdict(Outcome.FAILED, failure, fired=fired, compiled=failure.phase is Phase.COMPILER)
 
 
-def _serve(connection: Connection, folder: Path, root: Path, caches: Path) -> None:
-    os.setpgrp()  # so that Ctrl-C reaches only the parent, and ending a worker ends its compilers
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(caches / "inductor")
-    os.environ["TRITON_CACHE_DIR"] = str(caches / "triton")
-    from magi_fuzz.campaign.service import serve
-
-    serve(connection, folder, root)
-
-
-class Worker:
-    """Starts on its first call, and again after it has died. Workers with one `caches` share compiled code."""
-
-    def __init__(self, root: Path, caches: Path, give_up: Callable[[], bool] = lambda: False) -> None:
-        self._root, self._caches, self.give_up = root, caches, give_up
-        self._process: BaseProcess | None = None
-
-    def __enter__(self) -> Worker:
+class Closing(ABC):
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process else None
+    @abstractmethod
+    def close(self) -> None: ...
 
-    def _start(self) -> BaseProcess:
-        self._caches.mkdir(parents=True, exist_ok=True)
-        self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=self._caches))
-        self._flight = Flight(self._folder / "flight")
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["magi_fuzz.campaign.preload"])
-        self._connection, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, self._folder, self._root, self._caches))
-        with _starting:
-            process.start()
-        theirs.close()
-        return process
 
-    def call(self, job: str, *arguments: Any) -> Any:
+class Host(Closing):
+    """A machine that starts workers for one project."""
+
+    # The longest that a search should go on before it reports.
+    slice_seconds: float
+
+    @abstractmethod
+    def worker(self, backend: str = "eager", give_up: Callable[[], bool] = lambda: False) -> Worker: ...
+
+    def device(self, asked: str) -> str:
+        """What `--device` means here."""
+        return asked
+
+    @abstractmethod
+    def seats(self, devices: tuple[str, ...], wanted: int | None) -> list[str]:
+        """The device of each slot that should run here. `devices` are the plan's."""
+
+
+class Worker(Closing):
+    """Starts on its first call, and again after it has died or been closed."""
+
+    def __init__(self, host: Host, give_up: Callable[[], bool]) -> None:
+        self.host, self.give_up = host, give_up
+        # It changes whenever what the process held in memory is lost.
+        self.life = 0
+
+    @abstractmethod
+    def exchange(self, request: Request | None) -> Any:
+        """Sends the request, if any, and waits a moment. Gives Pending, the reply, or an exception to raise."""
+
+    @abstractmethod
+    def is_worn(self) -> bool:
+        """Whether its memory or its compile cache has grown so that it should be replaced."""
+
+    def call(self, job: str, *arguments: Any, meanwhile: Callable[[Pending], None] = lambda news: None) -> Any:
         """Runs a method of `Service`. Raises WorkerDied, Abandoned, or the job's UsageError or InternalError."""
         if self.give_up():
             raise Abandoned
-        process = self._process = self._process or self._start()
-        self._flight.clear()
+        reply = self.exchange((job, arguments))
         try:
-            self._connection.send((job, arguments))
-            while not wait([self._connection, process.sentinel], _POLL_SECONDS):
+            while isinstance(reply, Pending):
                 if self.give_up():
-                    self.close()
                     raise Abandoned
-                if time.monotonic() > self._flight.state()[0]:
-                    raise self._death(process, hung=True)
-            if not self._connection.poll():
-                raise EOFError
-            reply = self._connection.recv()
-        except (EOFError, OSError):
-            raise self._death(process, hung=False) from None
-        if isinstance(reply, UsageError | InternalError):
+                meanwhile(reply)
+                reply = self.exchange(None)
+        except BaseException:
+            self.close()  # or the next call would get this one's reply
+            raise
+        if isinstance(reply, WorkerDied):
+            self.close()
+            # The signal that stops a run may have reached the worker too.
+            if self.give_up():
+                raise Abandoned
+        if isinstance(reply, Exception):
             raise reply
         return reply
 
@@ -113,46 +115,3 @@ class Worker:
         except WorkerDied as death:
             return death.verdict
         return verdict
-
-    def _death(self, process: BaseProcess, hung: bool) -> WorkerDied:
-        process.join(0 if hung else 2)
-        _, seconds, phase = self._flight.state()
-        last_words = self._folder / "last-words"
-        said = last_words.read_text(errors="replace").strip() if last_words.exists() else ""
-        code = process.exitcode or 0
-        if hung:
-            how, cause = f"does not finish in {seconds:g} s", ""
-        elif said.startswith("CUDA"):
-            how, cause = f"breaks the GPU context: {said.splitlines()[0]}", "CUDA"
-        elif code < 0:
-            how, cause = f"dies of {signal.Signals(-code).name}", signal.Signals(-code).name
-        else:
-            how, cause = f"ends the process with exit code {code}", "exit"
-        suspect = None
-        if phase is not Phase.OURS:
-            case = self._flight.case()
-            actual = "still running" if hung else "\n".join(said.splitlines()[:6]) or how
-            difference = Difference(
-                "hang" if hung else "crash",
-                f"{_SUBJECTS.get(phase, case.target.compiler)} {how}",
-                "a result",
-                actual,
-                cause=cause,
-            )
-            suspect = Suspect(
-                case, Failure(difference, "pass" if case.target.passes else "compiler", phase, fatal=True)
-            )
-        self.close()
-        return WorkerDied(how, suspect)
-
-    def close(self) -> None:
-        process, self._process = self._process, None
-        if process is None or process.pid is None:
-            return
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.join()
-        process.close()
-        self._connection.close()
-        self._flight.close()

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import json
-import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from magi_fuzz.corpus import limits
 from magi_fuzz.errors import UsageError
 from magi_fuzz.kir.codec import from_json, to_json
 from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.oracles.difference import KINDS
 from magi_fuzz.program import codec
 from magi_fuzz.program.data import Program, ProgramFile
-from magi_fuzz.program.fields import one_of, record, typed
-from magi_fuzz.targets.spec import plain_name
+from magi_fuzz.program.fields import conflict_in, one_of, plain_name, record, typed
 from magi_fuzz.trial.verdict import KERNEL, Case, Origin, TargetName
 
 FORMAT = 1
@@ -105,28 +105,39 @@ def _names(value: Any, where: str) -> tuple[str, ...]:
     return tuple(_name(item, where) for item in typed(value, list, where))
 
 
-def _parse(text: str) -> Any:
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A badly resolved merge leaves a key twice, and `json` would keep the last."""
+    if len(found := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise UsageError(f"it gives {key!r:.60} twice")
+    return found
+
+
+def parse(data: str | bytes) -> Any:
+    if len(data) > limits.MOST_BYTES:
+        raise UsageError(f"it is larger than the limit of {limits.MOST_BYTES >> 20} MiB")
     try:
-        return json.loads(text)
+        return json.loads(data, object_pairs_hook=_object)
     except RecursionError:
         raise UsageError("it is nested too deeply") from None
     except ValueError as error:
-        if re.search(r"^(<{7}|>{7}) ", text, re.MULTILINE):
-            raise UsageError("it holds an unresolved merge conflict") from None
-        raise UsageError(f"it is not valid JSON, and may be cut short: {error}") from None
+        conflict = conflict_in(getattr(error, "doc", ""))
+        raise UsageError(conflict or f"it is not valid JSON, and may be cut short: {error}") from None
 
 
-def loads(text: str) -> SavedCase:
-    document = typed(_parse(text), dict, "a case")
-    if "format" not in document:
+def loads(data: str | bytes) -> SavedCase:
+    document = typed(parse(data), dict, "a case")
+    plain = {plain_name(key): value for key, value in document.items()}
+    if "format" not in plain:
         raise UsageError("it has no 'format', so it is not a magi-fuzz case")
-    if (version := typed(document["format"], int, "format")) != FORMAT:
+    if (version := typed(plain["format"], int, "format")) != FORMAT:
         raise UsageError(f"it is in format {version}, and this magi-fuzz reads format {FORMAT}; upgrade magi-fuzz")
-    is_kernel = plain_name(str(document.get("stage"))) == KERNEL
-    held = KERNEL if is_kernel else "file" if "file" in document else "program"
+    limits.check_nesting(document)
+    is_kernel = plain_name(str(plain.get("stage"))) == KERNEL
+    held = KERNEL if is_kernel else "file" if "file" in plain else "program"
     required = ("format", "id", "status", "failure", "target", "stage", "backend", "device", held)
     optional = ("note", "settings", "found_while_fuzzing", "confirmed_on", "versions", "imports", "origin")
-    record(document, "the case", required, optional)
+    document = record(document, "the case", required, optional)
     failure = record(document["failure"], "failure", ("kind", "blame", "title"), ("expected", "actual"))
     passes = _names(document["target"], "target")
     settings = typed(document.get("settings", {}), dict, "settings")
@@ -134,28 +145,31 @@ def loads(text: str) -> SavedCase:
         _DECODERS[held](document[held]),
         TargetName(passes, _name(document["stage"], "stage") if passes or is_kernel else None),
         _name(document["backend"], "backend"),
-        one_of(_name(document["device"], "device"), ("cpu", "cuda"), "device"),
+        one_of(document["device"], ("cpu", "cuda"), "device"),
         {
             name: value if type(value) is int else typed(value, bool, f"settings: {name}")
             for name, value in settings.items()
         },
         _names(document.get("imports", []), "imports"),
     )
+    limits.check_size(case)
     if not passes and case.backend == "eager":
         raise UsageError("it has neither a target nor a compiling backend, so there is nothing to replay")
+    if not passes and plain_name(str(failure["blame"])) == "pass":
+        raise UsageError("it blames a pass, and its target names none")
     versions = typed(document.get("versions", {}), dict, "versions")
     origin = record(document.get("origin", {}), "origin", (), ("layer", "part"))
     return SavedCase(
         id=typed(document["id"], str, "id"),
         case=case,
-        kind=one_of(_name(failure["kind"], "kind"), KINDS, "kind"),
-        blame=one_of(_name(failure["blame"], "blame"), ("pass", "compiler"), "blame"),
+        kind=one_of(failure["kind"], KINDS, "kind"),
+        blame=one_of(failure["blame"], ("pass", "compiler"), "blame"),
         title=typed(failure["title"], str, "title"),
         expected=typed(failure.get("expected", ""), str, "expected"),
         actual=typed(failure.get("actual", ""), str, "actual"),
         found_while_fuzzing=_names(document.get("found_while_fuzzing", []), "found_while_fuzzing"),
         versions={name: typed(value, str, f"versions: {name}") for name, value in versions.items()},
-        status=one_of(_name(document["status"], "status"), STATUSES, "status"),
+        status=one_of(document["status"], STATUSES, "status"),
         note=typed(document.get("note", ""), str, "note"),
         confirmed_on=typed(document.get("confirmed_on", ""), str, "confirmed_on"),
         origin=Origin(**{key: typed(value, str, f"origin: {key}") for key, value in origin.items()}),

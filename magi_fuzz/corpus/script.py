@@ -120,7 +120,7 @@ def _applier(each: Pass, finder: str, is_kernel: bool) -> str:
     return built if is_kernel else f"functools.partial(call_pass, {built}, {bool(each.takes_module)})"
 
 
-def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float) -> str:
+def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float, memory: int) -> str:
     case, failure, program = suspect.case, suspect.failure, suspect.case.program
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("magi_fuzz.corpus"),
@@ -150,5 +150,6 @@ def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float) -> 
         built_in=any(":" not in each.spec for each in passes),
         loads=isinstance(program, ProgramFile) or ":" in "".join((*case.target.passes, case.backend, *case.imports)),
         seconds=timeout if failure.phase is Phase.PASS else timeout + 130,
+        memory=memory,
         in_pass=failure.phase is Phase.PASS,
     )

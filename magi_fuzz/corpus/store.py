@@ -2,34 +2,70 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import hashlib
 import os
 import re
+import secrets
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from magi_fuzz.corpus.format import SavedCase, dumps, loads
+from magi_fuzz.corpus.limits import MOST_BYTES
 from magi_fuzz.errors import UsageError
 from magi_fuzz.trial.verdict import Case
 
 
 def read_case(path: Path) -> SavedCase:
     try:
-        return loads(path.read_text(encoding="utf-8-sig"))
-    except (UsageError, OSError, UnicodeDecodeError, RecursionError) as error:
+        with path.open("rb") as file:
+            return loads(file.read(MOST_BYTES + 1))
+    except (UsageError, OSError) as error:
         raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def write_whole(path: Path, text: str) -> None:
     """A reader sees the old file or the new one, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    data, file = text.encode(errors="backslashreplace"), Path(os.path.realpath(path))
+    draft = file.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+            path.write_bytes(data)
+            return
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+@contextlib.contextmanager
+def locked(corpus: Path) -> Iterator[None]:
+    """Against other runs, so that looking for a fault and saving it are one step."""
+    try:
+        corpus.mkdir(parents=True, exist_ok=True)
+        folder = os.open(corpus, os.O_RDONLY)
+    except OSError as error:
+        raise UsageError(f"cannot write {corpus}: {error.strerror}") from None
+    try:
+        with contextlib.suppress(OSError):  # NFS locks no folder, and the worst that follows is a duplicate
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def remove_case(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    path.with_suffix(".py").unlink(missing_ok=True)
 
 
 def write_case(path: Path, saved: SavedCase) -> None:
@@ -77,10 +113,13 @@ def _folder_name(passes: tuple[str, ...]) -> str:
     return re.sub(r"[^a-z0-9]+", "-", words.lower()).strip("-")[:80] or "pass"
 
 
-def new_path(corpus: Path, case: Case, kind: str, blame: str) -> tuple[str, Path]:
-    """An id, and a file that does not exist yet."""
-    folder = corpus / ("compiler" if blame == "compiler" else _folder_name(case.target.passes))
-    digest = repr(case)
+def folder_for(corpus: Path, case: Case, blame: str) -> Path:
+    return corpus / ("compiler" if blame == "compiler" else _folder_name(case.target.passes))
+
+
+def new_path(corpus: Path, case: Case, kind: str, blame: str, found_as: Case) -> tuple[str, Path]:
+    """An id, which depends on `found_as`, and a file that does not exist yet."""
+    folder, digest = folder_for(corpus, case, blame), repr(found_as)
     while True:
         digest = hashlib.sha256(digest.encode()).hexdigest()
         if not (path := folder / f"{kind}-{digest[:6]}.json").exists():

@@ -101,7 +101,7 @@ class _Decoder:
             if given[name] is not None or name not in ("mask", "other"):
                 given[name] = self.expression(given[name])
         if "dtype" in given:
-            one_of(given["dtype"], DTYPES, f"the dtype of a {tag}")
+            given["dtype"] = one_of(given["dtype"], DTYPES, f"the dtype of a {tag}")
         if kind is Const:
             given["value"] = _number(given["value"], given["dtype"], "a constant")
         if "buffer" in given:

@@ -30,7 +30,7 @@ from magi_fuzz.program.data import (
     Step,
     TensorInput,
 )
-from magi_fuzz.program.fields import one_of, record, typed
+from magi_fuzz.program.fields import one_of, plain_name, record, typed
 from magi_fuzz.program.form import check_form
 from magi_fuzz.program.printer import BLOCK_ROLES
 
@@ -49,6 +49,8 @@ _RESERVED = {
 }
 _BLOCK_PREFIXES = tuple(f"{role}_" for roles in BLOCK_ROLES for role in roles)
 _EXACT_IN_JSON = 2**53
+_MOST_DIMENSIONS = 64
+_TENSOR_KEYS = ("dtype", "shape", "strides", "offset", "requires_grad", "values", "fill", "shares")
 
 
 def encode_element(value: Scalar) -> Any:
@@ -99,7 +101,7 @@ def _decode_argument(value: Any, where: str) -> Any:
         return [_decode_argument(item, where) for item in value]
     if not isinstance(value, dict):
         return value
-    match list(value.items()):
+    match [(plain_name(key), item) for key, item in value.items()]:
         case [("ref", name)]:
             return Ref(_name(name, where))
         case [("torch", name)]:
@@ -142,13 +144,15 @@ def _name(value: Any, where: str) -> str:
 
 
 def _count(value: Any, where: str) -> int:
-    if typed(value, int, where) < 0:
-        raise UsageError(f"{where} must not be negative")
+    if not 0 <= typed(value, int, where) < 2**63:
+        raise UsageError(f"{where} must not be negative, and must fit an int64")
     return int(value)
 
 
 def _counts(value: Any, where: str) -> tuple[int, ...]:
-    return tuple(_count(item, where) for item in typed(value, list, where))
+    if len(typed(value, list, where)) > _MOST_DIMENSIONS:
+        raise UsageError(f"{where} has {len(value):,} dimensions, and the limit is {_MOST_DIMENSIONS}")
+    return tuple(_count(item, where) for item in value)
 
 
 def _encode_input(name: str, spec: Input) -> dict[str, Any]:
@@ -184,10 +188,10 @@ def _decode_data(entry: dict[str, Any], earlier: Call, where: str) -> tuple[Scal
 
 
 def _decode_tensor(entry: dict[str, Any], earlier: Call, where: str) -> TensorInput:
-    optional = ("strides", "offset", "requires_grad", "values", "fill", "shares")
-    record(entry, where, ("name", "dtype", "shape"), optional)
+    entry = record(entry, where, ("name", "dtype", "shape"), _TENSOR_KEYS)
+    entry["dtype"] = one_of(entry["dtype"], DTYPES, f"{where}: dtype")
     spec = TensorInput(
-        one_of(entry["dtype"], DTYPES, f"{where}: dtype"),
+        entry["dtype"],
         _counts(entry["shape"], f"{where}: shape"),
         _decode_data(entry, earlier, where),
         _counts(entry["strides"], f"{where}: strides") if "strides" in entry else None,
@@ -203,8 +207,9 @@ def _decode_tensor(entry: dict[str, Any], earlier: Call, where: str) -> TensorIn
 
 def _decode_call(entries: Any, where: str) -> Call:
     call: dict[str, Input] = {}
-    for entry in typed(entries, list, where):
-        name = _name(typed(entry, dict, f"each input of {where}").get("name"), f"an input's name in {where}")
+    for number, given in enumerate(typed(entries, list, where), 1):
+        entry = record(given, f"input {number} of {where}", ("name",), ("scalar", *_TENSOR_KEYS))
+        name = _name(entry["name"], f"an input's name in {where}")
         if name in call:
             raise UsageError(f"{where} gives the input {name} twice")
         if "scalar" in entry:

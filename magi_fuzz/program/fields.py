@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -11,6 +12,19 @@ T = TypeVar("T")
 _NAMES = {dict: "an object", list: "a list", str: "text", int: "a whole number", bool: "true or false"}
 
 
+def plain_name(name: str) -> str:
+    """Names accept either case, and `-` or `_`."""
+    return name.strip().lower().replace("_", "-")
+
+
+def _among(name: str, known: Collection[str]) -> str | None:
+    return name if name in known else next((each for each in known if plain_name(each) == plain_name(name)), None)
+
+
+def conflict_in(text: str) -> str | None:
+    return "it holds an unresolved merge conflict" if re.search(r"^(<{7}|>{7}) ", text, re.MULTILINE) else None
+
+
 def typed(value: Any, kind: type[T], where: str) -> T:
     if type(value) is not kind:
         raise UsageError(f"{where} must be {_NAMES[kind]}, not {value!r:.60}")
@@ -18,16 +32,22 @@ def typed(value: Any, kind: type[T], where: str) -> T:
 
 
 def one_of(value: Any, allowed: Collection[str], where: str) -> str:
-    if typed(value, str, where) not in allowed:
+    """As `allowed` spells it."""
+    if (name := _among(typed(value, str, where), allowed)) is None:
         raise UsageError(f"{where} is {value!r:.60}, but must be one of {', '.join(allowed)}")
-    return str(value)
+    return name
 
 
 def record(value: Any, where: str, required: Collection[str], optional: Collection[str] = ()) -> dict[str, Any]:
-    for key in typed(value, dict, where):
-        if key not in required and key not in optional:
+    """With its keys as they are spelled here."""
+    known, found = (*required, *optional), {}
+    for key, item in typed(value, dict, where).items():
+        if (name := _among(key, known)) is None:
             raise UsageError(f"{where} has the unknown key {key!r:.60}")
+        if name in found:
+            raise UsageError(f"{where} gives {name!r} twice")
+        found[name] = item
     for key in required:
-        if key not in value:
+        if key not in found:
             raise UsageError(f"{where} lacks {key!r}")
-    return dict(value)
+    return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ def _finding_entry(finding: Finding, progress: Progress) -> dict[str, Any]:
         "case": portable(finding.path, root),
         "repro": portable(finding.path.with_suffix(".py"), root),
         "status": saved.status,
+        "minimal": not finding.cut_short,
         "fails_run": finding.fails_run,
         "stage": saved.case.target.stage,
         "backend": saved.case.backend,
@@ -48,13 +50,15 @@ def _by_file(lines: Mapping[str, frozenset[int]], progress: Progress) -> dict[st
 
 
 def as_json(progress: Progress) -> dict[str, Any]:
-    total, plan = progress.total, progress.plan
+    total, plan, flaky = progress.total, progress.plan, list(progress.ledger.flaky.values())
+    sources = {portable(Path(file), progress.settings.root): each for file, each in progress.sources.items()}
     return {
         "format": SUMMARY_FORMAT,
         "seed": progress.settings.seed,
+        "started": progress.date.isoformat(timespec="seconds"),
         "seconds": round(progress.seconds, 1),
         **{name: getattr(total, name) for name in ("cases", "fired", "compiled", "undecided", "refused")},
-        "unconfirmed": progress.ledger.unconfirmed + progress.ledger.unexamined,
+        "unconfirmed": sum(each.count for each in flaky) + progress.ledger.unexamined,
         "exit_code": progress.exit_code,
         "backend": plan and plan.backend,
         "devices": list(plan.devices) if plan else [],
@@ -70,19 +74,28 @@ def as_json(progress: Progress) -> dict[str, Any]:
             for target, tally in progress.tallies.items()
         ],
         "findings": [_finding_entry(finding, progress) for finding in progress.ledger.met],
+        "flaky": [
+            {"target": each.target.name, "kind": each.kind, "title": each.title, "hits": each.count} for each in flaky
+        ],
+        "sources": {file: {"sha256": each.sha256, "lines": sorted(each.lines)} for file, each in sources.items()},
+        "timeline": list(map(asdict, progress.timeline)),
+        "error": progress.error and str(progress.error),
     }
 
 
 def _print_finding(finding: Finding) -> None:
     saved = finding.saved
     age = "new" if finding.new else _STATUS_WORDS[saved.status]
-    remarks = [age, plural(finding.hits, "hit")] + ["time ran out while shrinking it"] * finding.cut_short
-    say(f"\n{saved.kind} {saved.id} ({'; '.join(remarks)})", "bold red" if finding.fails_run else "bold")
+    asides = [age, plural(finding.hits, "hit")] + ["its shrinking was cut short"] * finding.cut_short
+    say(f"\n{saved.kind} {saved.id} ({'; '.join(asides)})", "bold red" if finding.fails_run else "bold")
     say(sentence(saved), indent=2)
     say()
     say(program_and_results(saved), indent=4)
     say()
-    say(f"magi-fuzz replay {quoted(finding.path)}", "cyan", indent=2)
+    if finding.unsaved:
+        say("It could not be saved, so keep this text.", "yellow", indent=2)
+    else:
+        say(f"magi-fuzz replay {quoted(finding.path)}", "cyan", indent=2)
 
 
 def _print_findings(progress: Progress) -> None:
@@ -105,6 +118,15 @@ def _print_findings(progress: Progress) -> None:
         say(f"{finding.saved.status}: {quoted(finding.path)} ({plural(finding.hits, 'hit')})", indent=2)
 
 
+def remarks(progress: Progress) -> list[str]:
+    disturbed = [
+        f"{target.name} changes global state of torch, which is put back: {', '.join(sorted(tally.disturbed))}."
+        for target, tally in progress.tallies.items()
+        if tally.disturbed
+    ]
+    return list(dict.fromkeys([*progress.notes, *disturbed, *progress.problems]))
+
+
 def _print_counts(progress: Progress) -> None:
     total, ledger = progress.total, progress.ledger
     fired = "" if progress.settings.no_pass else f"{total.fired / max(total.cases, 1):.0%} fired, "
@@ -116,33 +138,32 @@ def _print_counts(progress: Progress) -> None:
     for target, tally in progress.tallies.items() if len(progress.tallies) > 1 else ():
         name = f"all in random orders at {target.stage}" if progress.plan and progress.plan.shuffles(target) else target
         say(f"{name}: {plural(tally.cases, 'case')}, {tally.fired / max(tally.cases, 1):.0%} fired", indent=2)
-    if ledger.unconfirmed:
-        say(f"{plural(ledger.unconfirmed, 'failure')} did not repeat in the real torch.compile, and went unreported.")
+    if ledger.flaky:
+        say("Flaky, and so not saved: these did not repeat in a fresh process, through the real torch.compile.")
+    for each in ledger.flaky.values():
+        say(f"{each.kind} in {each.target}: {each.title} ({plural(each.count, 'time')})", indent=2)
     if ledger.unexamined:
         say(
             f"The run ended before {plural(ledger.unexamined, 'failure')} could be confirmed. Run it for longer.",
             "yellow",
         )
-    for note in progress.notes:
+    for note in remarks(progress):
         say(note, "yellow")
 
 
-def _spans(lines: list[int]) -> str:
+def spans(lines: list[int]) -> str:
     """3-5, 9"""
     runs = [[line for _, line in run] for _, run in groupby(enumerate(lines), lambda pair: pair[1] - pair[0])]
-    spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return ", ".join(spans[:_MOST_SPANS]) + f" and {len(spans) - _MOST_SPANS} more" * (len(spans) > _MOST_SPANS)
+    parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    return ", ".join(parts[:_MOST_SPANS]) + f" and {len(parts) - _MOST_SPANS} more" * (len(parts) > _MOST_SPANS)
 
 
 def _print_unreached(progress: Progress) -> None:
-    """A line that any target reached is left out, as where a pass has a branch for each stage."""
-    lines: dict[str, frozenset[int]] = {}
-    for target in progress.unreached.values():
-        lines |= {file: lines.get(file, numbers) & numbers for file, numbers in target.items()}
+    lines = progress.never_reached
     if files := _by_file(lines, progress):
         say("No case reached these lines, so they were not tested:")
         for file, numbers in files.items():
-            say(f"{file}: {_spans(numbers)}", indent=2)
+            say(f"{file}: {spans(numbers)}", indent=2)
     elif lines:
         say("Every line of the pass was reached.")
 

@@ -23,16 +23,27 @@ _CAUSED_BY = {
     "stale-meta": ("dtype", "shape", "type"),
     "crash": ("dtype", "shape", "type", "value", "stride", "gradient"),
 }
+OnBest = Callable[[Suspect], None]
+
+
+def unheard(best: Suspect) -> None:
+    pass
 
 
 class Shrinker:
-    """`judge` gives a case's failure, if any. `deadline` is on the `time.monotonic` clock."""
+    """`judge` gives a case's failure, if any. `deadline` is on the `time.monotonic` clock.
+
+    `on_best` is told the case that it starts from, and each better one.
+    """
 
     # How many candidates are judged together.
     _at_once = 1
 
-    def __init__(self, suspect: Suspect, judge: Callable[[Case], Failure | None], deadline: float) -> None:
-        self.best, self._deadline = suspect, deadline
+    def __init__(
+        self, suspect: Suspect, judge: Callable[[Case], Failure | None], deadline: float, on_best: OnBest = unheard
+    ) -> None:
+        self.best, self._deadline, self._on_best = suspect, deadline, on_best
+        on_best(suspect)
         self._judge: Callable[[list[Case]], Iterable[Failure | None]] = lambda cases: map(judge, cases)
         self._rules = rules_for(suspect.case.program)
         self._verdicts: dict[str, Failure | None] = {}
@@ -108,5 +119,6 @@ class Shrinker:
     def _accept(self, key: str, case: Case, keeps: Callable[[Failure, Failure], bool]) -> bool:
         if (failure := self._verdicts[key]) and keeps(failure, self.best.failure):
             self.best = Suspect(case, failure)
+            self._on_best(self.best)
             return True
         return False

@@ -18,8 +18,9 @@ from magi_fuzz.kir.nodes import Kernel
 from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
 from magi_fuzz.program import ops
 from magi_fuzz.program.data import Program
+from magi_fuzz.program.fields import plain_name
 from magi_fuzz.targets import calling
-from magi_fuzz.targets.spec import explain, import_object, plain_name, suggestion
+from magi_fuzz.targets.spec import explain, import_object, suggestion
 from magi_fuzz.targets.target import Target
 
 _BUILT_IN: dict[str, Any] = BUILT_IN | KERNEL_PASSES

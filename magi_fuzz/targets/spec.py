@@ -16,11 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from magi_fuzz.errors import UsageError
-
-
-def plain_name(name: str) -> str:
-    """Names accept either case, and `-` or `_`."""
-    return name.strip().lower().replace("_", "-")
+from magi_fuzz.program.fields import plain_name
 
 
 def portable(path: Path, root: Path) -> str:

@@ -13,6 +13,7 @@ import torch
 import magi_fuzz
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.targets.edits import EditWatch
+from magi_fuzz.trial import global_state
 from magi_fuzz.trial.context import Context, Failed, crash, raised_at, screen, short_location
 from magi_fuzz.trial.verdict import Change, Phase
 
@@ -64,6 +65,7 @@ class Applier:
         self.fired = False
         self.texts: list[tuple[str, str]] = []
         self.sorts: set[Hashable] = set()
+        self.disturbed: set[str] = set()
         self._edits = EditWatch()
         self._watch = context.coverage or (self._edits if trace else contextlib.nullcontext())
 
@@ -77,7 +79,7 @@ class Applier:
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        seconds = self._context.timeout
+        seconds, switches = self._context.timeout, global_state.read()
         try:
             with self._context.running(Phase.PASS), _cpu_limit(seconds):
                 yield
@@ -87,3 +89,5 @@ class Applier:
         except (Exception, SystemExit) as error:
             screen(error)
             raise Failed(_pass_crash(error), Phase.PASS) from None
+        finally:
+            self.disturbed.update(global_state.restore(switches))

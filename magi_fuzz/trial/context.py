@@ -16,7 +16,8 @@ import torch
 
 from magi_fuzz.backends.devices import is_out_of_memory, poisons_device
 from magi_fuzz.backends.inductor_settings import for_inductor, graph_caches
-from magi_fuzz.errors import DevicePoisoned, UsageError
+from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, full_disk
+from magi_fuzz.oracles import structure
 from magi_fuzz.oracles.behaviour import Comparison, first_difference
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.observation import Observation, observe
@@ -24,6 +25,7 @@ from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.defined import UndefinedBehaviour, run_defined
 from magi_fuzz.stages.pipeline import Compiler, causes
+from magi_fuzz.targets import coverage, edits
 from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.targets.loading import load_pass
 from magi_fuzz.trial.subjects import Steps, Subject, import_all, open_file
@@ -33,6 +35,8 @@ from magi_fuzz.trial.verdict import Case, Outcome, Phase
 # Told the case, whose code runs next, and how many seconds it may take.
 Watch = Callable[[Case, Phase, float], None]
 _LONGEST_MESSAGE = 160
+# Our code that runs in the middle of the user's, and calls none of theirs.
+_INSTRUMENTS = {coverage.__file__, edits.__file__, structure.__file__}
 
 
 class Failed(Exception):
@@ -47,7 +51,7 @@ class NoVerdict(Exception):
 
 def first_line(message: object) -> str:
     """Cut to its first sentence, or at a word, if it is long."""
-    line = next(iter(str(message).strip().splitlines()), "")
+    line = next(iter(str(message).strip()[:2000].splitlines()), "")
     if len(line) > _LONGEST_MESSAGE:
         line = line.partition(". ")[0]
     return textwrap.shorten(line, _LONGEST_MESSAGE, placeholder=" ...").removesuffix(".")
@@ -72,11 +76,22 @@ def short_location(frame: traceback.FrameSummary) -> str:
     return f"{os.path.basename(frame.filename)}:{frame.lineno}"
 
 
+def _is_our_fault(error: BaseException) -> bool:
+    """A pass that uses up the stack or the memory may do so at a moment when an instrument is running."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+    is_plain = isinstance(error, Exception) and not isinstance(error, RecursionError | MemoryError)
+    return is_plain and not _INSTRUMENTS.isdisjoint(files)
+
+
 def screen(error: BaseException) -> None:
     """Raises if the error says nothing about the code under test, or if the process is no longer usable."""
     for cause in causes(error):
-        if isinstance(cause, Failed | NoVerdict | UsageError | DevicePoisoned):
+        if isinstance(cause, Failed | NoVerdict | UsageError | InternalError | DevicePoisoned):
             raise cause
+        if full := full_disk(cause):
+            raise full
+        if _is_our_fault(cause):
+            raise InternalError.from_error(cause)
         if poisons_device(cause):
             raise DevicePoisoned(first_line(cause))
         if is_out_of_memory(cause):

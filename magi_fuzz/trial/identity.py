@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from magi_fuzz.program.data import Program
@@ -68,6 +68,16 @@ def bucket(suspect: Suspect, known: Iterable[Signature]) -> Signature:
     # It goes with the known fault of the compiler that it has most in common with, if it holds all that that needs.
     alike = [each for each in known if each.ops and each.ops <= own.ops and replace(each, ops=own.ops) == own]
     return max(alike, key=lambda each: (len(each.ops), sorted(each.ops)), default=own)
+
+
+def resembles(suspect: Suspect, known: Collection[Signature]) -> bool:
+    """Whether shrinking might show the case to be one of these faults."""
+    own = signature(suspect)
+    if suspect.failure.blame == "compiler":
+        return bucket(suspect, known) in known
+    return any(
+        each.matches(own) or (each.target == own.target and each.rule and each.rule <= own.rule) for each in known
+    )
 
 
 def is_same_failure(candidate: Failure, original: Failure) -> bool:

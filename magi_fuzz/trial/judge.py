@@ -202,7 +202,8 @@ class Judge:
             idle = rewriter is not None and not fired
             outcome = Outcome.IDLE if idle else Outcome.UNDECIDED if context.undecided else Outcome.PASSED
             sorts = frozenset(rewriter.sorts if rewriter else ())
-            return Verdict(outcome, reason=context.undecided, fired=fired, graphs=graphs, sorts=sorts)
+            disturbed = tuple(rewriter.disturbed if rewriter else ())
+            return Verdict(outcome, None, context.undecided, fired, graphs=graphs, sorts=sorts, disturbed=disturbed)
         failure = Failure(stop.difference, "compiler", stop.phase, in_graph=stop.in_graph, call=context.call)
         if rewriter is not None:
             failure = replace(failure, blame="pass", change=rewriter.change())

@@ -164,6 +164,8 @@ class Verdict:
     sorts: frozenset[Hashable] = frozenset()
     # The parts of the compiler that ran, in order, if they were watched.
     parts: tuple[str, ...] = ()
+    # The global state of torch that the pass changed, which was put back.
+    disturbed: tuple[str, ...] = ()
 
     @property
     def is_worth_compiling(self) -> bool:

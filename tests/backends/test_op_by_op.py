@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from magi_fuzz.campaign.worker import Worker
+from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.table import OPS
@@ -36,7 +36,7 @@ def programs_of(op, count):
 @pytest.fixture(scope="module")
 def verdict_of(tmp_path_factory):
     folder = tmp_path_factory.mktemp("op-by-op")
-    with Worker(folder, folder / "emulated") as emulator, Worker(folder, folder / "stock") as stock:
+    with LocalHost(folder) as host, host.worker("emulated-gpu") as emulator, host.worker("inductor") as stock:
 
         def judge(program, backend):
             return (stock if backend == "inductor" else emulator).judge(Case(program, TargetName(), backend), 10)

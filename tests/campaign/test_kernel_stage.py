@@ -7,7 +7,7 @@ import pytest
 from kernel_building import J, X, launch, load, loop, op, store
 from planted_kernels import FAULTY
 
-from magi_fuzz.campaign.worker import Worker
+from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.kir import Const, Lanes, Load
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName
@@ -93,7 +93,7 @@ def test_the_interpreters_traps_are_avoided(repository, tmp_path):
     pytest.importorskip("triton")
     negative_index = launch(loop(0, store(op("add", J, 3), op("add", op("rem", J, 2), op("div", J, 2))), start=-3))
     masked = launch(store(Lanes(), Load(X, Lanes(), op("gt", load(X, Lanes()), 6), Const(9))))
-    with Worker(repository, tmp_path) as worker:
+    with LocalHost(repository) as host, host.worker() as worker:
         for given in (negative_index, masked):
             verdict = worker.judge(Case(given, TargetName((), "kernel"), "emulated-gpu"), 10)
             assert (verdict.outcome, verdict.compiled) == (Outcome.PASSED, True)

@@ -28,7 +28,7 @@ def write_script(project, case, failure=None, timeout=0.3):
     failure = failure or Judge(project, timeout).real(case).failure
     script = project / "corpus" / "planted" / "case.py"
     script.parent.mkdir(parents=True, exist_ok=True)
-    script.write_text(repro_script(Suspect(case, failure), project, script, timeout))
+    script.write_text(repro_script(Suspect(case, failure), project, script, timeout, 1 << 30))
     return script
 
 

@@ -13,7 +13,7 @@ from kernel_building import launches
 from saving import save
 
 from magi_fuzz.backends.devices import CUDA_SETTINGS, settings_for
-from magi_fuzz.campaign.worker import Worker
+from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.program.data import Fill, Shared, TensorInput
@@ -33,8 +33,8 @@ def device(request):
 
 
 @pytest.fixture(scope="module")
-def worker(tmp_path_factory, pytestconfig):
-    with Worker(pytestconfig.rootpath, tmp_path_factory.mktemp("caches")) as started:
+def worker(pytestconfig):
+    with LocalHost(pytestconfig.rootpath) as host, host.worker("inductor") as started:
         yield started
 
 
@@ -107,7 +107,7 @@ def test_running_out_of_memory_is_no_finding(worker, name, device):
 def test_a_script_pins_the_settings_and_reproduces_on_its_device(judge, device, repository, tmp_path):
     case = replace(FAULTS["value"][1], device=device, settings=CUDA_SETTINGS)
     script = tmp_path / "case.py"
-    script.write_text(repro_script(Suspect(case, judge.real(case).failure), repository, script, 10))
+    script.write_text(repro_script(Suspect(case, judge.real(case).failure), repository, script, 10, 1 << 30))
     assert "torch.backends.cuda.matmul.allow_tf32 = False" in script.read_text()
     assert subprocess.run([sys.executable, script], capture_output=True).returncode == 1
 

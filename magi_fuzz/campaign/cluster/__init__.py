@@ -1,0 +1,1 @@
+"""The same campaign, with its workers on the machines of a Dask cluster."""

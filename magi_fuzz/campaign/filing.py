@@ -1,0 +1,129 @@
+"""One failure's way into the corpus: a draft while it shrinks, and the finding at the end."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from magi_fuzz.campaign.findings import Finding, Ledger, is_excused
+from magi_fuzz.campaign.messages import Pending, Plan
+from magi_fuzz.campaign.saved_cases import SavedCases
+from magi_fuzz.campaign.worker import Worker
+from magi_fuzz.corpus import store
+from magi_fuzz.corpus.format import SavedCase
+from magi_fuzz.errors import UsageError
+from magi_fuzz.settings import Settings
+from magi_fuzz.trial.identity import Signature, resembles, signature
+from magi_fuzz.trial.verdict import Case, Suspect
+
+# Most cases are minimal sooner than this. Later drafts wait for so many times as long as the last one took.
+_FIRST_DRAFT_SECONDS, _DRAFT_SPACING = 2.0, 8
+
+
+class Filing:
+    """`met` is the failure as the search met it, `found_after` seconds into the run."""
+
+    def __init__(
+        self, settings: Settings, plan: Plan, ledger: Ledger, corpus: SavedCases, met: Case, found_after: float
+    ) -> None:
+        self._settings, self._plan, self._ledger, self._corpus = settings, plan, ledger, corpus
+        self._met, self._found_after = met, found_after
+        self.draft: Finding | None = None
+        self._drafted: Suspect | None = None
+        self._best: Suspect | None = None
+        self._due = time.monotonic() + _FIRST_DRAFT_SECONDS
+
+    def list_as_met(self, finding: Finding) -> None:
+        saved, settings = finding.saved, self._settings
+        excused = is_excused(saved.kind, saved.blame, not settings.no_pass, settings.fail_on)
+        with self._ledger.lock:
+            finding.fails_run = saved.status in ("new", "fixed") and not excused
+            if finding not in self._ledger.met:
+                finding.found_after = self._found_after
+                self._ledger.met.append(finding)
+
+    def may_be_known(self, suspect: Suspect) -> bool:
+        """Saved before it is minimal, a known fault would fail the run as a new one."""
+        with self._ledger.lock:
+            drafts = [each for draft, each in self._ledger.drafts.items() if draft is not self.draft]
+            return resembles(suspect, {*self._ledger.known(), *drafts})
+
+    def while_shrinking(self, worker: Worker, news: Pending) -> None:
+        self._best = news.best or self._best
+        if self._best is None or (start := time.monotonic()) < self._due:
+            return
+        best, self._best = self._best, None
+        if self.draft is not None or not self.may_be_known(best):
+            self.save(best, (), worker, is_final=False)
+        self._due = time.monotonic() + max(_FIRST_DRAFT_SECONDS, _DRAFT_SPACING * (time.monotonic() - start))
+
+    def save(self, suspect: Suspect, signatures: Sequence[Signature], worker: Worker, is_final: bool) -> Finding | None:
+        """Gives the finding that this is, which may be an earlier one, or None if a fresh process does not fail."""
+        with worker.host.worker(suspect.case.backend, worker.give_up) as fresh:
+            failure = fresh.judge(suspect.case, self._settings.timeout).failure
+            if failure is None or failure.kind != suspect.failure.kind:
+                return None
+            suspect = Suspect(suspect.case, replace(failure, origin=suspect.failure.origin))
+            case = replace(suspect.case, device=suspect.case.device.partition(":")[0]).with_needed_imports()
+            # A script's paths depend only on its folder.
+            place = store.folder_for(self._settings.corpus, case, failure.blame) / "script.py"
+            limits = self._settings.timeout, self._settings.memory
+            script = fresh.call("script", replace(suspect, case=case), place, *limits)
+            signatures = (signature(suspect), *signatures)
+            with self._corpus.up_to_date(suspect, fresh):
+                finding = self._ledger.match(signatures)
+                if finding is None or finding is self.draft:
+                    finding = self._write(replace(suspect, case=case), script)
+                    self._ledger.drafts[finding], self._drafted = signatures[0], suspect
+                if is_final:
+                    self.settle(finding)
+                    for each in signatures:
+                        self._ledger.by_signature.setdefault(each, finding)
+        return finding
+
+    def _place(self, suspect: Suspect) -> tuple[str, Path]:
+        """A draft keeps its file, to which another run may already refer, for as long as the name is true."""
+        corpus, case, failure, draft = self._settings.corpus, suspect.case, suspect.failure, self.draft
+        if draft and (draft.saved.kind, draft.path.parent) == (
+            failure.kind,
+            store.folder_for(corpus, case, failure.blame),
+        ):
+            return draft.saved.id, draft.path
+        return store.new_path(corpus, case, failure.kind, failure.blame, self._met)
+
+    def _write(self, suspect: Suspect, script: str) -> Finding:
+        failure, difference = suspect.failure, suspect.failure.difference
+        identifier, path = self._place(suspect)
+        words = difference.title, difference.expected, difference.actual
+        saved = SavedCase(identifier, suspect.case, failure.kind, failure.blame, *words, self._met.target.passes)
+        saved = replace(saved, versions=self._plan.versions, origin=failure.origin)
+        finding = self.draft = self.draft or Finding(saved, path, new=True, cut_short=True)
+        # Someone may have marked the draft.
+        finding.saved = replace(saved, status=finding.saved.status, note=finding.saved.note)
+        earlier, finding.path = finding.path, path
+        self.list_as_met(finding)
+        try:
+            self._corpus.write(finding, script)
+        except UsageError:
+            finding.unsaved = True
+            raise
+        if earlier != path:
+            store.remove_case(earlier)
+        return finding
+
+    def settle(self, finding: Finding | None) -> Finding | None:
+        """Ends the draft's time as one. It stands, unless the failure has turned out to be another finding."""
+        draft, self.draft = self.draft, None
+        if draft is None:
+            return finding
+        with self._ledger.lock:
+            self._ledger.drafts.pop(draft, None)
+            if finding is None or finding is draft or not finding.path.exists():
+                if self._drafted is not None:
+                    self._ledger.register(draft, self._drafted)
+                return draft
+            self._ledger.met.remove(draft)
+            store.remove_case(draft.path)
+        return finding

@@ -1,0 +1,28 @@
+"""Where a run's workers come from."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+from magi_fuzz.campaign.local import LocalHost
+from magi_fuzz.campaign.worker import Closing, Host
+from magi_fuzz.settings import Settings
+
+
+class Fleet(Closing):
+    @abstractmethod
+    def newcomers(self, notes: list[str]) -> list[Host]:
+        """The hosts that have come since the last call. What the user should know is added to `notes`."""
+
+
+class OneMachine(Fleet):
+    def __init__(self, settings: Settings) -> None:
+        self._host = LocalHost(settings.root, settings.memory)
+        self._unseen: list[Host] = [self._host]
+
+    def newcomers(self, notes: list[str]) -> list[Host]:
+        hosts, self._unseen = self._unseen, []
+        return hosts
+
+    def close(self) -> None:
+        self._host.close()

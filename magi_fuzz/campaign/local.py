@@ -1,0 +1,194 @@
+"""Worker processes on this machine: starting them, watching them, and saying what killed them."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import multiprocessing
+import os
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+from magi_fuzz.campaign.flight import Flight
+from magi_fuzz.campaign.messages import Pending
+from magi_fuzz.campaign.scratch import Caches, Scratch
+from magi_fuzz.campaign.worker import WORKERS_PER_GPU, Abandoned, Host, Request, Worker, WorkerDied
+from magi_fuzz.errors import UsageError
+from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.settings import DEFAULT_MEMORY
+from magi_fuzz.trial.verdict import Failure, Phase, Suspect
+
+_POLL_SECONDS = 0.1
+_MOST_WORKERS = 8
+# A worker is replaced when it has grown by this much since it was warm.
+_WARM_AFTER_SECONDS, _TOLERATED_GROWTH = 45.0, 256 << 20
+_SUBJECTS = {Phase.PASS: "the pass", Phase.REWRITTEN: "the rewritten graph"}
+_starting = threading.Lock()
+
+
+def _die_with_parent() -> None:
+    """The kernel kills this process group when the parent's pipe closes. A thread could not, during a loop in C."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+    if not parent.is_alive():
+        os._exit(0)
+
+
+def _serve(connection: Connection, folder: Path, root: Path, caches: Path) -> None:
+    os.setpgrp()  # so that Ctrl-C reaches only the parent, and ending a worker ends its compilers
+    _die_with_parent()
+    with contextlib.suppress(OSError):  # if the machine runs out of memory, a worker should go, and not the run
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(caches / "inductor")
+    os.environ["TRITON_CACHE_DIR"] = str(caches / "triton")
+    from magi_fuzz.campaign.service import serve
+
+    serve(connection, folder, root)
+
+
+class LocalHost(Host):
+    """`memory` is the most bytes that one worker may hold."""
+
+    slice_seconds = 0.25
+
+    def __init__(self, root: Path, memory: int = DEFAULT_MEMORY, scratch: Scratch | None = None) -> None:
+        self.root, self.memory, self.scratch = root, memory, scratch or Scratch()
+        self.running: set[LocalWorker] = set()
+        self.is_closed = False
+        # What the emulator compiles must never be taken for real GPU code, and a search outlasts a compiler's cache.
+        self._caches = {name: Caches(self.scratch.path / name) for name in ("eager", "emulated-gpu", "stock")}
+
+    def worker(self, backend: str = "eager", give_up: Callable[[], bool] = lambda: False) -> LocalWorker:
+        return LocalWorker(self, self._caches.get(backend, self._caches["stock"]), give_up)
+
+    def seats(self, devices: tuple[str, ...], wanted: int | None) -> list[str]:
+        limit = _MOST_WORKERS if devices == ("cpu",) else WORKERS_PER_GPU * len(devices)
+        return [devices[n % len(devices)] for n in range(wanted or min(len(os.sched_getaffinity(0)), limit))]
+
+    def close(self) -> None:
+        was_open, self.is_closed = not self.is_closed, True
+        for worker in list(self.running):
+            worker.kill()
+        if was_open:
+            self.scratch.close()
+
+
+class LocalWorker(Worker):
+    host: LocalHost
+
+    def __init__(self, host: LocalHost, caches: Caches, give_up: Callable[[], bool]) -> None:
+        super().__init__(host, give_up)
+        self._caches = caches
+        self._process: BaseProcess | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def _start(self) -> BaseProcess:
+        self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=self.host.scratch.path))
+        self._flight = Flight(self._folder / "flight")
+        self._cache = self._caches.take()
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["magi_fuzz.campaign.preload"])
+        self._connection, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, self._folder, self.host.root, self._cache))
+        with _starting, theirs:
+            try:
+                process.start()
+            except (EOFError, BrokenPipeError):
+                raise UsageError("no worker can start; see whether `python -c 'import torch'` works") from None
+        self.host.running.add(self)
+        self._born, self._warm_bytes = time.monotonic(), 0
+        return process
+
+    def exchange(self, request: Request | None) -> Any:
+        if self.host.is_closed:
+            return Abandoned()
+        process = self._process = self._process or self._start()
+        try:
+            if request is not None:
+                self._flight.clear()
+                self._connection.send(request)
+            if wait([self._connection, process.sentinel], _POLL_SECONDS):
+                return self._connection.recv() if self._connection.poll() else self._death(process)
+        except (EOFError, OSError):
+            return self._death(process)
+        deadline, seconds, _ = self._flight.state()
+        if time.monotonic() > deadline:
+            return self._blamed(Difference("hang", f"does not finish in {seconds:g} s", "a result", "still running"))
+        if self._own_bytes() > self.host.memory:
+            how = f"takes more than {self.host.memory / 2**30:g} GiB of memory"
+            return self._blamed(Difference("crash", how, "a result", how, cause="memory"))
+        return Pending()
+
+    def _own_bytes(self) -> int:
+        """Resident, and not part of a mapped library."""
+        try:
+            _, resident, shared, *_ = map(int, Path(f"/proc/{self.pid}/statm").read_text().split())
+        except OSError:
+            return 0
+        return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+
+    def is_worn(self) -> bool:
+        if self._process is None:
+            return False
+        if time.monotonic() - self._born > _WARM_AFTER_SECONDS:
+            self._warm_bytes = self._warm_bytes or self._own_bytes()
+        has_grown = self._warm_bytes > 0 and self._own_bytes() > self._warm_bytes + _TOLERATED_GROWTH
+        return self._caches.is_full(self._cache) or has_grown
+
+    def _death(self, process: BaseProcess) -> WorkerDied:
+        process.join(2)
+        last_words = self._folder / "last-words"
+        said = last_words.read_text(errors="replace").strip() if last_words.exists() else ""
+        code = process.exitcode or 0
+        if said.startswith("CUDA"):
+            how, cause = f"breaks the GPU context: {said.splitlines()[0]}", "CUDA"
+        elif code < 0:
+            how, cause = f"dies of {signal.Signals(-code).name}", signal.Signals(-code).name
+        else:
+            how, cause = f"ends the process with exit code {code}", "exit"
+        return self._blamed(Difference("crash", how, "a result", "\n".join(said.splitlines()[:6]) or how, cause=cause))
+
+    def _blamed(self, end: Difference) -> WorkerDied:
+        """On whatever was running."""
+        self.kill()
+        if (phase := self._flight.state()[2]) is Phase.OURS:
+            return WorkerDied(end.title, None)
+        case = self._flight.case()
+        difference = replace(end, title=f"{_SUBJECTS.get(phase, case.target.compiler)} {end.title}")
+        failure = Failure(difference, "pass" if case.target.passes else "compiler", phase, fatal=True)
+        return WorkerDied(end.title, Suspect(case, failure))
+
+    def kill(self) -> None:
+        """Any thread may."""
+        if (process := self._process) and process.pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        process, self._process = self._process, None
+        if process is None:
+            return
+        self.life += 1
+        self.host.running.discard(self)
+        process.join()
+        self._connection.close()
+        self._flight.close()
+        self._caches.release(self._cache)
+        shutil.rmtree(self._folder, ignore_errors=True)
