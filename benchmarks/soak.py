@@ -1,6 +1,6 @@
 """Whether memory, disk and speed stay flat over a long run. It exits 1 if the last third is worse than the second.
 
-python benchmarks/soak.py [--minutes 45]
+python benchmarks/soak.py [--minutes 45] [--no-pass]
 """
 
 import argparse
@@ -65,7 +65,10 @@ def split(samples: list[Sample], count: int) -> list[list[Sample]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=45)
-    minutes, samples = parser.parse_args().minutes, []
+    parser.add_argument("--no-pass", action="store_true", help="hunt in Inductor's C++, which writes the most files")
+    arguments, samples = parser.parse_args(), []
+    minutes = arguments.minutes
+    target = {"no-pass": True, "backend": "inductor"} if arguments.no_pass else {"pass": PASSES, "stage": "dynamo"}
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as corpus:
         tempfile.tempdir = scratch
 
@@ -74,7 +77,7 @@ def main() -> int:
                 samples.append(sample(progress, Path(scratch)))
                 print(samples[-1], file=sys.stderr)
 
-        flags = {"pass": PASSES, "stage": "dynamo", "budget": f"{minutes}m", "workers": 1, "seed": 1}
+        flags = {**target, "budget": f"{minutes}m", "workers": 1, "seed": 1}
         progress = run(load_settings(flags | {"corpus": corpus, "no-cache": True}), on_tick)
     print(f"{progress.total.cases:,} cases and {len(progress.ledger.met)} findings in {progress.seconds:.1f} s")
     print("| Up to minute |", " | ".join(figures(samples)), "|")

@@ -85,7 +85,8 @@ class Service:
         if isinstance(case.program, Program):
             judge.terms(case)
             check_ops(case.program)
-        return judge.real(case, explain=explain)
+        # Sorts hold torch's own objects, and the parent would import torch to read them.
+        return replace(judge.real(case, explain=explain), sorts=frozenset())
 
     def read(self, path: str, target: TargetName, device: str) -> Case | str:
         """A program file as a case, or why it cannot be one."""

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import distributed
+from distributed.comm import parse_address
+from distributed.comm.registry import get_backend
 
 from magi_fuzz.campaign.cluster import agent, shipping
 from magi_fuzz.campaign.fleet import Fleet
@@ -81,7 +83,7 @@ class RemoteHost(Host):
 
     def outcome(self, future: Any) -> Any:
         """Pending until the task has ended. Dask would keep a lost worker's task waiting for ever."""
-        with self._reaching(), contextlib.suppress(TimeoutError):
+        with self._reaching(), self._client.as_current(), contextlib.suppress(TimeoutError):
             distributed.wait(future, _POLL_SECONDS)
             return future.result(_CONNECT_SECONDS)
         return Pending()
@@ -146,10 +148,11 @@ class Cluster(Fleet):
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _workers(self) -> dict[str, Any]:
-        address = self._settings.cluster
+        address = str(self._settings.cluster)
         try:
             if self._client is None:
                 logging.getLogger("distributed").setLevel(logging.CRITICAL)
+                get_backend(parse_address(address)[0])  # a Client that fails on this takes 20 s to be collected
                 self._client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
             workers: dict[str, Any] = self._client.scheduler_info(n_workers=-1)["workers"]
         except (OSError, ValueError, RuntimeError, AttributeError) as error:
