@@ -100,7 +100,7 @@ class Replayer(Closing):
         if self._settings.device.startswith("cuda"):
             self.worker(self._settings.root).call("devices", self._settings.device)
 
-    def _placed(self, case: Case) -> Case:
+    def placed(self, case: Case) -> Case:
         """The case as it runs here: an emulated one moves to a real GPU if there is one."""
         if case.device == "cpu" and case.backend != "emulated-gpu":
             return case
@@ -125,7 +125,7 @@ class Replayer(Closing):
         if saved.status == "ignored" and not explain:
             return Replayed(path, "skipped", f"ignored: {saved.note}".removesuffix(": "), saved)
         try:
-            case = self._placed(saved.case)
+            case = self.placed(saved.case)
             verdict = self._worker_for(path, case).judge(case, self._settings.timeout, explain)
         except Unavailable as reason:
             return Replayed(path, "skipped", str(reason), saved)
@@ -149,7 +149,7 @@ class Replayer(Closing):
             raise UsageError(f"there is nothing to report: {result.message or 'the fault is gone'}")
         if failure.blame != "compiler":
             raise UsageError(f"--issue is for a compiler's faults, and this one is blamed on {saved.case.target.name}")
-        suspect = Suspect(self._placed(saved.case), failure)
+        suspect = Suspect(self.placed(saved.case), failure)
         worker, script = self._worker_for(result.path, suspect.case), self.script(suspect, result.path)
         versions = worker.call("versions", suspect.case.device)
         return Evidence(saved, failure.difference, worker.call("reference", suspect), script, versions)

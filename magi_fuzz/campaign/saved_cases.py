@@ -53,6 +53,10 @@ class SavedCases:
         self._unsigned: dict[Finding, None] = {}
         self._signing = threading.Lock()
 
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._findings.values())
+
     def refresh(self) -> bool:
         """Whether any case has come or changed since the last look."""
         corpus, stamps = self._settings.corpus, {}
@@ -65,12 +69,9 @@ class SavedCases:
                 self._ledger.forget(gone := self._findings.pop(path))
                 self._unsigned.pop(gone, None)
             self._stamps = stamps
-            for path in changed:
-                try:
-                    saved = store.read_case(path)
-                except UsageError as error:
-                    self.problems.append(str(error))
-                    continue
+            cases, problems = store.read_cases(changed)
+            self.problems += problems
+            for path, saved in cases.items():
                 finding = self._findings.setdefault(path, Finding(saved, path, new=False))
                 finding.saved, self._unsigned[finding] = saved, None
         return bool(changed)
@@ -103,8 +104,9 @@ class SavedCases:
                     yield
                     return
 
-    def write(self, finding: Finding, script: str) -> None:
+    def write(self, finding: Finding, script: str | None) -> None:
         """The script first, so that a case always has one."""
-        store.write_whole(finding.path.with_suffix(".py"), script)
+        if script is not None:
+            store.write_whole(finding.path.with_suffix(".py"), script)
         store.write_case(finding.path, finding.saved)
         self._findings[finding.path], self._stamps[finding.path] = finding, _stamp(finding.path)

@@ -26,6 +26,17 @@ def read_case(path: Path) -> SavedCase:
         raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
+def read_cases(paths: Iterable[Path]) -> tuple[dict[Path, SavedCase], list[str]]:
+    """Those that can be read, and what is wrong with each of the others."""
+    cases, problems = {}, []
+    for path in paths:
+        try:
+            cases[path] = read_case(path)
+        except UsageError as error:
+            problems.append(str(error))
+    return cases, problems
+
+
 def write_whole(path: Path, text: str) -> None:
     """A reader sees the old file or the new one, never a part."""
     data, file = text.encode(errors="backslashreplace"), Path(os.path.realpath(path))

@@ -10,6 +10,7 @@ from typing import Any
 
 from magi_fuzz.campaign.findings import Finding
 from magi_fuzz.campaign.progress import Progress
+from magi_fuzz.report import listing
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.report.terminal import plural, quoted, say
 from magi_fuzz.targets.spec import portable
@@ -20,28 +21,24 @@ _STATUS_WORDS = {"new": "already in the corpus", "fixed": "a regression: it was 
 
 
 def _finding_entry(finding: Finding, progress: Progress) -> dict[str, Any]:
-    saved, root = finding.saved, progress.settings.root
-    return {
-        "id": saved.id,
-        "target": ",".join(saved.case.target.passes or saved.found_while_fuzzing) or "compiler",
-        "culprit": saved.case.target.passes[-1] if saved.blame == "pass" else None,
-        "kind": saved.kind,
-        "blame": saved.blame,
+    return listing.as_json(finding.saved, finding.path, progress.settings.root) | {
         "new": finding.new,
-        "ops": saved.case.size,
         "hits": finding.hits,
         "found_after": round(finding.found_after, 1),
-        "title": saved.title,
-        "case": portable(finding.path, root),
-        "repro": portable(finding.path.with_suffix(".py"), root),
-        "status": saved.status,
-        "minimal": not finding.cut_short,
         "fails_run": finding.fails_run,
-        "stage": saved.case.target.stage,
-        "backend": saved.case.backend,
-        "emulated": saved.emulated,
-        "layer": saved.origin.layer or None,
-        "part": saved.origin.part or None,
+        "cut_short": finding.cut_short,
+    }
+
+
+def _sources(progress: Progress) -> dict[str, Any]:
+    unreached = progress.never_reached
+    return {
+        portable(Path(file), progress.settings.root): {
+            "sha256": source.sha256,
+            "lines": len(source.lines),
+            "unreached": sorted(unreached.get(file, source.lines)),
+        }
+        for file, source in progress.sources.items()
     }
 
 
@@ -51,7 +48,6 @@ def _by_file(lines: Mapping[str, frozenset[int]], progress: Progress) -> dict[st
 
 def as_json(progress: Progress) -> dict[str, Any]:
     total, plan, flaky = progress.total, progress.plan, list(progress.ledger.flaky.values())
-    sources = {portable(Path(file), progress.settings.root): each for file, each in progress.sources.items()}
     return {
         "format": SUMMARY_FORMAT,
         "seed": progress.settings.seed,
@@ -77,17 +73,22 @@ def as_json(progress: Progress) -> dict[str, Any]:
         "flaky": [
             {"target": each.target.name, "kind": each.kind, "title": each.title, "hits": each.count} for each in flaky
         ],
-        "sources": {file: {"sha256": each.sha256, "lines": sorted(each.lines)} for file, each in sources.items()},
+        "sources": _sources(progress),
         "timeline": list(map(asdict, progress.timeline)),
         "error": progress.error and str(progress.error),
     }
 
 
+def heading(finding: Finding) -> str:
+    saved = finding.saved
+    age = "new" if finding.new and saved.status == "new" else _STATUS_WORDS.get(saved.status, saved.status)
+    asides = [age, plural(finding.hits, "hit")] + ["its shrinking was cut short"] * finding.cut_short
+    return f"{saved.kind} {saved.id} ({'; '.join(asides)})"
+
+
 def _print_finding(finding: Finding) -> None:
     saved = finding.saved
-    age = "new" if finding.new else _STATUS_WORDS[saved.status]
-    asides = [age, plural(finding.hits, "hit")] + ["its shrinking was cut short"] * finding.cut_short
-    say(f"\n{saved.kind} {saved.id} ({'; '.join(asides)})", "bold red" if finding.fails_run else "bold")
+    say(f"\n{heading(finding)}", "bold red" if finding.fails_run else "bold")
     say(sentence(saved), indent=2)
     say()
     say(program_and_results(saved), indent=4)
@@ -127,14 +128,19 @@ def remarks(progress: Progress) -> list[str]:
     return list(dict.fromkeys([*progress.notes, *disturbed, *progress.problems]))
 
 
-def _print_counts(progress: Progress) -> None:
-    total, ledger = progress.total, progress.ledger
+def counts(progress: Progress) -> str:
+    total = progress.total
     fired = "" if progress.settings.no_pass else f"{total.fired / max(total.cases, 1):.0%} fired, "
     seed = "" if progress.settings.file else f" (seed {progress.settings.seed})"
-    say(
-        f"\n{plural(total.cases, 'case')} in {progress.seconds:.1f} s{seed}: {fired}"
+    return (
+        f"{plural(total.cases, 'case')} in {progress.seconds:.1f} s{seed}: {fired}"
         f"{total.compiled:,} compiled, {total.undecided:,} undecided, {total.refused:,} refused by torch.compile."
     )
+
+
+def _print_counts(progress: Progress) -> None:
+    ledger = progress.ledger
+    say(f"\n{counts(progress)}")
     for target, tally in progress.tallies.items() if len(progress.tallies) > 1 else ():
         name = f"all in random orders at {target.stage}" if progress.plan and progress.plan.shuffles(target) else target
         say(f"{name}: {plural(tally.cases, 'case')}, {tally.fired / max(tally.cases, 1):.0%} fired", indent=2)

@@ -17,6 +17,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
 def say(text: str = "", style: str = "", indent: int = 0, to: Console = console) -> None:
     lines = printable(text).splitlines() or [""]
     to.print(Text("\n".join((" " * indent + line).rstrip() for line in lines), style=style))

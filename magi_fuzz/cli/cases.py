@@ -1,0 +1,168 @@
+"""The commands that work on saved cases."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from magi_fuzz.campaign import replay as replaying
+from magi_fuzz.campaign.merging import merge_cases
+from magi_fuzz.cli.options import (
+    CaseArgument,
+    CorpusOption,
+    DeviceOption,
+    FailOnOption,
+    JunitOption,
+    MarkdownOption,
+    MemoryOption,
+    TimeoutOption,
+    option,
+    settings_of,
+)
+from magi_fuzz.corpus import store
+from magi_fuzz.corpus.format import STATUSES
+from magi_fuzz.errors import UsageError
+from magi_fuzz.oracles.difference import KINDS
+from magi_fuzz.program.fields import one_of
+from magi_fuzz.report import cases as case_report
+from magi_fuzz.report import history, jobs, listing
+from magi_fuzz.report.issue import issue_text
+from magi_fuzz.report.page import page
+from magi_fuzz.report.terminal import errors, plural, say, shown
+
+
+def replay(
+    paths: Annotated[list[Path] | None, typer.Argument(help="Cases or folders. Default: the whole corpus.")] = None,
+    fail_on: FailOnOption = None,
+    device: DeviceOption = None,
+    timeout: TimeoutOption = None,
+    memory: MemoryOption = None,
+    corpus: CorpusOption = None,
+    junit: JunitOption = None,
+    markdown: MarkdownOption = None,
+) -> None:
+    """Run saved cases."""
+    settings = settings_of(fail_on=fail_on, device=device, timeout=timeout, memory=memory, corpus=corpus)
+    results = []
+    with replaying.Replayer(settings) as replayer:
+        files = store.case_files(paths or [settings.corpus])
+        replayer.check_device()
+        for path in files:
+            results.append(result := replayer.replay(path))
+            if result.saved and result.confirmed_on:
+                store.write_case(path, replace(result.saved, confirmed_on=result.confirmed_on))
+            case_report.print_replayed(result)
+            if result.saved and result.state == "failed":
+                say(f"\n{case_report.program_and_results(result.saved)}\n\n", indent=4)
+    say((job := jobs.of_replay(results)).headline, "bold")
+    # Only as flags, since the files that pyproject.toml names hold the last run's results.
+    jobs.write(job, Path(junit) if junit else None, Path(markdown) if markdown else None)
+    raise typer.Exit(replaying.exit_code(results))
+
+
+def show(
+    case: CaseArgument,
+    issue: Annotated[bool, option("--issue", None, "Print Markdown for PyTorch's tracker. Nothing is filed.")] = False,
+    corpus: CorpusOption = None,
+) -> None:
+    """Print a case: its program, the graph before and after, the generated kernels and the difference."""
+    settings = settings_of(corpus=corpus)
+    with replaying.Replayer(settings) as replayer:
+        result = replayer.replay(store.find_case(case, settings.corpus), explain=True)
+        if issue:
+            say(issue_text(replayer.evidence(result)))
+            return
+    if result.saved is not None:
+        case_report.print_explained(result)
+    if result.state == "error":
+        raise UsageError(result.message)
+
+
+def mark(
+    case: CaseArgument,
+    status: Annotated[str, typer.Argument(help="new, known, fixed or ignored.")],
+    note: Annotated[str | None, option("--note", "TEXT", "Replace the case's note.")] = None,
+    corpus: CorpusOption = None,
+) -> None:
+    """Set a case's status."""
+    status = one_of(status, STATUSES, "the status")
+    path = store.find_case(case, settings_of(corpus=corpus).corpus)
+    saved = store.read_case(path)
+    store.write_case(path, replace(saved, status=status, note=saved.note if note is None else note))
+    say(f"{shown(path)} is now {status}.")
+
+
+def _files_in(corpus: Path, is_named: bool) -> list[Path]:
+    """Until something is found, a project has no corpus folder."""
+    return store.case_files([corpus]) if is_named or corpus.exists() else []
+
+
+def _complain(problems: list[str]) -> None:
+    for problem in problems:
+        say(f"error: {problem}", "red", to=errors)
+    raise typer.Exit(2 if problems else 0)
+
+
+def list_(
+    status: Annotated[list[str] | None, option("--status", "S", "Only cases with this status. Repeatable.")] = None,
+    kind: Annotated[list[str] | None, option("--kind", "K", "Only cases of this kind. Repeatable.")] = None,
+    corpus: CorpusOption = None,
+    json_: Annotated[Path | None, option("--json", "FILE", "Write the list here, and not as a table.")] = None,
+) -> None:
+    """List saved cases, the most urgent first. Nothing is run."""
+    statuses = [one_of(each, STATUSES, "--status") for each in status or STATUSES]
+    kinds = [one_of(each, KINDS, "--kind") for each in kind or KINDS]
+    settings = settings_of(corpus=corpus)
+    cases, problems = store.read_cases(_files_in(settings.corpus, corpus is not None))
+    cases = listing.by_urgency(
+        {path: each for path, each in cases.items() if each.status in statuses and each.kind in kinds}
+    )
+    if json_:
+        entries = [listing.as_json(saved, path, settings.root) for path, saved in cases.items()]
+        store.write_whole(json_, json.dumps(entries, indent=2) + "\n")
+    else:
+        listing.print_table(list(cases.values()))
+    _complain(problems)
+
+
+def merge(
+    sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Other corpus folders, or cases.")],
+    corpus: CorpusOption = None,
+    device: DeviceOption = None,
+    timeout: TimeoutOption = None,
+) -> None:
+    """Copy in the cases whose faults the corpus lacks. The sources are left as they are."""
+    settings = settings_of(corpus=corpus, device=device, timeout=timeout)
+    cases, problems = store.read_cases(store.case_files(sources))
+    counts: Counter[bool] = Counter()
+    for merged in merge_cases(cases, settings, problems):
+        counts[merged.is_added] += 1
+        if merged.is_added or merged.remark:
+            outcome = "added as" if merged.is_added else "the same fault as"
+            say(f"{shown(merged.source)}: {outcome} {shown(merged.path)}" + f"; {merged.remark}" * bool(merged.remark))
+    say(f"{plural(counts[True], 'case')} added, {counts[False]:,} already there.", "bold")
+    _complain(problems)
+
+
+def report(
+    summaries: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[SUMMARY.json]...", help="From --json. Default: the runs in the search cache."),
+    ] = None,
+    out: Annotated[Path, option("--out", "FILE", "Default: magi-fuzz-report.html")] = Path("magi-fuzz-report.html"),
+    budget: Annotated[str, option("--budget", "T", "For replaying cases, to draw their graphs. Default: 60s")] = "60s",
+    corpus: CorpusOption = None,
+    cache: Annotated[str | None, option("--cache", "DIR", "The search cache. Default: .magi-fuzz/")] = None,
+    device: DeviceOption = None,
+    timeout: TimeoutOption = None,
+) -> None:
+    """Write one HTML page, which works offline, about the corpus and the runs so far."""
+    settings = settings_of(budget=budget, corpus=corpus, cache=cache, device=device, timeout=timeout)
+    runs = history.read(summaries) if summaries else history.remembered(settings)
+    cases, problems = store.read_cases(_files_in(settings.corpus, corpus is not None))
+    store.write_whole(out, page(listing.by_urgency(cases), problems, runs, settings))
+    say(f"Wrote {shown(out)}: {plural(len(cases), 'case')} and {plural(len(runs), 'run')}.")
+    _complain(problems)

@@ -1,0 +1,122 @@
+"""The commands that look for faults."""
+
+import itertools
+import json
+from typing import Annotated
+
+import typer
+
+from magi_fuzz.campaign import doctor as checkup
+from magi_fuzz.campaign.progress import Progress
+from magi_fuzz.campaign.run import run as run_campaign
+from magi_fuzz.cli.options import (
+    BackendOption,
+    BudgetOption,
+    CorpusOption,
+    DeviceOption,
+    FailOnOption,
+    JsonOption,
+    JunitOption,
+    MarkdownOption,
+    MemoryOption,
+    NoPassOption,
+    NoShrinkOption,
+    PassOption,
+    PipelineOption,
+    StageOption,
+    TimeoutOption,
+    option,
+    settings_of,
+)
+from magi_fuzz.corpus import store
+from magi_fuzz.report import history, jobs, summary
+from magi_fuzz.report.status import Status
+from magi_fuzz.report.terminal import say
+from magi_fuzz.settings import Settings
+
+
+def _write_results(progress: Progress) -> None:
+    settings, document = progress.settings, summary.as_json(progress)
+    if settings.json:
+        store.write_whole(settings.json, json.dumps(document, indent=2) + "\n")
+    jobs.write(jobs.of_run(progress), settings.junit, settings.markdown)
+    if settings.cache and progress.plan:
+        history.remember(settings.cache, document)
+
+
+def _conduct(settings: Settings) -> None:
+    with Status() as status:
+        progress = run_campaign(settings, status)
+    try:
+        if settings.file is None or progress.error is None or progress.ledger.met:
+            summary.print_summary(progress)
+    finally:  # the terminal may be gone
+        _write_results(progress)
+    if progress.error is not None and not progress.interrupted:
+        raise progress.error
+    raise typer.Exit(progress.exit_code)
+
+
+def run(
+    pass_: PassOption = None,
+    pipeline: PipelineOption = None,
+    no_pass: NoPassOption = False,
+    stage: StageOption = None,
+    example: Annotated[
+        list[str] | None, option("--example", "FILE.py", "A program file to start from and vary. Repeatable.")
+    ] = None,
+    budget: BudgetOption = None,
+    cases: Annotated[int | None, option("--cases", "N", "Stop after N cases, with no default budget.")] = None,
+    backend: BackendOption = None,
+    device: DeviceOption = None,
+    seed: Annotated[int | None, option("--seed", "N", "Default: a fresh one.")] = None,
+    workers: Annotated[int | None, option("--workers", "N", "Default: one for each core, up to 8.")] = None,
+    cluster: Annotated[str | None, option("--cluster", "ADDRESS", "Run on this Dask scheduler's workers.")] = None,
+    timeout: TimeoutOption = None,
+    memory: MemoryOption = None,
+    max_findings: Annotated[int | None, option("--max-findings", "N", "Stop after N that fail the run.")] = None,
+    no_shrink: NoShrinkOption = False,
+    fail_on: FailOnOption = None,
+    cache: Annotated[str | None, option("--cache", "DIR", "The search cache. Default: .magi-fuzz/")] = None,
+    no_cache: Annotated[bool, option("--no-cache", None, "Neither read nor write the search cache.")] = False,
+    corpus: CorpusOption = None,
+    json_: JsonOption = None,
+    junit: JunitOption = None,
+    markdown: MarkdownOption = None,
+) -> None:
+    """Fuzz until the budget ends; shrink and save what is found."""
+    _conduct(settings_of(**locals()))
+
+
+def check(
+    file: Annotated[str, typer.Argument(metavar="FILE.py", help="It defines program and example_inputs.")],
+    pass_: PassOption = None,
+    pipeline: PipelineOption = None,
+    no_pass: NoPassOption = False,
+    stage: StageOption = None,
+    budget: BudgetOption = None,
+    backend: BackendOption = None,
+    device: DeviceOption = None,
+    timeout: TimeoutOption = None,
+    memory: MemoryOption = None,
+    no_shrink: NoShrinkOption = False,
+    fail_on: FailOnOption = None,
+    corpus: CorpusOption = None,
+    json_: JsonOption = None,
+    junit: JunitOption = None,
+    markdown: MarkdownOption = None,
+    # One file needs no search, but a script may give both commands the same flags.
+    seed: Annotated[int | None, typer.Option(hidden=True)] = None,
+    workers: Annotated[int | None, typer.Option(hidden=True)] = None,
+    no_cache: Annotated[bool, typer.Option("--no-cache", hidden=True)] = False,
+) -> None:
+    """Judge one program file, with a pass or without; shrink and save it if it fails."""
+    _conduct(settings_of(**locals()))
+
+
+def doctor() -> None:
+    """Say which devices, backends and targets work here, and how to fix the rest."""
+    for section, checks in itertools.groupby(checkup.examine(settings_of()), lambda check: check.section):
+        say(section, "bold")
+        for check in checks:
+            say(f"{check.name:25} {check.state}", "" if check.works else "yellow", indent=2)
