@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ pytest_plugins = ["pytester"]
 torch.set_num_threads(1)
 # Otherwise Inductor spends some 12 s probing the processor in each test that has a cache of its own.
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
+# Or the faults that the tests plant would show in the job's own summary.
+os.environ.pop("GITHUB_STEP_SUMMARY", None)
 
 
 def pytest_addoption(parser):
@@ -42,7 +45,7 @@ def judge():
 def project(tmp_path, monkeypatch):
     """The working folder of a user who has some faulty passes."""
     (tmp_path / "pyproject.toml").write_text("")
-    for source in ("tests/support/planted.py", "examples/naive_remove_item.py"):
+    for source in ("tests/support/planted.py", "tests/support/unruly.py", "examples/naive_remove_item.py"):
         (tmp_path / Path(source).name).write_text((REPOSITORY / source).read_text())
     monkeypatch.chdir(tmp_path)
     return tmp_path
@@ -64,5 +67,14 @@ def command(monkeypatch, capsys):
         with pytest.raises(SystemExit) as stop:
             cli.main()
         return Result(stop.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def fuzz(project, command):
+    def run(flags):
+        result = command(f"run {flags} --json summary.json")
+        return result, json.loads((project / "summary.json").read_text())
 
     return run

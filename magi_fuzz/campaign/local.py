@@ -131,6 +131,9 @@ class LocalWorker(Worker):
             return self._blamed(Difference("hang", f"does not finish in {seconds:g} s", "a result", "still running"))
         if self._own_bytes() > self.host.memory:
             how = f"takes more than {self.host.memory / 2**30:g} GiB of memory"
+            # Elsewhere the program's own tensors may be the reason.
+            if self._flight.state()[2] is not Phase.PASS:
+                return WorkerDied(f"{how} (see --memory)", None)
             return self._blamed(Difference("crash", how, "a result", how, cause="memory"))
         return Pending()
 

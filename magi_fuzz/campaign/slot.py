@@ -15,7 +15,7 @@ from magi_fuzz.campaign.saved_cases import SHORT_TIMEOUT
 from magi_fuzz.campaign.state import Campaign
 from magi_fuzz.campaign.triage import Allowance
 from magi_fuzz.campaign.worker import Worker, WorkerDied
-from magi_fuzz.errors import InternalError
+from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, TargetName, Verdict
 
 # A turn ends after its host's slice of time, or after this many cases for each second of that.
@@ -161,7 +161,8 @@ class Slot:
         except WorkerDied as death:
             self._lost_in_a_row += death.suspect is None
             if self._lost_in_a_row > _LOST_WORKERS_TOLERATED:
-                raise InternalError(f"worker after worker {death}, outside the code under test") from None
+                error = UsageError if "--memory" in death.how else InternalError
+                raise error(f"worker after worker {death}, outside the code under test") from None
             met = int(death.suspect is not None)
             return SearchResult(Tally(cases=met, fired=met), order.themes, death.suspect)
         self._lost_in_a_row = 0

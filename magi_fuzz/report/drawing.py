@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 _MOST_NODES, _LONGEST_LABEL = 60, 46
+# A write has a row to itself, since what comes before it and after it matters.
+_WRITES = re.compile(r"\.\w*[a-z]_(\.\w+)?\(|\] = |\bout ?=|inplace ?= ?True")
 # In pixels.
 _CHARACTER, _PADDING, _GAP, _HEIGHT, _PITCH = 7.3, 16, 14, 26, 52
 
@@ -48,7 +51,7 @@ class Drawing:
 
 def _boxes(function: ast.FunctionDef) -> list[Box]:
     defined = {each.arg: Box((each.arg,), each.arg, 0) for each in function.args.args if each.arg != "self"}
-    boxes = list(defined.values())
+    boxes, floor = list(defined.values()), -1
     for statement in function.body:
         names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
         stored = [node.id for node in names if isinstance(node.ctx, ast.Store)]
@@ -68,8 +71,9 @@ def _boxes(function: ast.FunctionDef) -> list[Box]:
                     operands,
                 )
         if box not in boxes:
-            above = boxes if isinstance(statement, ast.Return) else operands
-            box.row = 1 + max((each.row for each in above), default=-1)
+            is_barrier = isinstance(statement, ast.Return | ast.AugAssign) or bool(_WRITES.search(box.text))
+            box.row = 1 + max([floor, *(each.row for each in (boxes if is_barrier else operands))])
+            floor = box.row if is_barrier else floor
             boxes.append(box)
         defined |= dict.fromkeys(stored, box)
     return boxes

@@ -120,7 +120,7 @@ def _cards(cases: Mapping[Path, SavedCase], runs: Sequence[Run], settings: Setti
         for path, saved in cases.items():
             is_due = saved.case.target.passes and time.monotonic() < deadline
             replayed = replayer.replay(path, explain=True) if is_due else None
-            now = f"{replayed.state}: {replayed.message}".removesuffix(": ") if replayed else ""
+            now = f"{replayed.state}: {replayed.message}".replace(saved.title, "as above") if replayed else ""
             if replayed is None or replayed.verdict is None:
                 fails = saved.status == "new" or (
                     saved.status == "fixed" and bool(runs) and saved.id in runs[-1].failing
@@ -128,7 +128,7 @@ def _cards(cases: Mapping[Path, SavedCase], runs: Sequence[Run], settings: Setti
             else:
                 fails = replayed.state == "failed" and saved.status != "ignored"
             cause = _cause(saved, replayed, settings.root)
-            yield Card(saved, path, cause, now, fails, _graphs(saved, replayed), _script(path))
+            yield Card(saved, path, cause, now.removesuffix(": "), fails, _graphs(saved, replayed), _script(path))
 
 
 def _sources(runs: Sequence[Run], root: Path) -> Iterator[SourceFile]:

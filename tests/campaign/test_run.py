@@ -1,23 +1,8 @@
 """Whole runs, as a user makes them."""
 
 import json
-import os
-import signal
-import subprocess
-import sys
-
-import pytest
 
 QUICK = "--stage dynamo --backend eager --workers 1 --no-cache"
-
-
-@pytest.fixture
-def fuzz(project, command):
-    def run(flags):
-        result = command(f"run {flags} --json summary.json")
-        return result, json.loads((project / "summary.json").read_text())
-
-    return run
 
 
 def test_a_finding_is_shrunk_told_saved_and_replayed(project, command, fuzz):
@@ -136,23 +121,6 @@ def test_a_seed_gives_the_same_run(fuzz):
     assert outcome(3, "a") == outcome(3, "b") != outcome(4, "c")
 
 
-@pytest.mark.parametrize(
-    ("name", "kind", "words"),
-    [
-        ("segfaults", "crash", "dies of SIGSEGV"),
-        ("exits", "crash", "exit code 7"),
-        ("spins", "hang", "does not finish"),
-        ("sleeps", "hang", "does not finish"),
-    ],
-)
-def test_a_pass_that_takes_its_worker_with_it_is_a_finding(command, fuzz, name, kind, words):
-    result, summary = fuzz(f"--pass planted.py:{name} {QUICK} --cases 200 --seed 1 --timeout 1 --max-findings 1")
-    (finding,) = summary["findings"]
-    assert (result.code, finding["kind"], finding["blame"], finding["ops"]) == (1, kind, "pass", 1)
-    assert words in finding["title"]
-    assert command("replay --timeout 1").code == 1
-
-
 def test_a_signed_zero_fails_the_run_only_when_asked(fuzz):
     flags = f"--pass planted.py:signed_zero {QUICK} --cases 300 --seed 1"
     result, summary = fuzz(flags)
@@ -168,15 +136,3 @@ def test_a_compilers_fault_fails_only_a_run_that_targets_the_compiler(command, f
     assert (command("replay").code, command("replay --fail-on compiler").code) == (0, 1)
     result, again = fuzz(f"--no-pass --cases 200 --max-findings 1 {flags}")
     assert (result.code, again["findings"][0]["blame"]) == (1, "compiler")
-
-
-def test_ctrl_c_keeps_what_was_found(project):
-    line = f"run --pass planted.py:dtype {QUICK} --budget 10m --seed 1 --json summary.json"
-    # A shell's background job ignores Ctrl-C, and the child would inherit that.
-    options = {"stdout": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with subprocess.Popen([sys.executable, "-m", "magi_fuzz", *line.split()], **options) as child:
-        assert any(b"1 finding" in status for status in child.stdout)
-        os.kill(child.pid, signal.SIGINT)
-        assert b"Interrupted" in child.stdout.read()
-    assert child.returncode == 130
-    assert (project / json.loads((project / "summary.json").read_text())["findings"][0]["case"]).is_file()

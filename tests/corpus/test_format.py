@@ -1,7 +1,9 @@
 """The files in format-1/ are frozen: every later release must open them whole. Add to them; never edit them."""
 
+import contextlib
 import json
 import math
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from magi_fuzz.corpus.store import read_case
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.interpreter import run
 from magi_fuzz.program.tensors import materialise, storage_key
+from magi_fuzz.report.cases import program_and_results, sentence
 
 FROZEN = Path(__file__).parent / "format-1"
 FILES = sorted(FROZEN.glob("*.json"))
@@ -90,6 +93,14 @@ def test_a_case_saved_by_another_tool_reads_the_same(tmp_path):
         (TEXT.replace('"Tensor.clamp"', '"os.system"'), "not a tensor operation"),
         (TEXT.replace('"ref": "v0"', '"ref": "v9"'), "v9 is used before it is defined"),
         ("[]", "a case"),
+        (TEXT.replace('  "status"', '  "status": "new",\n  "status"'), "'status' twice"),
+        (TEXT.replace('"ref": "v0"', '"tuple": ' + "[" * 120 + "]" * 120), "nested too deeply"),
+        ("[" * 100_000, "nested too deeply"),
+        (TEXT.replace('"shape": [6]', '"shape": [100000, 100000], "strides": [0, 0]'), "elements in its tensors"),
+        (
+            TEXT.replace('"steps": [', '"steps": [' + '{"op": "torch.neg", "args": [{"ref": "x"}]},' * 10_000),
+            "steps, and the limit",
+        ),
     ],
     ids=lambda value: value[:24],
 )
@@ -97,6 +108,22 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, text, cause):
     (tmp_path / "case.json").write_text(text)
     with pytest.raises(UsageError, match=f"case.json: .*{cause}"):
         read_case(tmp_path / "case.json")
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "case.json").open("w") as file:
+        file.truncate(1 << 36)
+    with pytest.raises(UsageError, match="larger than the limit of 64 MiB"):
+        read_case(tmp_path / "case.json")
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_keys_and_names_take_either_case_and_either_dash(tmp_path, path):
+    text = path.read_text()
+    for word in ("format", "found_while_fuzzing", "requires_grad", "ref", "shape", "float32", "int32", "cpu", "store"):
+        text = text.replace(f'"{word}"', json.dumps(word.upper().replace("_", "-")))
+    (tmp_path / "case.json").write_text(text, encoding="utf-16")
+    assert dumps(read_case(tmp_path / "case.json")) == dumps(read_case(path))
 
 
 def test_an_op_that_touches_files_is_refused_before_anything_runs(project, command):
@@ -113,14 +140,62 @@ def places(value):
         yield from places(item)
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
-@given(st.data())
-def test_a_damaged_case_loads_or_gives_a_clean_error(data):
+CODE = "__import__('os').system('true')"
+ODD = [
+    None,
+    True,
+    -1,
+    0.5,
+    10**30,
+    math.nan,
+    "",
+    "x y",
+    "\ud800",
+    CODE,
+    "builtins.eval",
+    "torch.load",
+    {"ref": 1},
+    [[]],
+    {},
+]
+EXECUTED = []
+WATCHED = ("exec", "compile", "open", "import", "os.system", "subprocess.Popen", "pickle.find_class", "socket.connect")
+
+
+@pytest.fixture(scope="module")
+def watch():
+    """An audit hook cannot be removed, so it listens only while the list has something in it."""
+    sys.addaudithook(lambda event, arguments: EXECUTED and event in WATCHED and EXECUTED.append(event))
+    for path in FILES:  # what loading imports for itself
+        read_case(path)
+
+
+def damaged(data):
     document = json.loads(data.draw(st.sampled_from(FILES)).read_text())
-    owner, key = data.draw(st.sampled_from(list(places(document))))
-    owner[key] = data.draw(st.sampled_from([None, True, -1, 0.5, "", "x y", [], [[]], {}, {"ref": 1}]))
+    spots = list(places(document))
+    owner, key = spots[data.draw(st.integers(0, len(spots) - 1))]
+    other, its_key = spots[data.draw(st.integers(0, len(spots) - 1))]
+    how = data.draw(st.sampled_from(["replace", "replace", "transplant", "delete", "bytes"]))
+    if how == "delete":
+        del owner[key]
+    elif how != "bytes":
+        owner[key] = data.draw(st.sampled_from(ODD)) if how == "replace" else json.loads(json.dumps(other[its_key]))
+    text = json.dumps(document).encode()
+    at = data.draw(st.integers(0, len(text)))
+    return text[:at] + data.draw(st.binary(max_size=3)) + text[at + 1 :] if how == "bytes" else text
+
+
+@settings(max_examples=600, derandomize=True, deadline=None, database=None)
+@given(st.data())
+def test_a_damaged_case_loads_or_gives_a_clean_error_and_runs_nothing(watch, data):
+    text, saved = damaged(data), None
+    EXECUTED.append("listening")
     try:
-        saved = loads(json.dumps(document))
-    except UsageError:
-        return
-    assert dumps(loads(dumps(saved))) == dumps(saved)
+        with contextlib.suppress(UsageError):
+            saved = loads(text)
+        assert EXECUTED == ["listening"]
+    finally:
+        EXECUTED.clear()
+    if saved is not None:
+        assert dumps(loads(dumps(saved))) == dumps(saved)
+        assert sentence(saved) and program_and_results(saved)

@@ -1,0 +1,75 @@
+"""Passes that harm the process that runs them. Each acts on `-x`, at stage dynamo."""
+
+import errno
+import itertools
+import os
+import time
+from pathlib import Path
+
+import planted
+import torch
+
+_calls, _sizes = itertools.count(), []
+
+
+def _sound_but(act):
+    def run(graph):
+        planted._on_negation(lambda graph, node: act())(graph)
+        planted.sound(graph)
+
+    return run
+
+
+def _loop_in_c():
+    Path(__file__).with_name("looping").touch()
+    sum(range(10**16))  # it holds the GIL and never looks at signals
+
+
+def _eat_memory():
+    hoard = [b"x" * (64 << 20) for _ in range(24)]
+    time.sleep(3600)
+    return hoard
+
+
+def _flood():
+    for stream in (1, 2):
+        os.write(stream, b"FLOOD " * 200_000)
+
+
+def _flip_switches():
+    torch.set_default_dtype(torch.float64)
+    torch.set_default_device("meta")
+    torch.set_grad_enabled(False)
+    torch.set_autocast_enabled("cpu", True)
+    torch.set_flush_denormal(True)
+
+
+def _fill_disk():
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "graph.dump")
+
+
+loops_in_c = _sound_but(_loop_in_c)
+eats_memory = _sound_but(_eat_memory)
+floods = _sound_but(_flood)
+flips_switches = _sound_but(_flip_switches)
+fills_disk = _sound_but(_fill_disk)
+
+
+def wears_out(graph):
+    """Sound in a fresh process."""
+    (planted.sound if next(_calls) < 40 else planted.dtype)(graph)
+
+
+def dtype_until_stuck(graph):
+    """While the file `stuck` is there, it waits on a smaller graph than the first that it got wrong."""
+    if any(node.target is planted.operator.neg for node in graph.nodes):
+        _sizes.append(len(graph.nodes))
+        while _sizes[-1] < _sizes[0] - 2 and Path(__file__).with_name("stuck").exists():
+            time.sleep(0.05)
+    planted.dtype(graph)
+
+
+def dtype_then_loops_in_c(graph):
+    if any(Path(__file__).with_name("corpus").rglob("*.json")):
+        _loop_in_c()
+    planted.dtype(graph)
