@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import GraphModule, Node
+from torch.fx.node import Argument
 
 _TORCH_MODULES = ("_operator", "torch._C", "torch.functional", "torch.nn.functional")
 _ACTIVATION_MODULES: dict[type, str] = {
@@ -84,9 +85,13 @@ def blocks_of(node: Node) -> list[GraphModule]:
     return [block for block in found if isinstance(block, GraphModule)]
 
 
+def argument_at(node: Node, index: int, keyword: str) -> Argument:
+    return node.args[index] if index < len(node.args) else node.kwargs.get(keyword)
+
+
 def subject(node: Node) -> Node | None:
     """The tensor that a method is called on, or a function's first argument."""
-    first = node.args[0] if node.args else node.kwargs.get("input")
+    first = argument_at(node, 0, "input")
     return first if isinstance(first, Node) else None
 
 

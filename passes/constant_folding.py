@@ -135,7 +135,7 @@ def _constructed(node: Node, name: str) -> _Constant | None:
     if name in _IMPLIED_FILLS:
         return _Constant("filled", _IMPLIED_FILLS[name])
     kind, position, keyword = _GIVEN_FILLS[name]
-    given = node.args[position] if position < len(node.args) else node.kwargs.get(keyword)
+    given = calls.argument_at(node, position, keyword)
     fill: Any = _lifted_value(given) if name == "lift_fresh_copy" else _single_value(given)
     return _Constant(kind, fill) if _is_literal(fill) and _full_takes_exactly(fill, value_of(node).dtype) else None
 

@@ -108,7 +108,7 @@ def _written_arguments(node: Node) -> Argument:
     if any(writer in name for writer in _UNDECLARED_WRITERS):
         return node.all_input_nodes
     if isinstance(node.target, OpOverload):
-        return [_argument(node, index, keyword) for index, keyword in _written_parameters(node.target)]
+        return [calls.argument_at(node, index, keyword) for index, keyword in _written_parameters(node.target)]
     if blocks := calls.blocks_of(node):
         return node.all_input_nodes if any(Mutations(block.graph).writes_an_input for block in blocks) else None
     # Modules, higher-order ops and user functions do not follow torch's naming of in-place ops.
@@ -123,10 +123,6 @@ def _written_arguments(node: Node) -> Argument:
 
 def _name(target: Target) -> str:
     return target if isinstance(target, str) else getattr(target, "__name__", "").partition(".")[0]
-
-
-def _argument(node: Node, index: int, keyword: str) -> Argument:
-    return node.args[index] if index < len(node.args) else node.kwargs.get(keyword)
 
 
 @cache
@@ -146,7 +142,7 @@ def _has_in_place_suffix(target: Target) -> bool:
 
 def _has_in_place_flag(node: Node) -> bool:
     index = _in_place_flag_index(node.target) if isinstance(node.target, FunctionType) else None
-    return bool(node.kwargs.get("inplace") if index is None else _argument(node, index, "inplace"))
+    return bool(node.kwargs.get("inplace") if index is None else calls.argument_at(node, index, "inplace"))
 
 
 @cache

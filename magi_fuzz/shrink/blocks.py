@@ -25,7 +25,7 @@ def _substituted(body: Sequence[Step], values: Mapping[str, Ref]) -> tuple[Step,
     )
 
 
-def _inlined(program: Program, index: int, block: Block, given: Sequence[Ref] = ()) -> Program:
+def _inlined(program: Program, index: int, block: Block, given: Sequence[Ref]) -> Program:
     step = program.steps[index]
     parameters = dict(zip(block.parameters, given, strict=True))
     results = {name: parameters.get(out, Ref(out)) for name, out in zip(step.defines, block.outputs, strict=False)}
