@@ -531,7 +531,7 @@ def with_literals(*choices: Sequence[Any], ranks: range = ANY_RANK) -> Family:
 
 
 def like_existing(draw: Draw) -> Arguments:
-    """x.view_as(y), where y has as many elements."""
+    """x.reshape_as(y), where y has as many elements."""
     x = draw.subject()
     return (x, draw.builder.exactly(draw.pick((x.shape, x.shape[::-1], (math.prod(x.shape),))), x.dtype)), {}
 

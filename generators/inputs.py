@@ -96,6 +96,6 @@ def tensor(choices: Choices, dtype: str, sizes: Shape, exact: bool, strided: flo
         elif choices.chance(0.15):
             strides[choices.below(len(sizes))] = 0
         offset = choices.pick((0, 0, 0, 1, 3))
-        count = offset + 1 + sum((length - 1) * stride for length, stride in zip(sizes, strides, strict=True))
         spec = replace(spec, strides=None if tuple(strides) == row_major(sizes) else tuple(strides), offset=offset)
+        count = spec.reach
     return TensorInput(dtype, sizes, data(choices, dtype, count, exact), spec.strides, spec.offset)

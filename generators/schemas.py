@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.program.data import Constant
+from magi_fuzz.program.data import MEMORY_FORMATS, Constant
 
 _WORDS = {
     "rounding_mode": ("floor", "trunc"),
@@ -17,7 +17,7 @@ _WORDS = {
     "mode": ("constant", "reflect", "replicate"),
     "padding": ("same", "valid"),
 }
-_FORMATS = tuple(map(Constant, ("contiguous_format", "preserve_format", "channels_last")))
+_FORMATS = tuple(map(Constant, MEMORY_FORMATS))
 # They place a tensor, or leave a result random or unordered.
 _LEFT_ALONE = frozenset(
     {"device", "layout", "pin_memory", "non_blocking", "generator", "implicit", "sparse", "sparse_grad"}

@@ -1,4 +1,4 @@
-"""The ops that programs are made of. One row is one op; within a family, simpler ops come first."""
+"""The ops that programs are made of. One row is one op; within a group, simpler ops come first."""
 
 from __future__ import annotations
 
@@ -71,8 +71,8 @@ NEW_CONSTRUCTOR = f.constructor_like(shaped=True)
 FORMATS = (Constant("contiguous_format"), Constant("preserve_format"))
 
 
-def _inexact(name: str, weight: int = 1, forms: str = "tm_") -> Op:
-    return Op(name, UNARY, NUMBERS, forms, weight=weight, exact=False)
+def _inexact(name: str, weight: int = 1) -> Op:
+    return Op(name, UNARY, NUMBERS, "tm_", weight=weight, exact=False)
 
 
 def _activation(name: str, forms: str = "Fi", family: f.Family = UNARY, weight: int = 2) -> Op:

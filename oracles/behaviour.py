@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from magi_fuzz.oracles.difference import Difference, Place, Undecided
-from magi_fuzz.oracles.envelope import Envelope, Fit, as_tensor, same_values
+from magi_fuzz.oracles.envelope import Envelope, Fit, as_tensor
 from magi_fuzz.oracles.observation import Observation
+from magi_fuzz.oracles.shadow import same_values
 from magi_fuzz.program.tensors import dtype_name, significant_strides, storage_key
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

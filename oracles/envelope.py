@@ -12,7 +12,7 @@ from torch import Tensor
 
 from magi_fuzz.oracles.difference import Place, Undecided
 from magi_fuzz.oracles.observation import Observation
-from magi_fuzz.oracles.shadow import Shadow
+from magi_fuzz.oracles.shadow import Shadow, same_values
 from magi_fuzz.program import floats
 
 # The envelope grows through these sample counts until it holds the result. The last is for programs with jumps.
@@ -33,10 +33,6 @@ def as_tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value.detach().cpu()
     return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
-
-
-def same_values(left: Tensor, right: Tensor) -> Tensor:
-    return (left == right) | (left.isnan() & right.isnan())
 
 
 def _fit(samples: list[Tensor], expected: Tensor, actual: Tensor, exact: bool) -> Fit:

@@ -56,6 +56,10 @@ JUMPS = _names(
 READS_ZERO_SIGNS = _names("div floor_divide reciprocal rsqrt pow copysign signbit atan2 addcdiv")
 
 
+def same_values(left: Tensor, right: Tensor) -> Tensor:
+    return (left == right) | (left.isnan() & right.isnan())
+
+
 def _is_float(value: Any) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
 
@@ -130,7 +134,7 @@ class Shadow(PlainDispatchMode):
     `fused` excuses an explicit cast that does not round. `flip_zeros` gives zeros random signs.
     """
 
-    def __init__(self, sample: int, fused: bool, flip_zeros: bool = False, noisy: bool = True) -> None:
+    def __init__(self, sample: int, fused: bool, flip_zeros: bool, noisy: bool) -> None:
         super().__init__()
         self._sample, self._fused, self._flip_zeros = sample, fused, flip_zeros
         self._noisy = noisy and sample > 0
@@ -186,7 +190,7 @@ class Shadow(PlainDispatchMode):
             if shadow.shape != result.shape:
                 raise Undecided("rounding can change a size")
             if self._sample == 0 and "empty" not in name:
-                self._rounded |= not ((shadow == result) | (shadow.isnan() & result.isnan())).all()
+                self._rounded |= not same_values(shadow, result).all()
             # One element for each place in memory, since a functional op can return a broadcast result.
             distinct = tuple(slice(None) if stride else slice(1) for stride in result.stride())
             self.twin(result)[distinct] = self._zero_signs(shadow)[distinct]

@@ -17,6 +17,7 @@ _MOTIFS, _WEIGHTS = zip(*THEMES.values(), strict=True)
 _DTYPES = ("int32", "float32", "int32", "float32", "int64")
 _GRIDS = ((1,), (1,), (1,), (1,), (1,), (2,), (2,), (3,), (2, 2), (1, 2))
 _TRIES = 4
+_MOST_PARTS = 4
 
 
 def _contents(choices: Choices, dtype: str, size: int) -> tuple[Number, ...]:
@@ -47,7 +48,7 @@ def _setting(choices: Choices, large: bool) -> tuple[Launch, Values]:
     return Launch(Kernel((*values.buffers, *values.visible), block, []), grid, arguments), values
 
 
-def generate_launch(choices: Choices, theme: str | None = None, large: bool = False, max_parts: int = 4) -> Launch:
+def generate_launch(choices: Choices, theme: str | None = None, large: bool = False) -> Launch:
     """A part is a statement or a motif, and one is the `theme`'s. With `large`, a block spans a warp or several."""
     launch, values = _setting(choices, large)
     writer, machine, body = Writer(values), Machine(launch, strict=True), launch.kernel.body
@@ -66,7 +67,7 @@ def generate_launch(choices: Choices, theme: str | None = None, large: bool = Fa
                 body.extend(part)
                 return
 
-    parts = choices.between(1, max_parts)
+    parts = choices.between(1, _MOST_PARTS)
     themed_at = choices.below(parts)
     for position in range(parts):
         add(THEMES[theme][0] if theme and position == themed_at else choices.weighted(_MOTIFS, _WEIGHTS))

@@ -91,10 +91,9 @@ def exchange(builder: Builder) -> None:
     write(builder, choices.pick((source, source, target)))
 
 
-def identity(builder: Builder, x: Value | None = None) -> Value:
+def identity(builder: Builder, x: Value) -> Value:
     """An op that leaves the values as they are, and so tempts a compiler to return its operand."""
     choices = builder.choices
-    x = x or builder.tensor()
 
     def emit(op: str, *args: Any, **kwargs: Any) -> Value:
         made: Value = builder.emit(op, args, kwargs)

@@ -38,6 +38,12 @@ def one_of(group: str) -> Motif:
     return motif
 
 
+def consume(builder: Builder, x: Value, groups: Sequence[str]) -> Any:
+    """An op from one of the groups, on `x` if that fits."""
+    builder.focus = x
+    return one_of(builder.choices.pick(groups))(builder)
+
+
 def apply(builder: Builder, name: str, x: Value | None = None) -> Value:
     """The table's op of this name, on `x`."""
     op = _BY_NAME[name]
@@ -78,8 +84,8 @@ def write_through_view(builder: Builder) -> None:
 
 def read_then_write(builder: Builder) -> None:
     """y = f(x); x.op_(...), where y must keep what it read."""
-    builder.focus = source = builder.destination()
-    one_of(builder.choices.pick(("copy", "arithmetic", "cast", "index", "join")))(builder)
+    source = builder.destination()
+    consume(builder, source, ("copy", "arithmetic", "cast", "index", "join"))
     write(builder, source)
 
 

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.generators.motifs.basic import one_of, write
+from magi_fuzz.generators.motifs.basic import consume, write
 
 
 def restructure(builder: Builder, x: Value | None = None) -> None:
@@ -25,8 +25,7 @@ def _return(builder: Builder, x: Value) -> None:
 
 
 def _use_again(builder: Builder, x: Value) -> None:
-    builder.focus = x
-    one_of(builder.choices.pick(("arithmetic", "view", "reduction", "unary")))(builder)
+    consume(builder, x, ("arithmetic", "view", "reduction", "unary"))
 
 
 def _overwrite(builder: Builder, x: Value) -> None:

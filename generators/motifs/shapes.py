@@ -7,18 +7,13 @@ from typing import Any
 from magi_fuzz.generators import families
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.families import Draw
-from magi_fuzz.generators.motifs.basic import apply, one_of
+from magi_fuzz.generators.motifs.basic import apply, consume
 from magi_fuzz.generators.motifs.near_misses import near_miss
 from magi_fuzz.program.data import DTYPES, Constant
 
 _FILLED = ("full", "ones", "zeros", "full", "tensor", "full_like", "zeros_like", "new_ones", "new_full")
 _SHAPE_OPS = ("expand", "expand", "broadcast_to", "reshape", "view", "unsqueeze", "squeeze", "flatten")
 _CONTIGUOUS, _CHANNELS_LAST = Constant("contiguous_format"), Constant("channels_last")
-
-
-def _consume(builder: Builder, x: Value, groups: tuple[str, ...]) -> None:
-    builder.focus = x
-    one_of(builder.choices.pick(groups))(builder)
 
 
 def _reshaped(builder: Builder, x: Value, shape: tuple[int, ...]) -> Value:
@@ -57,7 +52,7 @@ def reshaped_constant(builder: Builder) -> None:
         reversed_other = builder.emit("Tensor.permute", (other, tuple(range(other.rank))[::-1]), total=True)
         builder.emit("operator.mul", (chain[-1], reversed_other), total=True)
     elif choices.chance(0.85):
-        _consume(builder, chain[-1], ("arithmetic", "arithmetic", "arithmetic", "reduction", "logic", "copy"))
+        consume(builder, chain[-1], ("arithmetic", "arithmetic", "arithmetic", "reduction", "logic", "copy"))
 
 
 def _elementwise(builder: Builder, x: Value, original: tuple[int, ...]) -> Value:
@@ -97,7 +92,7 @@ def redundant_reshape(builder: Builder) -> None:
         chain.append(_reshaped(builder, chain[-1], original))
     near_miss(builder, chain if choices.chance(0.5) else chain[-2:], 0.3)
     if choices.chance(0.85):
-        _consume(builder, chain[-1], ("arithmetic", "unary", "reduction", "view", "matmul"))
+        consume(builder, chain[-1], ("arithmetic", "unary", "reduction", "view", "matmul"))
 
 
 def layout_conversion(builder: Builder) -> None:
@@ -113,9 +108,8 @@ def layout_conversion(builder: Builder) -> None:
     chain.append(builder.emit(op, (x,), keywords, total=True))
     near_miss(builder, chain, 0.25)
     if choices.chance(0.3):
-        builder.focus = chain[-1]
-        followed = one_of(choices.pick(("unary", "view")))(builder)
+        followed = consume(builder, chain[-1], ("unary", "view"))
         if not isinstance(followed, Value):
             raise Rejected
         chain.append(followed)
-    _consume(builder, chain[-1], ("reduction", "reduction", "matmul", "matmul", "arithmetic"))
+    consume(builder, chain[-1], ("reduction", "reduction", "matmul", "matmul", "arithmetic"))

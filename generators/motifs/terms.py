@@ -37,5 +37,5 @@ class Term:
         return lambda *args, **kwargs: call(self.builder, f"Tensor.{name}", self, *args, **kwargs)
 
     __add__, __sub__, __mul__, __truediv__ = map(_operator, ("add", "sub", "mul", "truediv"))
-    __radd__, __rsub__, __rmul__, __rtruediv__ = (_operator(name, True) for name in ("add", "sub", "mul", "truediv"))
+    __rtruediv__ = _operator("truediv", reflected=True)
     __matmul__, __pow__, __neg__, __gt__, __getitem__ = map(_operator, ("matmul", "pow", "neg", "gt", "getitem"))
