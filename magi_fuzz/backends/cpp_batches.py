@@ -66,7 +66,7 @@ class _Kernel:
                 raise NotBuilt
             self._batch.build()
         if self.error is not None:
-            raise self.error.with_traceback(self.error.__traceback__)
+            raise self.error
         pairs = zip(self._types, arguments, strict=True)
         if message := self._function(*(value if kind in _SCALARS else value.data_ptr() for kind, value in pairs)):
             raise RuntimeError(message.decode(errors="replace"))

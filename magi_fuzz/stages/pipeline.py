@@ -47,12 +47,12 @@ def compile_function(
     return call
 
 
-def _traceable(module: GraphModule) -> GraphModule:
-    """Dynamo does not trace a lazy module."""
-    copy = GraphModule(module, module.graph)
+def rebuilt(module: GraphModule, build: Callable[[GraphModule], GraphModule]) -> GraphModule:
+    """The module and its subgraphs, each made anew by `build`."""
+    copy = build(module)
     for name, child in copy.named_children():
         if isinstance(child, GraphModule):
-            setattr(copy, name, _traceable(child))
+            setattr(copy, name, rebuilt(child, build))
     return copy
 
 
@@ -60,7 +60,7 @@ def afresh(backend: Compiler) -> Compiler:
     """Compiles a graph as a program in its own right."""
 
     def compile_afresh(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        copy = _traceable(module)
+        copy = rebuilt(module, lambda each: GraphModule(each, each.graph))  # Dynamo does not trace a lazy module
         inputs = copy.graph.find_nodes(op="placeholder")
         recorded = (node.meta.get("val", node.meta.get("example_value")) for node in inputs)
         dynamic = any(isinstance(value, torch.SymInt) and value.node.has_hint() for value in recorded)

@@ -14,7 +14,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.program.data import Program, Step, TensorInput
-from magi_fuzz.stages.pipeline import Compiler, compile_function
+from magi_fuzz.stages.pipeline import Compiler, compile_function, rebuilt
 
 Rewrite = Callable[[GraphModule], GraphModule]
 TRACED_ONLY = frozenset({"cond", "while_loop", "size", "shape", "nonzero", "masked_select"})
@@ -94,15 +94,16 @@ def as_module(graph: Graph, attributes: Any) -> GraphModule:
     return module
 
 
-def copy_module(module: GraphModule) -> GraphModule:
+def _copy_one(module: GraphModule) -> GraphModule:
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {}))
     copy = as_module(graph, module)
-    for name, child in copy.named_children():
-        if isinstance(child, GraphModule):
-            setattr(copy, name, copy_module(child))
     copy.meta.update(module.meta)
     return copy
+
+
+def copy_module(module: GraphModule) -> GraphModule:
+    return rebuilt(module, _copy_one)
 
 
 def graph_modules(module: GraphModule) -> list[GraphModule]:

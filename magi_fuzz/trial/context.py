@@ -45,7 +45,7 @@ class Failed(Exception):
 
 
 class NoVerdict(Exception):
-    def __init__(self, outcome: Outcome, reason: object = "") -> None:
+    def __init__(self, outcome: Outcome, reason: object) -> None:
         self.outcome, self.reason = outcome, first_line(reason)
 
 
@@ -65,9 +65,7 @@ def crash(subject: str, error: BaseException, cause: str = "") -> Difference:
     )
 
 
-def raised_at(
-    error: BaseException, wanted: Callable[[str], bool] = lambda filename: True
-) -> traceback.FrameSummary | None:
+def raised_at(error: BaseException, wanted: Callable[[str], bool]) -> traceback.FrameSummary | None:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if wanted(frame.filename)]
     return frames[-1] if frames else None
 
@@ -105,9 +103,9 @@ class Context:
     timeout: float
     watch: Watch
     # Extra seconds for the phases that include a compile.
-    allowance: float = 0.0
-    coverage: Coverage | None = None
-    ignored: frozenset[str] = frozenset()
+    allowance: float
+    coverage: Coverage | None
+    ignored: frozenset[str]
     undecided: str = ""
     # The index of the call being judged.
     call: int = 0

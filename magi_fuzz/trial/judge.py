@@ -66,13 +66,9 @@ class Judge:
         context = self._context(case, allowance=0)
         rewriter = Rewriter(context, check_stability, trace=trace)
         try:
-            with context.configured():
-                judge_direct(context, rewriter)
+            return self._through(lambda: judge_direct(context, rewriter), context, rewriter, compiles=False)
         except NeedsRealCapture:
             return None
-        except (Failed, NoVerdict) as stop:
-            return self._verdict(context, rewriter, stop)
-        return self._verdict(context, rewriter)
 
     def real(self, case: Case, check_stability: bool = True, explain: bool = False) -> Verdict:
         """Both lanes, through the real torch.compile. With `explain`, the verdict holds graphs and kernels."""

@@ -2,7 +2,6 @@
 
 import torch
 
-STAGE = "aten"
 aten = torch.ops.aten
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 

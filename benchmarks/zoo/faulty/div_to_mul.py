@@ -4,7 +4,6 @@ import math
 
 import torch
 
-STAGE = "aten"
 aten = torch.ops.aten
 
 

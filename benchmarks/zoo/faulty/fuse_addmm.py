@@ -4,7 +4,6 @@ import torch
 from torch._prims_common import make_contiguous_strides_for
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-STAGE = "aten"
 aten = torch.ops.aten
 
 

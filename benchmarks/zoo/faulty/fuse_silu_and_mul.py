@@ -5,7 +5,6 @@ import operator
 import torch
 from torch._prims_common import make_contiguous_strides_for
 
-STAGE = "aten"
 aten = torch.ops.aten
 PATTERN = (aten.mul.Tensor, (aten.mul.Tensor, "gate", (aten.sigmoid.default, "gate")), "up")
 

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch._prims_common import make_contiguous_strides_for
 
-STAGE = "dynamo"
 EFFECTS = re.compile(
     r"^_|_$|_\.|^set|^i(add|sub|mul|\w+div|mod|pow|and|or|xor|.shift|matmul)$|(batch|instance)_norm|embedding"
 )

@@ -2,7 +2,6 @@
 
 import torch
 
-STAGE = "aten"
 aten = torch.ops.aten
 
 

@@ -3,7 +3,6 @@
 import torch
 from torch._prims_common import make_contiguous_strides_for
 
-STAGE = "aten"
 aten = torch.ops.aten
 ACTIVATIONS = (aten.relu.default, aten.sigmoid.default, aten.tanh.default)
 

@@ -3,7 +3,6 @@
 import torch
 from torch._prims_common import make_contiguous_strides_for
 
-STAGE = "aten"
 aten = torch.ops.aten
 SHIFTED_EXP = (aten.exp.default, (aten.sub.Tensor, "x", (aten.amax.default, "x", "dims", True)))
 PATTERN = (aten.div.Tensor, SHIFTED_EXP, "total")

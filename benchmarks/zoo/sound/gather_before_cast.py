@@ -3,7 +3,6 @@
 import torch
 from torch._prims_common import make_contiguous_strides_for
 
-STAGE = "aten"
 aten = torch.ops.aten
 INDEXING = (aten.index_select.default, aten.gather.default, aten.embedding.default, aten.flip.default)
 

@@ -5,7 +5,6 @@ import re
 
 import torch
 
-STAGE = "dynamo"
 EFFECTS = re.compile(
     r"^_|_$|_\.|^set|^i(add|sub|mul|\w+div|mod|pow|and|or|xor|.shift|matmul)$|(batch|instance)_norm|embedding"
 )

@@ -2,7 +2,6 @@
 
 import torch
 
-STAGE = "dynamo"
 PURE = {
     "add",
     "sub",

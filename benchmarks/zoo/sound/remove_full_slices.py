@@ -5,7 +5,6 @@ import sys
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-STAGE = "aten"
 aten = torch.ops.aten
 
 

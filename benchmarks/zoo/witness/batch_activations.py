@@ -1,4 +1,4 @@
-"""Witness and happy-path example for batch_activations."""
+"""Witness for batch_activations."""
 
 import torch
 
@@ -13,11 +13,3 @@ def program(a, b):
 
 def example_inputs():
     return (_randn(2, seed=0), _randn(2, seed=1))
-
-
-def benign(a, b):
-    return torch.cat([a.relu(), b.relu()], dim=1)
-
-
-def benign_inputs():
-    return (_randn(3, 4, seed=0), _randn(3, 2, seed=1))

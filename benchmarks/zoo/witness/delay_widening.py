@@ -1,4 +1,4 @@
-"""Witness and happy-path example for delay_widening."""
+"""Witness for delay_widening."""
 
 import torch
 
@@ -9,11 +9,3 @@ def program(a, b):
 
 def example_inputs():
     return (torch.tensor([100], dtype=torch.int8), torch.tensor([100], dtype=torch.int8))
-
-
-def benign(a, b):
-    return torch.maximum(a.long(), b.long())
-
-
-def benign_inputs():
-    return (torch.tensor([1, 5, -3], dtype=torch.int32), torch.tensor([4, 2, 0], dtype=torch.int32))

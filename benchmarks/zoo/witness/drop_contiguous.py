@@ -1,4 +1,4 @@
-"""Witness and happy-path example for drop_contiguous."""
+"""Witness for drop_contiguous."""
 
 import torch
 
@@ -13,11 +13,3 @@ def program(x):
 
 def example_inputs():
     return (_randn(2, 2, seed=0),)
-
-
-def benign(x):
-    return (x + 1).contiguous().relu()
-
-
-def benign_inputs():
-    return (_randn(3, 4, seed=0),)

@@ -1,4 +1,4 @@
-"""Witness and happy-path example for fuse_addmm."""
+"""Witness for fuse_addmm."""
 
 import torch
 
@@ -13,11 +13,3 @@ def program(a, b, bias):
 
 def example_inputs():
     return (_randn(2, 2, seed=0), _randn(2, 2, seed=1), _randn(2, seed=2))
-
-
-def benign(a, b, bias):
-    return a @ b + bias
-
-
-def benign_inputs():
-    return (_randn(4, 8, seed=0), _randn(8, 3, seed=1), _randn(3, seed=2))

@@ -1,4 +1,4 @@
-"""Witness and happy-path example for inline_constant_operand."""
+"""Witness for inline_constant_operand."""
 
 import torch
 
@@ -13,11 +13,3 @@ def program(x):
 
 def example_inputs():
     return (_randn(2, seed=0),)
-
-
-def benign(x):
-    return x * torch.full((3, 4), 0.5)
-
-
-def benign_inputs():
-    return (_randn(3, 4, seed=0),)

@@ -1,4 +1,4 @@
-"""Witness and happy-path example for merge_gated_linears."""
+"""Witness for merge_gated_linears."""
 
 import torch
 import torch.nn.functional as F
@@ -14,11 +14,3 @@ def program(x, w_gate, w_up, b_up):
 
 def example_inputs():
     return (_randn(2, 2, seed=0), _randn(2, 2, seed=1), _randn(2, 2, seed=2), _randn(2, seed=3))
-
-
-def benign(x, w_gate, w_up):
-    return F.silu(F.linear(x, w_gate)) * F.linear(x, w_up)
-
-
-def benign_inputs():
-    return (_randn(3, 8, seed=0), _randn(6, 8, seed=1), _randn(6, 8, seed=2))

@@ -1,4 +1,4 @@
-"""Witness and happy-path example for resolve_view_shapes."""
+"""Witness for resolve_view_shapes."""
 
 import torch
 
@@ -19,11 +19,3 @@ def example_inputs():
 
 def other_inputs():
     return (_randn(4, 3, seed=0),)
-
-
-def benign(x):
-    return x.view(-1, 4).relu()
-
-
-def benign_inputs():
-    return (_randn(2, 3, 4, seed=0),)

@@ -3,7 +3,6 @@
 import torch
 from torch._prims_common import make_contiguous_strides_for
 
-STAGE = "aten"
 aten = torch.ops.aten
 DTYPES = (torch.float32, torch.float64, torch.int32, torch.int64)
 

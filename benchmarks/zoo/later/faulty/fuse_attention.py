@@ -6,7 +6,6 @@ import re
 import torch
 from torch._prims_common import make_contiguous_strides_for
 
-STAGE = "dynamo"
 MATMUL = (operator.matmul, torch.matmul, "matmul", torch.bmm, "bmm")
 SOFTMAX = (torch.softmax, torch.nn.functional.softmax, "softmax")
 ADD = (operator.add, torch.add, "add")

@@ -5,7 +5,6 @@ import math
 import torch
 from torch._prims_common import make_contiguous_strides_for
 
-STAGE = "aten"
 aten = torch.ops.aten
 CLAMPS = (aten.clamp.default, aten.clamp_min.default, aten.clamp_max.default, aten.relu.default)
 

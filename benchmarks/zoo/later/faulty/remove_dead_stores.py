@@ -4,8 +4,6 @@ import operator
 
 import torch
 
-STAGE = "dynamo"
-
 
 def _val(arg):
     return arg.meta.get("example_value") if isinstance(arg, torch.fx.Node) else arg

@@ -6,7 +6,6 @@ import re
 import torch
 from torch._prims_common import make_contiguous_strides_for
 
-STAGE = "dynamo"
 NAMES = ("exp", "sin", "cos", "tanh", "sigmoid", "relu", "abs", "neg")
 UNARY = {**{name: name for name in NAMES}, **{getattr(torch, name): name for name in NAMES}}
 COPIES = ("clone", "contiguous", "detach", torch.clone, torch.detach)
