@@ -4,13 +4,23 @@ BIN = $(VENV)/bin
 # Containers often set this, and then every process that a test starts compiles torch's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: fuzz test lint setup
+.PHONY: fuzz test test-releases test-oldest test-newest lint setup
 
 fuzz: setup
 	$(BIN)/magi-fuzz run --budget $(BUDGET) $(FLAGS)
 
 test: setup
 	$(BIN)/pytest -n 2 --dist worksteal $(FLAGS)
+
+# The oldest torch that is supported, and the newest. Each is several GB, in an environment of its own.
+test-releases: test-oldest test-newest
+
+test-oldest: TORCH = torch==2.11.*
+test-newest: TORCH = torch
+test-oldest test-newest: test-%:
+	python3 -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --upgrade '$(TORCH)' --editable '.[test]'
+	.venv-$*/bin/pytest -n 2 --dist worksteal $(FLAGS)
 
 lint: setup
 	$(BIN)/ruff check .

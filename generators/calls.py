@@ -10,7 +10,7 @@ from typing import Any
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.data import FLOATS, Call, Input, Program, Ref, Shared, Step, TensorInput, leaves
+from magi_fuzz.program.data import FLOATS, Call, Input, Program, Ref, Shared, Step, TensorInput
 
 _FLOATS = (0.5, 2.0, 1.0, 0.0, -1.5, 3.0, 0.25, 9.0)
 
@@ -28,7 +28,7 @@ def _with_one_argument(choices: Choices, program: Program) -> Program:
     places = [
         (index, position, leaf)
         for index, step in enumerate(program.steps)
-        for position, leaf in enumerate(leaves((step.args, tuple(step.kwargs.values()))))
+        for position, leaf in enumerate(step.leaves())
         if type(leaf) in (int, float) and not step.blocks and step.op != "torch.tensor"
     ]
     if not places:

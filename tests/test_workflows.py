@@ -25,7 +25,8 @@ def test_a_job_fails_on_a_new_finding_and_passes_once_it_is_known(repository, pr
     (finding,) = json.loads((project / "summary.json").read_text())["findings"]
     command(f"corpus mark {finding['id']} known")
     assert [command(line).code for line in (run, replay)] == [0, 0]
-    for path in re.findall(r"^ +(?:path: )?(\.magi-fuzz|corpus/|summary\.json)$", text, re.MULTILINE):
+    assert "report" not in lines or command(lines["report"]).code == 0
+    for path in re.findall(r"^ +(?:path: )?(\.magi-fuzz|corpus/|[\w-]+\.(?:json|xml|html))$", text, re.MULTILINE):
         assert (project / path).exists()
 
 

@@ -26,17 +26,20 @@ jobs:
           restore-keys: search-
       # With no --seed each night draws its own, and the summary records it. A new finding exits 1.
       - name: Fuzz
-        run: .venv/bin/magi-fuzz run --device cuda --budget 1h --json summary.json
+        run: .venv/bin/magi-fuzz run --device cuda --budget 1h --json summary.json --junit junit.xml
       - name: Replay the corpus, confirming emulated findings
         if: ${{ !cancelled() }}
         run: .venv/bin/magi-fuzz replay --device cuda
+      - name: Write the report
+        if: ${{ !cancelled() }}
+        run: .venv/bin/magi-fuzz report
       - name: Keep the search cache
         if: always()
         uses: actions/cache/save@v4
         with:
           path: .magi-fuzz
           key: search-${{ github.run_id }}-${{ github.run_attempt }}
-      - name: Upload the cases and the summary
+      - name: Upload the cases, the summary and the report
         if: always()
         uses: actions/upload-artifact@v4
         with:
@@ -44,3 +47,5 @@ jobs:
           path: |
             corpus/
             summary.json
+            junit.xml
+            magi-fuzz-report.html

@@ -115,7 +115,7 @@ def other_layout(choices: Choices, program: Program, options: Options) -> Progra
 
 
 def other_gradients(choices: Choices, program: Program, options: Options) -> Program:
-    if not options.gradients or any(spec.requires_grad for spec in program.tensor_inputs):
+    if not options.gradients or program.has_gradients:
         return program.without_gradients()
     floats = {name: spec for name, spec in _own(program).items() if spec.dtype in FLOATS}
     return _with(program, {n: replace(spec, requires_grad=True) for n, spec in _some(choices, floats, 0.5).items()})

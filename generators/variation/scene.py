@@ -38,7 +38,7 @@ class Scene:
 
     def tensors(self, step: Step) -> list[Value]:
         """The tensors that the step reads."""
-        arguments = leaves((step.args, tuple(step.kwargs.values())))
+        arguments = step.leaves()
         found = (self.known.get(leaf.name) if type(leaf) is Ref else leaf for leaf in arguments)
         return [value for value in found if isinstance(value, Value) and value.dtype]
 

@@ -16,7 +16,7 @@ from magi_fuzz.generators.motifs.structures import again, join, on
 from magi_fuzz.generators.schemas import optional_parameters, plain_argument
 from magi_fuzz.generators.table import GROUPS, OPS, ROW_OF, Op
 from magi_fuzz.generators.variation.scene import Scene
-from magi_fuzz.program.data import DTYPES, MEMORY_FORMATS, Constant, Ref, Step, leaves
+from magi_fuzz.program.data import DTYPES, MEMORY_FORMATS, Constant, Ref, Step
 
 Edit = Callable[[Scene, Step], None]
 
@@ -31,7 +31,7 @@ def _row(step: Step) -> Op:
 
 
 def _with_one_leaf(scene: Scene, step: Step, fits: Callable[[Any], bool], change: Callable[[Any], Any]) -> Step:
-    count = sum(map(fits, leaves((step.args, tuple(step.kwargs.values())))))
+    count = sum(map(fits, step.leaves()))
     if not count:
         raise Rejected
     chosen, positions = scene.choices.below(count), itertools.count()

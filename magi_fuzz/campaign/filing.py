@@ -59,7 +59,9 @@ class Filing:
             self.save(best, (), worker, is_final=False)
         self._due = time.monotonic() + max(_FIRST_DRAFT_SECONDS, _DRAFT_SPACING * (time.monotonic() - start))
 
-    def save(self, suspect: Suspect, signatures: Sequence[Signature], worker: Worker, is_final: bool) -> Finding | None:
+    def save(
+        self, suspect: Suspect, signatures: Sequence[Signature], worker: Worker, is_final: bool, cut_short: bool = True
+    ) -> Finding | None:
         """Gives the finding that this is, which may be an earlier one, or None if a fresh process does not fail."""
         with worker.host.worker(suspect.case.backend, worker.give_up) as fresh:
             failure = fresh.judge(suspect.case, self._settings.timeout).failure
@@ -76,6 +78,7 @@ class Filing:
                 finding = self._ledger.match(signatures)
                 if finding is None or finding is self.draft:
                     finding = self._write(replace(suspect, case=case), script)
+                    finding.cut_short = cut_short
                     self._ledger.drafts[finding], self._drafted = signatures[0], suspect
                 if is_final:
                     self.settle(finding)
@@ -99,7 +102,7 @@ class Filing:
         words = difference.title, difference.expected, difference.actual
         saved = SavedCase(identifier, suspect.case, failure.kind, failure.blame, *words, self._met.target.passes)
         saved = replace(saved, versions=self._plan.versions, origin=failure.origin)
-        finding = self.draft = self.draft or Finding(saved, path, new=True, cut_short=True)
+        finding = self.draft = self.draft or Finding(saved, path, new=True)
         # Someone may have marked the draft.
         finding.saved = replace(saved, status=finding.saved.status, note=finding.saved.note)
         earlier, finding.path = finding.path, path

@@ -35,7 +35,7 @@ class Finding:
 
 @dataclass
 class Flaky:
-    """A failure that the real pipeline, or a fresh process, did not repeat."""
+    """A failure that a second try, the real pipeline or a fresh process did not repeat."""
 
     target: TargetName
     kind: str

@@ -84,8 +84,8 @@ class GuidedSearch(Search):
         return replace(result, discovered=tuple(self._discovered))
 
     def _still_fits(self, program: Program) -> bool:
-        has_gradients = any(spec.requires_grad for spec in program.tensor_inputs)
-        return has_gradients <= self._terms.gradients and is_valid(program) and keeps_to(program, self._terms.dtypes)
+        terms = self._terms
+        return program.has_gradients <= terms.gradients and is_valid(program) and keeps_to(program, terms.dtypes)
 
     def _kept(self) -> tuple[Program, ...]:
         rarest = sorted(self._seeds.kept, key=lambda seed: (not seed.fired, seed.visits))

@@ -115,7 +115,7 @@ class LocalWorker(Worker):
         return process
 
     def exchange(self, request: Request | None) -> Any:
-        if self.host.is_closed:
+        if self.host.is_closed or (request is None and self._process is None):
             return Abandoned()
         process = self._process = self._process or self._start()
         try:

@@ -118,6 +118,8 @@ class SearchResult:
     sources: Mapping[str, Source] = field(default_factory=dict)
     # Programs that reached something new, for other searches to try.
     discovered: tuple[Program, ...] = ()
+    # Failures that did not repeat when they were run again at once.
+    flaky: tuple[Suspect, ...] = ()
     # With no pass, a search only makes the cases.
     to_screen: tuple[Case, ...] = ()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -60,15 +61,13 @@ class _Conductor:
     def _running(self) -> int:
         return sum(thread.is_alive() for thread in self._slots)
 
-    def _seat(self, host: Host) -> None:
-        campaign, wanted = self._campaign, self._campaign.settings.workers
+    def _seat(self, host: Host, wanted: int | None) -> None:
+        campaign = self._campaign
         if campaign.settings.file is not None:
             check_file(campaign, campaign.settings.file, host)
             campaign.stop.set()
             return
         prepared: list[tuple[Worker, Worker]] = [] if campaign.progress.plan else [campaign.prepare(host)]
-        if wanted is not None and not (wanted := wanted - self._running):
-            return
         seats = host.seats(campaign.plan.devices, wanted)
         campaign.progress.workers = max(campaign.progress.workers, self._running + len(seats))
         for device in seats:
@@ -77,11 +76,13 @@ class _Conductor:
             self._slots.append(self.in_thread(slot.run))
 
     def conduct(self) -> None:
-        campaign, last_busy = self._campaign, time.monotonic()
+        campaign, most, last_busy = self._campaign, self._campaign.settings.workers, time.monotonic()
+        waiting: list[Host] = []
         while not campaign.out_of_time() and (campaign.cases_left or self._running):
-            for host in self._fleet.newcomers(campaign.progress.notes):
+            waiting += self._fleet.newcomers(campaign.progress.notes)
+            while waiting and self._running < (most or math.inf):
                 with contextlib.suppress(HostLost):
-                    self._seat(host)
+                    self._seat(waiting.pop(0), most and most - self._running)
             if self._running:
                 last_busy = time.monotonic()
             elif time.monotonic() - last_busy > _PATIENCE_SECONDS:

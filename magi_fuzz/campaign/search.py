@@ -39,6 +39,7 @@ class Search(ABC):
         self._coverage = Coverage(dictionary.code)
         self._reached: set[int] = set()
         self._reported = -1
+        self._flaky: list[Suspect] = []
 
     @abstractmethod
     def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict | None]: ...
@@ -60,7 +61,8 @@ class Search(ABC):
                 suspect = self._suspect(case, verdict.failure, judge)
             elif order.for_compiler and verdict.is_worth_compiling and self._is_new(case):
                 to_compile = case
-        result = SearchResult(tally, self._themes, suspect, to_compile)
+        result = SearchResult(tally, self._themes, suspect, to_compile, flaky=tuple(self._flaky))
+        self._flaky.clear()
         if self._reported == len(self._reached):
             return result
         sources = self._sources() if self._reported < 0 else {}
@@ -104,7 +106,10 @@ class Search(ABC):
         # Again, to learn which lines made the edit. A failure that does not repeat suggests an unstable pass.
         again = judge.real if captured else judge.direct
         repeated = again(case, check_stability)
-        return repeated if repeated and repeated.failure else again(case, True)
+        repeated = repeated if repeated and repeated.failure else again(case, True)
+        if repeated is None or repeated.failure is None:
+            self._flaky.append(Suspect(case, verdict.failure))
+        return repeated
 
     def _suspect(self, case: Case, failure: Failure, judge: Judge) -> Suspect:
         """Narrowed now where that is cheap, so that a pipeline's many orders do not make one fault look like many."""

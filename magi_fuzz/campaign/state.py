@@ -86,6 +86,8 @@ class Campaign:
 
     def learn(self, target: TargetName, slot: int, result: SearchResult) -> None:
         self.knowledge.learn(str(target), slot, result)
+        for suspect in result.flaky:
+            self.progress.ledger.note_flaky(suspect)
         with self._lock:
             for file, source in result.sources.items():
                 earlier = self.progress.sources.get(file, source)

@@ -101,14 +101,12 @@ class Triage:
         while reduced.suspect and (suspect := self._narrowed(reduced.suspect, worker)) is not reduced.suspect:
             reduced = self._reduce(suspect, worker, allowance, filing)
         cut_short = time.monotonic() > allowance.deadline and not self._settings.no_shrink
-        if finding := self._ledger.match(reduced.signatures):
+        if (finding := self._ledger.match(reduced.signatures)) and finding is not filing.draft:
             return finding
         if reduced.suspect is not None:
             if cut_short and allowance.ends_run and filing.may_be_known(reduced.suspect):
                 raise Abandoned
-            if finding := filing.save(reduced.suspect, reduced.signatures, worker, is_final=True):
-                if finding.new and not finding.hits:
-                    finding.cut_short = cut_short
+            if finding := filing.save(reduced.suspect, reduced.signatures, worker, is_final=True, cut_short=cut_short):
                 return finding
         if met.case.target.passes and not suspect.case.target.passes:
             # Importing a pass can patch the compiler, and the fresh process did not import it.

@@ -90,7 +90,7 @@ def _for_program(case: Case, passes: list[Pass], find: _Finder) -> dict[str, Any
             "file": None,
             "dynamic": program.dynamic,
             "blocks": any(step.blocks for step in program.steps),
-            "gradients": any(spec.requires_grad for spec in program.tensor_inputs),
+            "gradients": program.has_gradients,
         }
     else:
         assert isinstance(program, ProgramFile)

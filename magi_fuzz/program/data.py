@@ -67,7 +67,7 @@ class Step:
     def reads(self) -> list[str]:
         """With what its blocks read from outside themselves."""
         if (names := self._reads) is None:
-            own = (leaf.name for leaf in leaves((self.args, tuple(self.kwargs.values()))) if isinstance(leaf, Ref))
+            own = (leaf.name for leaf in self.leaves() if isinstance(leaf, Ref))
             names = (*own, *(name for block in self.blocks for name in block.captures))
             object.__setattr__(self, "_reads", names)
         return list(names)
@@ -97,6 +97,9 @@ class Step:
     def destination(self) -> str:
         """What a step that mutates writes to."""
         return out.name if isinstance(out := self.kwargs.get("out"), Ref) else self.reads[0]
+
+    def leaves(self) -> Iterator[Any]:
+        return leaves((self.args, tuple(self.kwargs.values())))
 
     def map_leaves(self, change: Callable[[Any], Any]) -> Step:
         kwargs = {key: map_leaves(value, change) for key, value in self.kwargs.items()}
@@ -218,6 +221,10 @@ class Program:
     @property
     def mutates(self) -> bool:
         return any(step.mutates for step in walk(self.steps))
+
+    @property
+    def has_gradients(self) -> bool:
+        return any(spec.requires_grad for spec in self.tensor_inputs)
 
     @property
     def has_custom_ops(self) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.program.data import ATTRIBUTES, BUILT_INS, COND, WHILE_LOOP, Block, Program, Ref, Step, leaves
+from magi_fuzz.program.data import ATTRIBUTES, BUILT_INS, COND, WHILE_LOOP, Block, Program, Ref, Step
 from magi_fuzz.program.printer import OPERATORS
 
 
@@ -29,7 +29,7 @@ def _has_fitting_blocks(step: Step) -> bool:
     def returns_the_result(block: Block) -> bool:
         return type(block.result) is type(step.result) and len(block.outputs) == len(step.defines) > 0
 
-    blocks = sum(isinstance(leaf, Block) for leaf in leaves((step.args, tuple(step.kwargs.values()))))
+    blocks = sum(isinstance(leaf, Block) for leaf in step.leaves())
     match step.args:
         case (Ref(), Block(()) as first, Block(()) as second) if step.op == COND:
             return returns_the_result(first) and returns_the_result(second) and not step.kwargs

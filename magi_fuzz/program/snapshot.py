@@ -136,3 +136,8 @@ class Snapshot:
 
 def _type_of(recorded: Any) -> Hashable:
     return (str(recorded.shape), recorded.dtype) if isinstance(recorded, torch.Tensor) else None
+
+
+def graph_modules(module: GraphModule) -> list[GraphModule]:
+    """The module and its subgraphs."""
+    return [each for each in module.modules() if isinstance(each, GraphModule)]

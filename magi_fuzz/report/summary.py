@@ -145,7 +145,7 @@ def _print_counts(progress: Progress) -> None:
         name = f"all in random orders at {target.stage}" if progress.plan and progress.plan.shuffles(target) else target
         say(f"{name}: {plural(tally.cases, 'case')}, {tally.fired / max(tally.cases, 1):.0%} fired", indent=2)
     if ledger.flaky:
-        say("Flaky, and so not saved: these did not repeat in a fresh process, through the real torch.compile.")
+        say("Flaky: these did not repeat, and so were not saved.")
     for each in ledger.flaky.values():
         say(f"{each.kind} in {each.target}: {each.title} ({plural(each.count, 'time')})", indent=2)
     if ledger.unexamined:

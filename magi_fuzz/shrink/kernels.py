@@ -215,6 +215,8 @@ def shrink_launch(launch: Launch) -> Iterator[Launch]:
 def simplify_arguments(launch: Launch) -> Iterator[Launch]:
     """x = [5, -3, 7, 2]  ->  x = [1, 0]"""
     for name, given in launch.arguments.items():
+        if given == ():
+            continue
         numbers = list(map(type(given[0] if isinstance(given, tuple) else given), _SIMPLEST))
         options: list[Any] = numbers
         if isinstance(given, tuple):

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from magi_fuzz.generators.table import OPS
-from magi_fuzz.program.data import DTYPES, Constant, Fill, Program, Ref, Shared, TensorInput, leaves
+from magi_fuzz.program.data import DTYPES, Constant, Fill, Program, Ref, Shared, TensorInput
 from magi_fuzz.program.tensors import EXPLICIT_LIMIT
 
 SIMPLEST_NUMBERS = (1, 0, 2, -1, 3)
@@ -56,7 +56,7 @@ def complexity(program: Program) -> tuple[float, ...]:
         sum(spec.stored + (not spec.is_plain) for spec in tensors),
         sum(DTYPES.index(spec.dtype) for spec in tensors),
         sum(_OP_RANKS.get(step.op, len(_OP_RANKS)) for step in steps),
-        sum(_argument_cost(leaf) for step in steps for leaf in leaves((step.args, tuple(step.kwargs.values())))),
+        sum(_argument_cost(leaf) for step in steps for leaf in step.leaves()),
         sum(map(_data_cost, tensors)),
         sum(_number_cost(each) for call in program.calls for each in call.values() if isinstance(each, int | float)),
     )

@@ -14,6 +14,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.program.data import Program, Step, TensorInput
+from magi_fuzz.program.snapshot import graph_modules
 from magi_fuzz.stages.pipeline import Compiler, compile_function, rebuilt
 
 Rewrite = Callable[[GraphModule], GraphModule]
@@ -104,11 +105,6 @@ def _copy_one(module: GraphModule) -> GraphModule:
 
 def copy_module(module: GraphModule) -> GraphModule:
     return rebuilt(module, _copy_one)
-
-
-def graph_modules(module: GraphModule) -> list[GraphModule]:
-    """The module and its subgraphs."""
-    return [each for each in module.modules() if isinstance(each, GraphModule)]
 
 
 def recompiled(module: GraphModule) -> GraphModule:

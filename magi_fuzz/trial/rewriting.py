@@ -10,10 +10,10 @@ from torch.fx import GraphModule
 
 from magi_fuzz.oracles import structure
 from magi_fuzz.oracles.difference import Difference
-from magi_fuzz.program.snapshot import Snapshot
+from magi_fuzz.program.snapshot import Snapshot, graph_modules
 from magi_fuzz.stages.fakes import tracing_context
 from magi_fuzz.stages.inductor_hooks import rewrite_in_place
-from magi_fuzz.stages.stage import copy_module, graph_modules, recompiled
+from magi_fuzz.stages.stage import copy_module, recompiled
 from magi_fuzz.trial.applying import STABILITY_TRIES, Applier
 from magi_fuzz.trial.change import describe_change
 from magi_fuzz.trial.context import Context, Failed

@@ -38,7 +38,7 @@ class Steps:
     def __init__(self, program: Program, device: str) -> None:
         self._program, self._device = program.on(device), device
         self.parameters, self.call_count, self.dynamic = program.parameters, len(program.calls), program.dynamic
-        self.has_gradients = any(spec.requires_grad for spec in program.tensor_inputs)
+        self.has_gradients = program.has_gradients
 
     def arguments(self, call: int) -> list[Any]:
         return materialise(self._program.calls[call], self._device)

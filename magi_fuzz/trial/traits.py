@@ -47,7 +47,7 @@ def _of_program(program: Program) -> Iterator[str]:
     for step in program.all_steps:
         yield from _of_step(step)
     yield "shared inputs" * any(isinstance(spec.data, Shared) for spec in program.tensor_inputs)
-    yield "gradients" * any(spec.requires_grad for spec in program.tensor_inputs)
+    yield "gradients" * program.has_gradients
     yield "scalars" * any(not isinstance(spec, TensorInput) for spec in program.calls[0].values())
     yield "symbols" * (program.dynamic or len(program.calls) > 1)
 

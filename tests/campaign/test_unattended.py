@@ -160,10 +160,11 @@ def test_a_flood_of_output_and_flipped_switches_harm_nothing(fuzz):
     assert "put back: autocast on cpu, default device, default dtype, flushing of denormals, grad mode." in result.out
 
 
-def test_a_failure_that_does_not_repeat_is_listed_as_flaky(project, fuzz):
-    result, summary = fuzz(f"--pass unruly.py:wears_out {QUICK} --cases 70")
+@pytest.mark.parametrize("name", ["wears_out", "slips_once"])
+def test_a_failure_that_does_not_repeat_is_listed_as_flaky(project, fuzz, name):
+    result, summary = fuzz(f"--pass unruly.py:{name} {QUICK} --cases 70")
     assert (result.code, summary["findings"], saved_cases(project)) == (0, [], [])
-    assert {(each["target"], each["kind"]) for each in summary["flaky"]} == {("unruly.py:wears_out", "dtype")}
+    assert (f"unruly.py:{name}", "dtype") in {(each["target"], each["kind"]) for each in summary["flaky"]}
     assert "Flaky" in result.out
 
 

@@ -25,6 +25,7 @@ def run(graph):
 def raises(graph):
     raise ValueError({HOSTILE!r})
 """
+QUIET = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
 FLAGS = "--stage dynamo --backend eager --workers 1 --seed 1 --cases 100 --max-findings 1"
 
 
@@ -88,7 +89,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        launched = playwright.chromium.launch(executable_path=chromium, args=[f"--{flag}" for flag in QUIET.split()])
         yield launched.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"])
         launched.close()
 

@@ -4,7 +4,6 @@ import ctypes
 import itertools
 import operator
 import os
-import time
 
 import torch
 
@@ -62,7 +61,6 @@ signed_zero = _negations(lambda x: 0 - x)
 graph_raises = _negations(lambda x: x.view(7, 11))
 raises = _on_negation(lambda graph, node: node.meta["no such key"])
 spins = _on_negation(_spin)
-sleeps = _on_negation(lambda graph, node: time.sleep(3600))
 segfaults = _on_negation(lambda graph, node: ctypes.string_at(0))
 exits = _on_negation(lambda graph, node: os._exit(7))
 out_of_order = _on_negation(_use_before_definition)

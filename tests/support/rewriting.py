@@ -5,11 +5,10 @@ import torch
 from magi_fuzz.oracles.behaviour import Comparison, first_difference
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.passes.calls import op_name
-from magi_fuzz.program.snapshot import Snapshot
+from magi_fuzz.program.snapshot import Snapshot, graph_modules
 from magi_fuzz.program.tensors import duplicate
 from magi_fuzz.stages import STAGES
 from magi_fuzz.stages.pipeline import compile_function
-from magi_fuzz.stages.stage import graph_modules
 
 
 def ops(module):

@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import operator
 import os
 import time
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import planted
 import torch
 
-_calls, _sizes = itertools.count(), []
+_calls, _sizes, _seen = itertools.count(), [], set()
 
 
 def _sound_but(act):
@@ -60,9 +61,16 @@ def wears_out(graph):
     (planted.sound if next(_calls) < 40 else planted.dtype)(graph)
 
 
+def slips_once(graph):
+    """Wrong only when it first sees a graph."""
+    is_new = str(graph) not in _seen
+    _seen.add(str(graph))
+    (planted.dtype if is_new else planted.sound)(graph)
+
+
 def dtype_until_stuck(graph):
     """While the file `stuck` is there, it waits on a smaller graph than the first that it got wrong."""
-    if any(node.target is planted.operator.neg for node in graph.nodes):
+    if any(node.target is operator.neg for node in graph.nodes):
         _sizes.append(len(graph.nodes))
         while _sizes[-1] < _sizes[0] - 2 and Path(__file__).with_name("stuck").exists():
             time.sleep(0.05)

@@ -9,9 +9,9 @@ def program(x):
     return x[:4].neg()
 
 
+def earlier_calls():
+    return [(torch.arange(4.0),)]
+
+
 def example_inputs():
-    return (torch.arange(4.0),)
-
-
-def other_inputs():
     return (torch.arange(6.0),)

@@ -13,9 +13,9 @@ def program(x):
     return x.view(-1)
 
 
+def earlier_calls():
+    return [(_randn(2, 3, seed=0),)]
+
+
 def example_inputs():
-    return (_randn(2, 3, seed=0),)
-
-
-def other_inputs():
     return (_randn(4, 3, seed=0),)

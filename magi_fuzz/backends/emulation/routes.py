@@ -6,7 +6,7 @@ Triton with its CPU heuristics.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -16,6 +16,8 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves, tree_map
+
+from magi_fuzz.program.snapshot import graph_modules
 
 _CUDA = torch.device("cuda", 0)
 
@@ -28,7 +30,7 @@ def means_the_same_on_cuda(gm: GraphModule, fake_mode: FakeTensorMode) -> bool:
     shapes = fake_mode.shape_env
     # Running an op again can mint a symbol for a data-dependent size, which Inductor would expect some node to bind.
     with shapes.ignore_fresh_unbacked_symbols() if shapes else contextlib.nullcontext():
-        for module in _with_subgraphs(gm):
+        for module in graph_modules(gm):
             if module is not gm and _constant_nodes(module):
                 return False
             for node in module.graph.nodes:
@@ -49,7 +51,7 @@ def move_to_cuda(
 ) -> tuple[list[Any], list[torch.Tensor]]:
     """Relabel `gm` in place. Return its new example inputs, and the constants that each call must append."""
     constants, examples = _lift_constants(gm, fake_mode)
-    for module in _with_subgraphs(gm):
+    for module in graph_modules(gm):
         for node in module.graph.nodes:
             if isinstance(node.target, OpOverload) and "should_fallback" not in node.meta:
                 node.args, node.kwargs = _arguments_on_cuda(node, node.target)
@@ -139,7 +141,3 @@ def _constant_nodes(gm: GraphModule) -> list[Node]:
     return [
         node for node in gm.graph.find_nodes(op="get_attr") if isinstance(attrgetter(node.target)(gm), torch.Tensor)
     ]
-
-
-def _with_subgraphs(gm: GraphModule) -> Iterator[GraphModule]:
-    return (module for module in gm.modules() if isinstance(module, GraphModule))

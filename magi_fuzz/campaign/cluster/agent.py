@@ -20,7 +20,7 @@ from magi_fuzz.errors import classified
 # A task ends after this long, so that the coordinator can stop a job, or save what it has so far.
 _TASK_SECONDS = 1.5
 # A run that says nothing for this long has been killed.
-_LEASE_SECONDS = 60.0
+LEASE_SECONDS = 60.0
 
 
 class _Visit:
@@ -49,11 +49,16 @@ def arrive(run: str, shipment: shipping.Shipment, memory: int) -> None:
     _visits[run] = visit = _Visit(shipment, memory)
 
     def expire() -> None:
-        while run in _visits and time.monotonic() - visit.heard < _LEASE_SECONDS:
+        while run in _visits and time.monotonic() - visit.heard < LEASE_SECONDS:
             time.sleep(1)
         leave(run)
 
     threading.Thread(target=expire, daemon=True).start()
+
+
+def renew(run: str) -> None:
+    if visit := _visits.get(run):
+        visit.heard = time.monotonic()
 
 
 def leave(*runs: str) -> None:
@@ -78,7 +83,6 @@ def exchange(run: str, number: int, backend: str, request: bytes | None) -> byte
     """Both ways as bytes, or Dask would look through every program for tasks."""
     if (visit := _visits.get(run)) is None:
         return pickle.dumps(HostLost())
-    visit.heard = time.monotonic()
     try:
         reply = _exchange(visit, visit.workers.setdefault(number, visit.host.worker(backend)), request)
     except Exception as error:

@@ -9,6 +9,7 @@ import logging
 import pickle
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -54,6 +55,8 @@ class RemoteHost(Host):
         self._client, self.address, self._threads, self._gpus, self._device = client, address, threads, gpus, device
         self.run, self.numbers = secrets.token_hex(8), itertools.count()
         self.is_lost = False
+        self._renewed = time.monotonic()
+        self._renewal: Any = None
 
     def worker(self, backend: str = "eager", give_up: Callable[[], bool] = lambda: False) -> Worker:
         return _RemoteWorker(self, backend, give_up)
@@ -93,6 +96,11 @@ class RemoteHost(Host):
         while isinstance(answer := self.outcome(future), Pending):
             pass
         return answer
+
+    def renew_lease(self) -> None:
+        if time.monotonic() - self._renewed > agent.LEASE_SECONDS / 4:
+            with contextlib.suppress(HostLost):  # the future is kept, or Dask would cancel the task
+                self._renewed, self._renewal = time.monotonic(), self.submit(agent.renew, self.run)
 
     def close(self) -> None:
         self.is_lost = True
@@ -187,6 +195,8 @@ class Cluster(Fleet):
             if host.is_lost or address not in workers:
                 self._hosts.pop(address).close()
                 self._notes.append(f"The Dask worker {address} was lost, and the run went on without it.")
+            else:
+                host.renew_lease()
         for address, gpus in self._gpus_of(workers).items():
             if address not in self._hosts and not self._closed.is_set():
                 host = RemoteHost(self._client, address, workers[address]["nthreads"], gpus, self._settings.device)
