@@ -160,7 +160,7 @@ def test_a_flood_of_output_and_flipped_switches_harm_nothing(fuzz):
     assert "put back: autocast on cpu, default device, default dtype, flushing of denormals, grad mode." in result.out
 
 
-@pytest.mark.parametrize("name", ["wears_out", "slips_once"])
+@pytest.mark.parametrize("name", ["wears_out", "slips"])
 def test_a_failure_that_does_not_repeat_is_listed_as_flaky(project, fuzz, name):
     result, summary = fuzz(f"--pass unruly.py:{name} {QUICK} --cases 70")
     assert (result.code, summary["findings"], saved_cases(project)) == (0, [], [])

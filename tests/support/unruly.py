@@ -10,7 +10,7 @@ from pathlib import Path
 import planted
 import torch
 
-_calls, _sizes, _seen = itertools.count(), [], set()
+_calls, _sizes = itertools.count(), []
 
 
 def _sound_but(act):
@@ -61,11 +61,10 @@ def wears_out(graph):
     (planted.sound if next(_calls) < 40 else planted.dtype)(graph)
 
 
-def slips_once(graph):
-    """Wrong only when it first sees a graph."""
-    is_new = str(graph) not in _seen
-    _seen.add(str(graph))
-    (planted.dtype if is_new else planted.sound)(graph)
+def slips(graph):
+    """Too seldom to be seen twice running."""
+    negates = any(node.target is operator.neg for node in graph.nodes)
+    (planted.dtype if negates and next(_calls) % 12 == 11 else planted.sound)(graph)
 
 
 def dtype_until_stuck(graph):
