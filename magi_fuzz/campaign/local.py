@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import math
 import multiprocessing
 import os
 import shutil
@@ -31,6 +32,9 @@ _POLL_SECONDS = 0.1
 _MOST_WORKERS = 8
 # A worker is replaced when it has grown by this much since it was warm.
 _WARM_AFTER_SECONDS, _TOLERATED_GROWTH = 45.0, 256 << 20
+# What the emulator compiles must never be taken for real GPU code. Old kernels are seldom needed again, while a
+# searcher writes little and has much to lose.
+_CACHE_LIFETIMES = {"eager": math.inf, "emulated-gpu": 600.0, "stock": 600.0}
 _SUBJECTS = {Phase.PASS: "the pass", Phase.REWRITTEN: "the rewritten graph"}
 _starting = threading.Lock()
 
@@ -67,8 +71,7 @@ class LocalHost(Host):
         self.root, self.memory, self.scratch = root, memory, scratch or Scratch()
         self.running: set[LocalWorker] = set()
         self.is_closed = False
-        # What the emulator compiles must never be taken for real GPU code, and a search outlasts a compiler's cache.
-        self._caches = {name: Caches(self.scratch.path / name) for name in ("eager", "emulated-gpu", "stock")}
+        self._caches = {name: Caches(self.scratch.path / name, seconds) for name, seconds in _CACHE_LIFETIMES.items()}
 
     def worker(self, backend: str = "eager", give_up: Callable[[], bool] = lambda: False) -> LocalWorker:
         return LocalWorker(self, self._caches.get(backend, self._caches["stock"]), give_up)
@@ -151,7 +154,7 @@ class LocalWorker(Worker):
         if time.monotonic() - self._born > _WARM_AFTER_SECONDS:
             self._warm_bytes = self._warm_bytes or self._own_bytes()
         has_grown = self._warm_bytes > 0 and self._own_bytes() > self._warm_bytes + _TOLERATED_GROWTH
-        return self._caches.is_full(self._cache) or has_grown
+        return self._caches.is_spent(self._cache) or has_grown
 
     def _death(self, process: BaseProcess) -> WorkerDied:
         process.join(2)

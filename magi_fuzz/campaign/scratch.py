@@ -48,14 +48,14 @@ def bytes_in(folder: Path) -> int:
 class Caches:
     """Compiled code that workers share.
 
-    A live process may come back for any file that it wrote. So a full folder is succeeded by an empty one,
-    and deleted when its last worker has gone.
+    A live process may come back for any file that it wrote. So a folder that is full, or older than `lifetime`,
+    is succeeded by an empty one, and deleted when its last worker has gone.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._generation = folder, 0
+    def __init__(self, folder: Path, lifetime: float) -> None:
+        self._folder, self._lifetime, self._generation = folder, lifetime, 0
         self._users: Counter[Path] = Counter()
-        self._measured = time.monotonic()
+        self._begun = self._measured = time.monotonic()
         self._lock = threading.Lock()
 
     @property
@@ -73,9 +73,10 @@ class Caches:
             if taken != self._current and not self._users[taken]:
                 threading.Thread(target=shutil.rmtree, args=(taken, True), daemon=True).start()
 
-    def is_full(self, taken: Path) -> bool:
+    def is_spent(self, taken: Path) -> bool:
         with self._lock:
             if taken == self._current and time.monotonic() - self._measured >= _MEASURED_EVERY:
                 self._measured = time.monotonic()
-                self._generation += bytes_in(taken) > _MOST_CACHED_BYTES
+                if self._measured - self._begun > self._lifetime or bytes_in(taken) > _MOST_CACHED_BYTES:
+                    self._generation, self._begun = self._generation + 1, self._measured
             return taken != self._current

@@ -238,3 +238,14 @@ def test_a_full_cache_and_a_grown_worker_are_replaced_and_nothing_is_left(projec
             worker.close()
             until(lambda: scratch.bytes_in(temporary) < 1 << 20, seconds=10)
     until(lambda: not list(temporary.glob("magi-fuzz-*")), seconds=10)
+
+
+def test_an_old_cache_goes_when_its_last_worker_has(tmp_path, monkeypatch):
+    monkeypatch.setattr(scratch, "_MEASURED_EVERY", 0)
+    caches = scratch.Caches(tmp_path, lifetime=0)
+    (old := caches.take()).mkdir()
+    assert (caches.take(), caches.is_spent(old), caches.take() != old) == (old, True, True)
+    caches.release(old)
+    assert old.exists()
+    caches.release(old)
+    until(lambda: not old.exists(), seconds=10)
