@@ -1,6 +1,6 @@
 """Two workers against one, what a case costs the coordinator, and how listing grows. It needs two idle cores.
 
-python benchmarks/scaling.py [--seconds 60] [--rounds 3]
+python benchmarks/scaling.py [--seconds 40] [--rounds 2]
 """
 
 import argparse
@@ -105,8 +105,8 @@ def listing() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=40)
+    parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     on_dask(arguments.seconds, local(arguments.seconds, arguments.rounds))
     listing()
