@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from unittest import mock
 
 _EMBEDDED = re.compile(r"= async_compile\.\w+\(.*?'''(.*?)'''", re.DOTALL)
@@ -17,6 +18,13 @@ def _trimmed(source: str) -> str:
     return "".join(kept or parts).strip() + "\n"
 
 
+def kernels_as_strings() -> Any:
+    """A patch. In torch 2.16 a wrapper would otherwise hold its Triton kernels as its own code."""
+    from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+
+    return mock.patch.object(PythonWrapperCodegen, "defines_triton_kernels_as_code", lambda self: False, create=True)
+
+
 @contextmanager
 def recorded_kernels() -> Iterator[list[str]]:
     """Yields a list that fills with each kernel generated inside, even one that then fails to compile."""
@@ -27,5 +35,5 @@ def recorded_kernels() -> Iterator[list[str]]:
     def record(wrapper: str) -> None:
         kernels.extend(map(_trimmed, _EMBEDDED.findall(wrapper)))
 
-    with mock.patch.object(GraphLowering, "save_output_code", record):
+    with mock.patch.object(GraphLowering, "save_output_code", record), kernels_as_strings():
         yield kernels

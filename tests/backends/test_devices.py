@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,9 +9,8 @@ from faults import FAULTS
 from saving import save
 
 from magi_fuzz.backends import devices, registry
-from magi_fuzz.campaign.messages import Plan
+from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.campaign.replay import Replayer
-from magi_fuzz.campaign.slot import Slot
 from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.errors import UsageError
 from magi_fuzz.settings import Settings
@@ -33,9 +31,9 @@ def test_usable_devices(monkeypatch, gpus, asked, expected):
     assert devices.usable_devices(asked) == expected
 
 
-def test_workers_are_spread_over_the_gpus():
-    campaign = SimpleNamespace(settings=None, plan=Plan((), "inductor", ("cuda:0", "cuda:1"), {}))
-    assert [Slot(campaign, number, None, None)._device for number in range(4)] == ["cuda:0", "cuda:1"] * 2
+def test_workers_are_spread_over_the_gpus(tmp_path):
+    with LocalHost(tmp_path) as host:
+        assert host.seats(("cuda:0", "cuda:1"), 4) == ["cuda:0", "cuda:1"] * 2
 
 
 def test_the_default_backend(monkeypatch):

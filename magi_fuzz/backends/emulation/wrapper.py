@@ -7,6 +7,7 @@ from typing import Any
 
 from torch._inductor.graph import GraphLowering
 
+from ..kernels import kernels_as_strings
 from .errors import EmulationLimit
 from .patching import replace
 
@@ -22,6 +23,7 @@ _REWRITES = (
 
 
 def run_on_host() -> None:
+    kernels_as_strings().start()
     generate = GraphLowering.codegen
 
     def generate_for_host(graph: GraphLowering) -> Any:
