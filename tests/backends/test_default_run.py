@@ -38,10 +38,12 @@ def test_a_fault_in_code_generation_is_seen_by_the_compiled_lane_alone(project, 
 def test_an_emulator_that_does_not_fit_says_so_and_inductor_stands_in(project):
     (ptxas := project / "ptxas").write_text("#!/bin/sh\necho 'release 12.8'\n")
     ptxas.chmod(0o755)
+    # Triton 3.9 uses the second for an H100.
+    broken = dict.fromkeys(("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"), str(ptxas))
 
     def run(*flags):
         line = [sys.executable, "-m", "magi_fuzz", "run", "--device", "cpu", "--cases", "3", "--seed", "1", *flags]
-        return subprocess.run(line, env=os.environ | {"TRITON_PTXAS_PATH": str(ptxas)}, capture_output=True, text=True)
+        return subprocess.run(line, env=os.environ | broken, capture_output=True, text=True)
 
     asked, default = run("--backend", "emulated-gpu"), run("--workers", "1")
     assert asked.returncode == 2
