@@ -3,6 +3,7 @@
 magi-fuzz run --pass examples/torch_passes.py:remove_noop_ops --backend eager
 """
 
+import inspect
 import operator
 
 import torch
@@ -40,7 +41,8 @@ def _used_late(x, y):
 
 
 def _reinplace_ops(graph: Graph) -> None:
-    reinplace.reinplace_inplaceable_ops(FakeTensorUpdater(graph.owning_module), graph)
+    takes_graph = "graph" in inspect.signature(FakeTensorUpdater).parameters  # as in torch 2.11
+    reinplace.reinplace_inplaceable_ops(FakeTensorUpdater(graph if takes_graph else graph.owning_module), graph)
 
 
 def _reinplace_module(gm: GraphModule, example_inputs: list) -> GraphModule:
