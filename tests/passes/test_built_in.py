@@ -1,6 +1,5 @@
 """What holds for all four passes."""
 
-import runpy
 import sys
 from pathlib import Path
 
@@ -10,8 +9,9 @@ from rewriting import before_and_after, matrix, ops
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 from magi_fuzz.passes import BUILT_IN
+from magi_fuzz.targets.spec import import_module
 
-workloads = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "workloads.py"))
+workloads = import_module("benchmarks/workloads.py:", Path(__file__).parents[2])
 each_pass = pytest.mark.parametrize("name", BUILT_IN)
 
 
@@ -72,7 +72,7 @@ def test_a_models_results_are_unchanged(model, stage):
         def is_applicable(self, graph):
             return any(each().is_applicable(graph) for each in BUILT_IN.values())
 
-    module, given = workloads["models"]()[model]
+    module, given = workloads.models()[model]
     before, after = before_and_after(All(), module.requires_grad_(False), given, stage=stage)
     assert (len(after) < len(before)) == (model == "transformer" and stage == "aten")
 
@@ -84,7 +84,7 @@ def test_work_grows_linearly(name):
             nonlocal total
             total += 1
 
-        module, total = workloads["chain"](name, nodes), 0
+        module, total = workloads.chain(name, nodes), 0
         before = ops(module)
         sys.setprofile(count)
         try:
