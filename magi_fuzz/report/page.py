@@ -16,6 +16,7 @@ from typing import Any
 
 import jinja2
 
+from magi_fuzz.campaign.findings import is_excused
 from magi_fuzz.campaign.replay import Replayed, Replayer
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.program.data import Program
@@ -27,11 +28,14 @@ from magi_fuzz.report.status import clock
 from magi_fuzz.report.summary import spans
 from magi_fuzz.report.terminal import plural, printable, quoted
 from magi_fuzz.settings import Settings
+from magi_fuzz.targets import spec
 
 # Pieces of a text, each with whether it differs from the text beside it.
 Marked = list[tuple[str, bool]]
 _WORDS = re.compile(r"[\w.+-]+|.", re.DOTALL)
 _MOST_COMPARED = 2000
+# Our frames beneath every pass.
+_CALLERS = str(Path(spec.__file__).parent)
 
 
 @dataclass(frozen=True)
@@ -98,9 +102,11 @@ def _graphs(saved: SavedCase, replayed: Replayed | None) -> list[list[Side]]:
 
 def _cause(saved: SavedCase, replayed: Replayed | None, root: Path) -> str:
     if saved.blame == "compiler":
-        return str(saved.origin) or f"{saved.case.target.compiler}, {saved.kind}"
+        layer = saved.origin.layer or saved.case.target.compiler
+        return str(saved.origin) if saved.origin.part else f"{layer}, in no one part: {saved.kind}"
     failure = replayed.verdict.failure if replayed and replayed.verdict else None
-    edits = sorted(failure.change.lines - failure.change.tidying) if failure else []
+    lines = failure.change.lines - failure.change.tidying if failure else ()
+    edits = sorted(line for line in lines if not line[0].startswith(_CALLERS))
     own = [line for line in edits if Path(line[0]).is_relative_to(root) and "site-packages" not in line[0]] or edits
     files = dict.fromkeys(file for file, _ in own)
     places = "; ".join(f"{Path(file).name}:{spans([n for each, n in own if each == file])}" for file in files)
@@ -122,8 +128,9 @@ def _cards(cases: Mapping[Path, SavedCase], runs: Sequence[Run], settings: Setti
             replayed = replayer.replay(path, explain=True) if is_due else None
             now = f"{replayed.state}: {replayed.message}".replace(saved.title, "as above") if replayed else ""
             if replayed is None or replayed.verdict is None:
-                fails = saved.status == "new" or (
-                    saved.status == "fixed" and bool(runs) and saved.id in runs[-1].failing
+                excused = is_excused(saved.kind, saved.blame, bool(saved.found_while_fuzzing), settings.fail_on)
+                fails = (saved.status == "new" and not excused) or (
+                    saved.status in ("new", "fixed") and bool(runs) and saved.id in runs[-1].failing
                 )
             else:
                 fails = replayed.state == "failed" and saved.status != "ignored"
