@@ -31,16 +31,16 @@ def _content(saved: SavedCase) -> str:
     return json.dumps(json.loads(dumps(SavedCase("", saved.case, saved.kind, saved.blame, ""))), sort_keys=True)
 
 
+def _both_notes(kept: str, other: str) -> str:
+    if other in kept:
+        return kept
+    return other if kept in other else f"{kept}\n{other}"
+
+
 def _reconciled(kept: SavedCase, other: SavedCase) -> tuple[SavedCase, str]:
     """What a person wrote in either survives."""
     status = other.status if kept.status == "new" else kept.status
-    note = (
-        kept.note
-        if other.note in kept.note
-        else other.note
-        if kept.note in other.note
-        else f"{kept.note}\n{other.note}"
-    )
+    note = _both_notes(kept.note, other.note)
     remarks = [f"now {status}"] * (status != kept.status) + ["its note is taken over"] * (note != kept.note)
     remarks += [f"it stays {status}, and not {other.status}"] * (other.status not in ("new", status))
     confirmed_on = kept.confirmed_on or other.confirmed_on * (kept.case == other.case)

@@ -57,8 +57,11 @@ class Progress:
             lines |= {file: lines.get(file, numbers) & numbers for file, numbers in list(target.items())}
         return lines
 
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
     def tick(self, last: bool = False) -> None:
-        self.seconds = time.monotonic() - self.started
+        self.seconds = self.elapsed()
         if last or not self.timeline or self.seconds >= self.timeline[-1].seconds * _SPACING + 0.5:
             reached = sum(len(self.sources[file].lines - lines) for file, lines in self.never_reached.items())
             self.timeline.append(Moment(round(self.seconds, 1), self.total.cases, reached))

@@ -13,7 +13,7 @@ from magi_fuzz.campaign.fleet import Fleet, OneMachine
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.slot import Slot
 from magi_fuzz.campaign.state import GRACE_SECONDS, Campaign
-from magi_fuzz.campaign.worker import Abandoned, Host, HostLost, Worker
+from magi_fuzz.campaign.worker import Abandoned, Host, HostLost
 from magi_fuzz.corpus.store import require_writable
 from magi_fuzz.errors import UsageError, classified
 from magi_fuzz.settings import Settings
@@ -67,13 +67,13 @@ class _Conductor:
             check_file(campaign, campaign.settings.file, host)
             campaign.stop.set()
             return
-        prepared: list[tuple[Worker, Worker]] = [] if campaign.progress.plan else [campaign.prepare(host)]
+        prepared = None if campaign.progress.plan else campaign.prepare(host)
         seats = host.seats(campaign.plan.devices, wanted)
         campaign.progress.workers = max(campaign.progress.workers, self._running + len(seats))
         for device in seats:
-            searcher, compiler = campaign.worker(host, "eager"), campaign.worker(host, campaign.plan.backend)
-            slot = Slot(campaign, len(self._slots), device, *(prepared.pop() if prepared else (searcher, compiler)))
-            self._slots.append(self.in_thread(slot.run))
+            workers = prepared or (campaign.worker(host, "eager"), campaign.worker(host, campaign.plan.backend))
+            self._slots.append(self.in_thread(Slot(campaign, len(self._slots), device, *workers).run))
+            prepared = None
 
     def conduct(self) -> None:
         campaign, most, last_busy = self._campaign, self._campaign.settings.workers, time.monotonic()

@@ -33,9 +33,6 @@ class Campaign:
         self.cases_left = self.settings.cases or math.inf
         self._lock = threading.Lock()
 
-    def elapsed(self) -> float:
-        return time.monotonic() - self.progress.started
-
     def out_of_time(self, grace: float = 0.0) -> bool:
         return self.stop.is_set() or time.monotonic() > self.deadline + grace
 
@@ -68,7 +65,7 @@ class Campaign:
                     plan = replace(plan, backend="inductor")
             self.plan = self.progress.plan = plan
             self.progress.notes += plan.notes
-            self.triage = Triage(self.settings, plan, self.progress.ledger, self.elapsed)
+            self.triage = Triage(self.settings, plan, self.progress.ledger, self.progress.elapsed)
             self.progress.problems = self.triage.corpus.problems
             on_error.pop_all()
         return searcher, compiler

@@ -155,7 +155,8 @@ def loads(data: str | bytes) -> SavedCase:
     limits.check_size(case)
     if not passes and case.backend == "eager":
         raise UsageError("it has neither a target nor a compiling backend, so there is nothing to replay")
-    if not passes and plain_name(str(failure["blame"])) == "pass":
+    blame = one_of(failure["blame"], ("pass", "compiler"), "blame")
+    if not passes and blame == "pass":
         raise UsageError("it blames a pass, and its target names none")
     versions = typed(document.get("versions", {}), dict, "versions")
     origin = record(document.get("origin", {}), "origin", (), ("layer", "part"))
@@ -163,7 +164,7 @@ def loads(data: str | bytes) -> SavedCase:
         id=typed(document["id"], str, "id"),
         case=case,
         kind=one_of(failure["kind"], KINDS, "kind"),
-        blame=one_of(failure["blame"], ("pass", "compiler"), "blame"),
+        blame=blame,
         title=typed(failure["title"], str, "title"),
         expected=typed(failure.get("expected", ""), str, "expected"),
         actual=typed(failure.get("actual", ""), str, "actual"),

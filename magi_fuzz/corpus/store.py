@@ -18,12 +18,19 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.trial.verdict import Case
 
 
-def read_case(path: Path) -> SavedCase:
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[bytes]:
+    """The file, cut off just past the size limit. An error, in it or in the block, comes to name the file."""
     try:
         with path.open("rb") as file:
-            return loads(file.read(MOST_BYTES + 1))
+            yield file.read(MOST_BYTES + 1)
     except (UsageError, OSError) as error:
         raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_case(path: Path) -> SavedCase:
+    with reading(path) as data:
+        return loads(data)
 
 
 def read_cases(paths: Iterable[Path]) -> tuple[dict[Path, SavedCase], list[str]]:

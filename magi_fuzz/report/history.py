@@ -12,7 +12,7 @@ from typing import Any
 
 from magi_fuzz.campaign.progress import Moment
 from magi_fuzz.corpus.format import parse
-from magi_fuzz.corpus.store import write_whole
+from magi_fuzz.corpus.store import reading, write_whole
 from magi_fuzz.errors import UsageError
 from magi_fuzz.report.summary import SUMMARY_FORMAT
 from magi_fuzz.settings import Settings
@@ -86,12 +86,11 @@ def _run(summary: Any) -> Run:
 
 
 def _read(path: Path) -> Run:
-    try:
-        return _run(parse(path.read_bytes()))
-    except (UsageError, OSError) as error:
-        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise UsageError(f"cannot read {path}: it is not a summary from --json ({error!r:.80})") from None
+    with reading(path) as data:
+        try:
+            return _run(parse(data))
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise UsageError(f"it is not a summary from --json ({error!r:.80})") from None
 
 
 def _in_order(runs: Iterable[Run]) -> list[Run]:

@@ -1,10 +1,8 @@
 """The search reaches what no undirected program would."""
 
-import json
-
 import pytest
 
-QUICK = "--stage dynamo --backend eager --workers 1 --seed 1 --json summary.json"
+QUICK = "--stage dynamo --backend eager --workers 1 --seed 1"
 DEEP = """
 import torch
 
@@ -25,12 +23,8 @@ def run(graph):
 
 
 @pytest.fixture
-def fuzz(project, command):
-    def run(flags):
-        result = command(f"run --pass deep.py:run {QUICK} {flags}")
-        return result, json.loads((project / "summary.json").read_text())
-
-    return run
+def fuzz(fuzz):
+    return lambda flags: fuzz(f"--pass deep.py:run {QUICK} {flags}")
 
 
 def test_a_pattern_of_five_rare_ops_is_climbed(project, fuzz):

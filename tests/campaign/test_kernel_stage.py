@@ -1,6 +1,5 @@
 """Stage `kernel`, through the same run, corpus, replay and scripts as FX programs."""
 
-import json
 import runpy
 
 import pytest
@@ -12,7 +11,7 @@ from magi_fuzz.corpus.store import read_case
 from magi_fuzz.kir import Const, Lanes, Load
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName
 
-QUICK = "--stage kernel --device cpu --workers 1 --no-cache --seed 1 --json summary.json"
+QUICK = "--stage kernel --device cpu --workers 1 --no-cache --seed 1"
 # The pass is sound. Importing it makes Triton's interpreter add where it should subtract.
 BROKEN_TRITON = """
 from triton.language.semantic import TritonSemantic
@@ -23,14 +22,9 @@ TritonSemantic.sub = TritonSemantic.add
 
 
 @pytest.fixture
-def fuzz(project, repository, command):
+def fuzz(fuzz, project, repository):
     (project / "faulty.py").write_text((repository / "tests/support/planted_kernels.py").read_text())
-
-    def run(flags):
-        result = command(f"run {QUICK} {flags}")
-        return result, json.loads((project / "summary.json").read_text())
-
-    return run
+    return lambda flags: fuzz(f"{QUICK} {flags}")
 
 
 def script_code(path):
