@@ -8,16 +8,17 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import hypothesis
 import torch._functorch.config
 import torch._inductor.config
 
 from magi_fuzz.backends import devices, registry
 from magi_fuzz.campaign.findings import is_excused
 from magi_fuzz.campaign.guided import search_for
-from magi_fuzz.campaign.messages import ReduceOrder, SearchOrder, Tally
+from magi_fuzz.campaign.messages import UNCONFIRMED, ReduceOrder, SearchOrder, Tally
 from magi_fuzz.campaign.planning import targets_of
 from magi_fuzz.campaign.reduction import reduce
 from magi_fuzz.corpus.format import SavedCase
@@ -42,6 +43,11 @@ class Summary:
     cases: int
     fired: int
     compiled: int
+    decided: int = 0
+    undecided: int = 0
+    refused: int = 0
+    invalid: int = 0
+    unbuilt: int = 0
 
 
 def _targets(target: Any, settings: Settings) -> list[TargetName]:
@@ -64,24 +70,33 @@ def _torch_left_as_it_was(settings: Settings) -> Iterator[None]:
         yield
 
 
-def _raise_for(suspect: Suspect, settings: Settings, seconds: float, remark: str = "") -> None:
-    """Returns if the failure is excused, or if the real pipeline does not show it."""
+def _counts(suspect: Suspect, settings: Settings) -> bool:
+    failure = suspect.failure
+    return not is_excused(failure.kind, failure.blame, bool(suspect.case.target.passes), settings.fail_on)
 
-    def counts(each: Suspect) -> bool:
-        return not is_excused(each.failure.kind, each.failure.blame, bool(each.case.target.passes), settings.fail_on)
 
-    if not counts(suspect):
-        return
+def _raise_for(suspect: Suspect, settings: Settings, seconds: float, remark: str = "") -> bool:
+    """Returns True if the failure is excused, and False if the real pipeline does not show it."""
+    if not _counts(suspect, settings):
+        return True
     if suspect.failure.phase is not Phase.COMPILER:
         suspect = replace(suspect, case=replace(suspect.case, backend="eager"))
     order = ReduceOrder(suspect, frozenset(), seconds, settings.timeout)
     small = reduce(order, Judge(settings.root, settings.timeout)).suspect
-    if small is not None and counts(small):
+    if small is not None and _counts(small, settings):
         difference, program = small.failure.difference, small.case.program
         saved = SavedCase("", small.case, difference.kind, small.failure.blame, difference.title)
         saved = replace(saved, expected=difference.expected, actual=difference.actual)
         message = f"{sentence(saved)}\n\n{program_and_results(saved)}{remark}"
         raise FaultFound(message, saved.kind, saved.blame, program)
+    return small is not None
+
+
+def _untested(name: str, tally: Tally) -> NothingTested:
+    if not tally.fired and 2 * tally.unjudged < tally.cases:
+        return NothingTested(f"{name} changed none of {tally.cases:,} graphs; try another stage, or examples")
+    reasons = "; ".join(f"{count:,}: {reason}" for reason, count in tally.reasons.most_common(3))
+    return NothingTested(f"none of {tally.cases:,} cases of {name} got a verdict. {reasons}")
 
 
 def fuzz(
@@ -98,7 +113,7 @@ def fuzz(
 ) -> Summary:
     """Fuzzes a pass, a `Target` or a spec such as `"my_pass.py:run"`, for `budget` or for `cases`.
 
-    Raises FaultFound with the shrunk program, and NothingTested if the pass never changed a graph.
+    Raises FaultFound with the shrunk program, and NothingTested if no case got a verdict.
     """
     __tracebackhide__ = True
     seed = secrets.randbelow(2**31) if seed is None else seed
@@ -117,16 +132,18 @@ def fuzz(
                     replace(order, cases=int(min(_TURN_CASES, limit - tally.cases)), seconds=left), judge
                 )
                 tally, suspect = tally + result.tally, result.suspect
+                for error in result.errors:
+                    raise error
                 if result.to_compile is not None:
-                    case = replace(result.to_compile, backend=str(settings.backend))
-                    tally.count_outcome(verdict := judge.real(case))
+                    case = replace(result.to_compile[0], backend=str(settings.backend))
+                    tally += Tally.revision(result.to_compile[1], verdict := judge.real(case))
                     suspect = Suspect(case, verdict.failure) if verdict.failure else None
-                if suspect is not None:
-                    _raise_for(suspect, settings, _SHRINK_SECONDS, f"\n\nFound with seed={seed}.")
+                if suspect and not _raise_for(suspect, settings, _SHRINK_SECONDS, f"\n\nFound with seed={seed}."):
+                    tally += Tally.retraction(UNCONFIRMED)
         total += tally
-    if not total.fired:
-        raise NothingTested(f"{targets[0].name} changed none of {total.cases:,} graphs; try another stage, or examples")
-    return Summary(seed, total.cases, total.fired, total.compiled)
+    if not total.decided:
+        raise _untested(targets[0].name, total)
+    return Summary(seed, *(getattr(total, each.name) for each in fields(Summary)[1:]))
 
 
 def check(
@@ -141,7 +158,8 @@ def check(
 ) -> bool:
     """Judges one program, and says whether the pass fired. With no pass, it judges the backend, by default Inductor.
 
-    Raises FaultFound. Leave `shrink` off under Hypothesis, which shrinks by itself.
+    Raises FaultFound, and NothingTested if it cannot be judged. Under Hypothesis such an example is rejected instead.
+    Leave `shrink` off there, since Hypothesis shrinks by itself.
     """
     __tracebackhide__ = True
     stage = KERNEL if isinstance(program, Launch) else stage
@@ -149,7 +167,7 @@ def check(
     settings = _settings(target, backend, stage=stage, device=device, **{"fail-on": list(fail_on)})
     if target is None and settings.backend == "eager":
         raise UsageError("with no pass and no compiling backend there is nothing to check")
-    judge, fired = Judge(settings.root, settings.timeout), False
+    judge, fired, doubt = Judge(settings.root, settings.timeout), False, ""
     for each in [TargetName((), stage).compiler] if target is None else _targets(target, settings):
         if (each.stage == KERNEL) != isinstance(program, Launch):
             raise UsageError(f"{each} cannot be given a {type(program).__name__}")
@@ -160,9 +178,20 @@ def check(
             verdict: Verdict = (case.backend == "eager" and judge.direct(case, True)) or judge.real(case)
             if verdict.outcome is Outcome.INVALID:
                 raise UsageError(f"the program cannot be judged: {verdict.reason}")
-            if verdict.failure is not None:
-                _raise_for(Suspect(case, verdict.failure), settings, _SHRINK_SECONDS if shrink else -1)
+            seconds = _SHRINK_SECONDS if shrink else -1
+            if verdict.failure and not _raise_for(Suspect(case, verdict.failure), settings, seconds):
+                verdict = judge.real(case)
+        if not verdict.is_decided and verdict.outcome is not Outcome.IDLE:
+            doubt = (
+                f"the program is {'refused' if verdict.outcome is Outcome.REFUSED else 'undecided'}: {verdict.reason}"
+            )
+        elif verdict.failure and _counts(Suspect(case, verdict.failure), settings):
+            doubt = UNCONFIRMED
         fired |= verdict.fired
+    if doubt:
+        if hypothesis.currently_in_test_context():
+            hypothesis.reject()
+        raise NothingTested(doubt)
     return fired
 
 

@@ -14,6 +14,9 @@ class UsageError(Exception):
 class InternalError(Exception):
     """A fault in magi-fuzz itself, which must never be reported as the user's."""
 
+    # The Case that was being worked on, if that is known.
+    case: Any = None
+
     @classmethod
     def from_error(cls, error: BaseException) -> "InternalError":
         return cls("".join(traceback.format_exception(error)))
@@ -36,7 +39,7 @@ class FaultFound(AssertionError):
 
 
 class NothingTested(AssertionError):
-    """The pass never changed a graph."""
+    """The pass never changed a graph, or no result could be judged."""
 
 
 def full_disk(error: BaseException) -> UsageError | None:

@@ -63,7 +63,7 @@ class CaseItem(pytest.Item):
             self._result = _replayer(self.config).replay(self.path)
         except UsageError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        if self._result.state == "error":
+        if self._result.state in ("error", "undecided"):
             pytest.fail(self._result.message, pytrace=False)
 
     def runtest(self) -> None:

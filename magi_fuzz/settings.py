@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import secrets
 import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import chain, product
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from magi_fuzz.targets.spec import normalise, portable, suggestion
 DEFAULT_BUDGET, DEFAULT_MEMORY = 60.0, 4 << 30
 _SYNONYMS = {"targets": "pass", "examples": "example"}
 _NOT_FOR_CHECK = ("pass", "pipeline", "no-pass", "example", "cases", "cluster")
+_OUTPUTS = ("json", "junit", "markdown", "cache", "no-cache")
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 _DURATION = re.compile(rf"(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMBER}s?)?")
 
@@ -147,7 +149,7 @@ def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
     }
 
 
-def _configured(root: Path) -> dict[str, Any]:
+def _configured(root: Path, only: Collection[str] | None = None) -> dict[str, Any]:
     file = root / "pyproject.toml"
     text = ""
     try:
@@ -159,6 +161,8 @@ def _configured(root: Path) -> dict[str, Any]:
     readers, values = _readers(root, root), {}
     for key, value in typed(table, dict, f"{file}: [tool.magi-fuzz]").items():
         name = _SYNONYMS.get(plain_name(key), plain_name(key))
+        if only is not None and name not in only:
+            continue
         if name in values:
             raise UsageError(f"{file}: [tool.magi-fuzz] gives {name!r} twice, the second time as {key!r}")
         if name not in readers or name == "file":
@@ -195,3 +199,15 @@ def load_settings(flags: Mapping[str, Any], folder: Path | None = None, configur
     values["passes"], values["pipelines"] = values.pop("pass", ()), values.pop("pipeline", ())
     values["examples"], values["stage-is-default"] = values.pop("example", ()), "stage" not in given
     return Settings(root, **{name.replace("-", "_"): value for name, value in values.items()})
+
+
+def load_outputs(flags: Mapping[str, Any]) -> Settings:
+    """For a run that could not start."""
+    given = {name: flags.get(name) for name in _OUTPUTS} | ({"no-cache": True} if flags.get("file") else {})
+    settings = load_settings(given, configured=False)
+    with contextlib.suppress(UsageError):
+        keys = _configured(settings.root, [name for name in _OUTPUTS if not given[name]])
+        if keys.pop("no-cache", False) or settings.cache is None:
+            keys["cache"] = None
+        settings = replace(settings, **keys)
+    return settings

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -14,8 +14,8 @@ from torch import Tensor
 from magi_fuzz.oracles.difference import Difference, Place, Undecided
 from magi_fuzz.oracles.envelope import Envelope, Fit, as_tensor
 from magi_fuzz.oracles.observation import Observation
-from magi_fuzz.oracles.shadow import same_values
-from magi_fuzz.program.tensors import dtype_name, significant_strides, storage_key
+from magi_fuzz.oracles.twins import same_values
+from magi_fuzz.program.tensors import bytes_touched, dtype_name, significant_strides, storage_key
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -34,6 +34,8 @@ class Comparison:
     atol: float = 0.0
     undecided: Undecided | None = None
     zero_signs: list[Difference] = field(default_factory=list)
+    # Places that already have a difference, which later oracles pass over.
+    faulted: set[Place | None] = field(default_factory=set)
 
     @cached_property
     def rounding(self) -> Envelope:
@@ -47,11 +49,12 @@ class Comparison:
         if place.part == "output":
             return f"output {place.index}"
         parameter = self.parameters[place.index]
-        return f"input {parameter}" if place.part == "input" else f"the gradient of {parameter}"
+        return f"input {parameter}" if place.part == "input" else f"the {place.part} of {parameter}"
 
     def outputs(self) -> Iterator[tuple[Place, Any, Any]]:
         for index, pair in enumerate(zip(self.expected.outputs, self.actual.outputs, strict=True)):
-            yield Place("output", index), *pair
+            if Place("output", index) not in self.faulted:
+                yield Place("output", index), *pair
 
     def tensor_outputs(self) -> Iterator[tuple[Place, Tensor, Tensor]]:
         return (row for row in self.outputs() if isinstance(row[1], Tensor))
@@ -83,6 +86,8 @@ def _number(value: Any, dtype: torch.dtype) -> str:
 def _identical(left: Any, right: Any) -> bool:
     if not isinstance(left, Tensor):
         return repr(left) == repr(right)
+    if left.is_complex():
+        left, right = as_tensor(left), as_tensor(right)
     if left.is_floating_point():
         bits = _SAME_WIDTH[left.element_size()]
         left, right = left.view(bits), right.view(bits)
@@ -97,13 +102,16 @@ def _worst(comparison: Comparison, kind: str, place: Place, expected: Tensor, ac
     at = f" at {list(element)}" if expected.numel() > 1 else ""
     whole = fit.slack.max() < distance[element] or fit.slack.max() == 0
     tolerance = float(fit.slack.max() if whole else min(fit.slack[element], distance[element] * 0.99))
-    predicate = f"{'ends as' if place.part == 'input' else 'is'} {got}{at}, expected {wanted}"
+    predicate = f"{'ends as' if place.part in ('input', 'storage') else 'is'} {got}{at}, expected {wanted}"
+    if getattr(comparison.expected.at(place), "dtype", torch.float32).is_complex:
+        element, tolerance = element[:-1], tolerance * 2**0.5
     return comparison.difference(kind, place, predicate, tolerance=tolerance, element=None if whole else element)
 
 
-def _numbers(comparison: Comparison, kind: str, place: Place) -> Iterator[Difference]:
-    """A difference in values that neither rounding nor the sign of a zero explains."""
+def _numbers(comparison: Comparison, kind: str, place: Place, only: Tensor | None = None) -> Iterator[Difference]:
+    """A difference in values that neither rounding nor the sign of a zero explains. `only` masks the elements."""
     left, right = comparison.expected.at(place), comparison.actual.at(place)
+    right = right if only is None else right.where(only.to(right.device), left)
     if isinstance(left, Tensor) and left.dtype != right.dtype:  # and the target waives that
         right = right.to(left.dtype)
     if kind in comparison.waived or _identical(left, right):
@@ -119,10 +127,10 @@ def _numbers(comparison: Comparison, kind: str, place: Place) -> Iterator[Differ
         return
     try:
         fit = comparison.rounding.fit(place, expected, actual)
-        fit = Fit(fit.outside & ~close, fit.slack.maximum(allowed), fit.too_wide)
+        fit = replace(fit, outside=fit.outside & ~close, slack=fit.slack.maximum(allowed))
         if not fit.outside.any():
-            if fit.too_wide:
-                raise Undecided("rounding could change the result entirely")
+            if (fit.undecided & ~close).any():
+                raise Undecided(fit.reason)
         elif _may_follow_from_zero_signs(comparison, place, expected, actual):
             comparison.zero_signs.append(_worst(comparison, "signed-zero", place, expected, actual, fit))
         else:
@@ -159,7 +167,12 @@ def dtypes(comparison: Comparison) -> Iterator[Difference]:
 
 def shapes(comparison: Comparison) -> Iterator[Difference]:
     for place, expected, actual in comparison.tensor_outputs():
-        if expected.shape != actual.shape:
+        if expected.shape == actual.shape:
+            continue
+        if expected.dim() == actual.dim() and (doubt := comparison.rounding.doubt_about_sizes()):
+            comparison.undecided = Undecided(doubt)
+            comparison.faulted.add(place)
+        else:
             predicate = f"has shape {list(actual.shape)}, expected {list(expected.shape)}"
             yield comparison.difference("shape", place, predicate)
 
@@ -183,6 +196,25 @@ def mutations(comparison: Comparison) -> Iterator[Difference]:
             yield from _numbers(comparison, "mutation", place)
 
 
+def stray_writes(comparison: Comparison) -> Iterator[Difference]:
+    """To an input's storage, outside every input that views it."""
+    expected, actual = comparison.expected, comparison.actual
+    for index, before in expected.storages_before.items():
+        place, other = Place("storage", index), actual.storages_before.get(index)
+        left, right = expected.at(place), actual.at(place)
+        if other is None or not left.shape == right.shape == before.shape or left.dtype != right.dtype:
+            continue
+        if _identical(left, right):
+            continue
+        is_shown = torch.zeros(left.untyped_storage().nbytes(), dtype=torch.bool)
+        for view in expected.inputs:
+            if isinstance(view, Tensor) and view.numel() and storage_key(view) == storage_key(left):
+                is_shown[bytes_touched(view)] = True
+        is_spare = ~is_shown[: left.nbytes].view(-1, left.element_size()).any(1)
+        # Memory that a user's file never initialised is not the same from one run to the next.
+        yield from _numbers(comparison, "mutation", place, only=is_spare & same_values(before, other).cpu())
+
+
 def _storages(observation: Observation) -> dict[Place, int]:
     return {
         Place(part, index): storage_key(value)
@@ -194,9 +226,9 @@ def _storages(observation: Observation) -> dict[Place, int]:
 
 def aliases(comparison: Comparison) -> Iterator[Difference]:
     expected, actual = _storages(comparison.expected), _storages(comparison.actual)
-    if len(set(expected.values())) == len(set(actual.values())) == len(expected):
+    if len(set(expected.values())) == len(set(actual.values())) == len(expected) == len(actual):
         return
-    for first, second in combinations(expected, 2):
+    for first, second in combinations((place for place in expected if place in actual), 2):
         shared = expected[first] == expected[second]
         if shared != (actual[first] == actual[second]):
             title = f"{comparison.name(second)} {'no longer' if shared else 'now'} shares storage with "
@@ -220,13 +252,13 @@ def strides(comparison: Comparison) -> Iterator[Difference]:
 def gradients(comparison: Comparison) -> Iterator[Difference]:
     expected, actual = comparison.expected, comparison.actual
     for index, (wanted, got) in enumerate(zip(expected.requires_grad, actual.requires_grad, strict=True)):
-        if wanted != got:
+        if wanted != got and Place("output", index) not in comparison.faulted:
             predicate = f"{'now' if got else 'no longer'} requires a gradient"
             yield comparison.difference("gradient", Place("output", index), predicate)
     for index, pair in enumerate(zip(expected.gradients, actual.gradients, strict=True)):
-        if pair[0] is None and pair[1] is None:
-            continue
         place = Place("gradient", index)
+        if (pair[0] is None and pair[1] is None) or Place("input", index) in comparison.faulted:
+            continue
         left, right = expected.at(place), actual.at(place)
         if not isinstance(right, Tensor) or left.shape != right.shape or left.dtype != right.dtype:
             yield comparison.difference("gradient", place, "has another shape or dtype")
@@ -238,16 +270,23 @@ def signed_zeros(comparison: Comparison) -> Iterator[Difference]:
     return iter(comparison.zero_signs)
 
 
-# Each may assume that those before it found nothing.
-ORACLES = (types, dtypes, shapes, values, mutations, aliases, strides, gradients, signed_zeros)
+ORACLES = (types, dtypes, shapes, values, mutations, stray_writes, aliases, strides, gradients, signed_zeros)
+
+
+def differences(comparison: Comparison) -> Iterator[Difference]:
+    """The first at each place. Afterwards, `comparison.undecided` says whether some value could not be judged."""
+    for difference in (difference for oracle in ORACLES for difference in oracle(comparison)):
+        is_waived = difference.kind in comparison.waived
+        if not is_waived:
+            yield difference
+        elif difference.kind in ("type", "shape"):
+            comparison.undecided = Undecided(f"the {difference.kind} differs, which the target waives")
+        else:
+            continue
+        if difference.place is None:  # the outputs cannot be paired
+            return
+        comparison.faulted.add(difference.place)
 
 
 def first_difference(comparison: Comparison) -> Difference | None:
-    """With None, `comparison.undecided` says whether some value could not be judged."""
-    for difference in (difference for oracle in ORACLES for difference in oracle(comparison)):
-        if difference.kind not in comparison.waived:
-            return difference
-        if difference.kind in ("type", "shape"):
-            comparison.undecided = Undecided(f"the {difference.kind} differs, which the target waives")
-            break
-    return None
+    return next(differences(comparison), None)

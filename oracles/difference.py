@@ -25,7 +25,7 @@ KINDS = (
 
 @dataclass(frozen=True)
 class Place:
-    """One observed thing: `part` is `output`, `input` (its state after the call) or `gradient`."""
+    """One observed thing: `part` is `output`, `gradient`, or an `input` or its `storage` after the call."""
 
     part: str
     index: int

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,13 +12,16 @@ from torch import Tensor
 
 from magi_fuzz.oracles.difference import Place, Undecided
 from magi_fuzz.oracles.observation import Observation
-from magi_fuzz.oracles.shadow import Shadow, same_values
+from magi_fuzz.oracles.shadow import Shadow
+from magi_fuzz.oracles.twins import same_values
 from magi_fuzz.program import floats
 
 # The envelope grows through these sample counts until it holds the result. The last is for programs with jumps.
 _ROUNDS = (1, 4, 12, 48)
-# A range wider than this share of the tensor's scale says nothing.
-_TOO_WIDE = 0.25
+# As shares of an element's scale: a range this wide says nothing, and nor does a fit so far from what was expected.
+_TOO_WIDE, _TOO_FAR = 0.25, 0.1
+# Results this many steps of their dtype apart agree, however wide the range.
+_NEAR_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -26,32 +29,45 @@ class Fit:
     outside: Tensor
     # How far from the expected value each element may lie.
     slack: Tensor
-    too_wide: bool
+    # The elements that differ and cannot be judged, and why.
+    undecided: Tensor
+    reason: str = "rounding could change the result entirely"
 
 
 def as_tensor(value: Any) -> Tensor:
-    if isinstance(value, Tensor):
-        return value.detach().cpu()
-    return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
+    """On the host. A complex number becomes a pair."""
+    if not isinstance(value, Tensor):
+        return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
+    value = value.detach().cpu().resolve_conj().resolve_neg()
+    return torch.view_as_real(value) if value.is_complex() else value
+
+
+def _scales(expected: Tensor) -> Tensor:
+    """An element's own size, or the tensor's usual one. A masked score says nothing about its neighbours."""
+    sizes = expected.double().abs().nan_to_num(0.0, 0.0)
+    return sizes.clamp(min=sizes[sizes > 0].median()) if sizes.any() else sizes
 
 
 def _fit(samples: list[Tensor], expected: Tensor, actual: Tensor, exact: bool) -> Fit:
+    wanted, got = expected.double(), actual.double()
     narrow = torch.stack([expected, *(sample.to(expected.dtype) for sample in samples)])
     seen = same_values(narrow, actual).any(0)
     agreed = same_values(narrow, expected).all(0)
     wide = torch.cat([narrow.double(), torch.stack(samples).double()])
     low, high = wide.amin(0), wide.amax(0)
-    margin = high - low
+    margin, is_near = high - low, same_values(expected, actual)
     if expected.is_floating_point() and not exact:
         limits = torch.finfo(expected.dtype)
-        margin = margin + 2 * limits.eps * torch.maximum(low.abs(), high.abs()) + min(limits.tiny, limits.eps**2)
+        floor = min(limits.tiny, limits.eps**2)
+        margin = margin + 2 * limits.eps * torch.maximum(low.abs(), high.abs()) + floor
+        is_near |= wanted.isfinite() & ((got - wanted).abs() <= _NEAR_STEPS * limits.eps * wanted.abs() + floor)
     # Samples that disagree about overflow or NaN leave an element free.
     free = ~agreed & ~margin.isfinite()
-    within = (margin > 0) & margin.isfinite() & (actual >= low - margin) & (actual <= high + margin)
+    within = (margin > 0) & margin.isfinite() & (got >= low - margin) & (got <= high + margin)
     slack = (high - low + margin).nan_to_num(0.0, 0.0).where(~free, math.inf)
-    scale = expected.double().nan_to_num(0.0, 0.0, 0.0).abs().max()
-    too_wide = bool(((slack > _TOO_WIDE * scale) & ~same_values(expected, actual)).any())
-    return Fit(~(seen | free | within), slack, too_wide)
+    scales, inside = _scales(expected), seen | free | within
+    says_nothing = (slack > _TOO_WIDE * scales) | ~((got - wanted).abs() <= _TOO_FAR * scales)
+    return Fit(~inside, slack, inside & says_nothing & ~is_near)
 
 
 class Envelope:
@@ -72,13 +88,30 @@ class Envelope:
                 raise Undecided("rounding can change a size")
             plain = self._runs[0][0]
             fit = _fit(samples, expected, actual, plain.exact)
+            for shadow, observation in self._runs[:count]:
+                if unknown := shadow.unknown(observation.at(place)):
+                    fit = _without(fit, *unknown, differs=~same_values(expected, actual))
             settled = plain.exact or (count == _ROUNDS[-2] and not plain.jumps)
             if not fit.outside.any() or (settled and not self._flip_zeros):
                 break
         return fit
 
+    def doubt_about_sizes(self) -> str:
+        """Why a result may rightly have another shape, if it may."""
+        try:
+            plain = self._run(0)[0]
+            count = _ROUNDS[-2] if plain.sizes_depend_on_data and not plain.exact else 1
+            return next(filter(None, (self._run(number)[0].lost_track for number in range(count))), "")
+        except Undecided:
+            return ""
+
     def sample(self, number: int, place: Place) -> Tensor:
         """The first is the plain float64 run."""
+        shadow, observation = self._run(number)
+        value = observation.at(place)
+        return as_tensor(shadow.twin(value) if isinstance(value, Tensor) else value)
+
+    def _run(self, number: int) -> tuple[Shadow, Observation]:
         if number == len(self._runs):
             noisy = number == 0 or not self._runs[0][0].exact
             shadow = Shadow(number, self._fused, self._flip_zeros and number > 0, noisy)
@@ -89,6 +122,13 @@ class Envelope:
                 raise
             except Exception as error:
                 raise Undecided(f"the float64 run failed: {error}") from error
-        shadow, observation = self._runs[number]
-        value = observation.at(place)
-        return as_tensor(shadow.twin(value) if isinstance(value, Tensor) else value)
+        return self._runs[number]
+
+
+def _without(fit: Fit, unknown: Tensor, reason: str, differs: Tensor) -> Fit:
+    unknown = unknown.cpu()
+    unknown = unknown.unsqueeze(-1) if 0 < unknown.dim() < differs.dim() else unknown  # the two parts of a complex
+    fit = replace(fit, outside=fit.outside & ~unknown, slack=fit.slack.where(~unknown, math.inf))
+    return (
+        replace(fit, undecided=fit.undecided | (unknown & differs), reason=reason) if (unknown & differs).any() else fit
+    )

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Graph
+from torch._dispatch.python import enable_python_dispatcher
+from torch.fx import Graph, Node, map_arg
 
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.program.snapshot import Row, Snapshot
-from magi_fuzz.program.tensors import dtype_name
+from magi_fuzz.program.tensors import dtype_name, is_plain_tensor
 
 # Effects that no result shows. A lost write shows in the results, and a proven `_assert_scalar` may go.
 _UNSEEN_EFFECTS = frozenset({"_assert_async", "_assert", "_print"})
@@ -46,9 +47,16 @@ def interface(before: Snapshot, after: Snapshot) -> Difference | None:
     if len(got) < len(wanted):
         return _invalid(f"a call of {wanted[0].name} was dropped", "effects")
     kept = [row.node for row in got if any(row.node is old.node for old in wanted)]
-    if kept != [row.node for row in wanted if row.node in kept]:
+    # A pass that builds a new graph keeps no node, and then the messages tell the calls apart.
+    old_messages, new_messages = (list(map(_message, rows)) for rows in (wanted, got))
+    is_shuffled = old_messages != new_messages and sorted(old_messages) == sorted(new_messages)
+    if is_shuffled or kept != [row.node for row in wanted if row.node in kept]:
         return _invalid(f"calls of {wanted[0].name} were reordered", "effects")
     return None
+
+
+def _message(row: Row) -> str:
+    return "".join(argument for argument in row.args if isinstance(argument, str))
 
 
 def _summary(value: Any) -> str:
@@ -57,11 +65,9 @@ def _summary(value: Any) -> str:
     return f"{dtype_name(value.dtype)}{list(value.shape)}"
 
 
-def _disagrees(recorded: Any, computed: Any) -> bool:
+def _has_other_type(recorded: Any, computed: Any) -> bool:
     if not isinstance(recorded, torch.Tensor):
-        return isinstance(recorded, torch.SymInt | torch.SymFloat | torch.SymBool) and isinstance(
-            computed, torch.Tensor
-        )
+        return isinstance(recorded, torch.types.py_sym_types) and isinstance(computed, torch.Tensor)
     if not isinstance(computed, torch.Tensor):
         return True
     if recorded.dtype != computed.dtype or recorded.dim() != computed.dim():
@@ -69,17 +75,52 @@ def _disagrees(recorded: Any, computed: Any) -> bool:
     return any(type(size) is int and size != real for size, real in zip(recorded.shape, computed.shape, strict=True))
 
 
-class MetaWatch:
-    """Given to a running Snapshot, it keeps the first node whose recorded value is not what it computes."""
+def _has_other_strides(recorded: torch.Tensor, computed: torch.Tensor) -> bool:
+    return any(
+        type(ours) is type(real) is int and ours != real and (type(size) is not int or size > 1)
+        for ours, real, size in zip(recorded.stride(), computed.stride(), computed.shape, strict=True)
+    )
 
-    def __init__(self) -> None:
-        self.stale: Difference | None = None
+
+class MetaWatch:
+    """Given to a running Snapshot, it keeps the first node whose recorded type, device or strides are wrong."""
+
+    def __init__(self, strides: bool = True) -> None:
+        self._strides = strides
+        self._recorded: dict[Node, Any] = {}
+        self.stale: dict[str, Difference] = {}
 
     def __call__(self, row: Row, computed: Any) -> None:
-        if self.stale is None and _disagrees(row.recorded, computed):
-            recorded, real = _summary(row.recorded), _summary(computed)
-            title = f"node {row.node.name} is recorded as {recorded}, but computes {real}"
-            self.stale = Difference("stale-meta", title, real, recorded)
+        self._recorded[row.node] = recorded = row.recorded
+        if _has_other_type(recorded, computed):
+            self._note(row, "", _summary(recorded), _summary(computed))
+        elif not isinstance(recorded, torch.Tensor):
+            return
+        elif recorded.device != computed.device:
+            self._note(row, "device", f"a tensor on {recorded.device}", f"one on {computed.device}")
+        elif self._strides and self._has_stale_strides(row, computed):
+            self._note(row, "strides", f"strides {list(recorded.stride())}", f"strides {list(computed.stride())}")
+
+    def _has_stale_strides(self, row: Row, computed: torch.Tensor) -> bool:
+        differ = is_plain_tensor(computed) and computed.numel() > 0 and _has_other_strides(row.recorded, computed)
+        return differ and not self._is_as_torch_would_record(row)
+
+    def _note(self, row: Row, cause: str, recorded: str, real: str) -> None:
+        title = f"node {row.node.name} is recorded as {recorded}, but computes {real}"
+        self.stale.setdefault(cause, Difference("stale-meta", title, real, recorded, cause=cause))
+
+    def _is_as_torch_would_record(self, row: Row) -> bool:
+        """A fake kernel often lays out its result otherwise than the real one, and a pass cannot know better."""
+        mode = getattr(row.recorded, "fake_mode", None)
+        if mode is None or row.op not in ("call_function", "call_method"):
+            return row.op == "call_module"
+        try:
+            args, kwargs = map_arg((row.args, row.kwargs), self._recorded.__getitem__)
+            with mode, enable_python_dispatcher(), torch.no_grad():
+                call = getattr(torch.Tensor, row.target) if row.op == "call_method" else row.target
+                return not _has_other_strides(row.recorded, call(*args, **kwargs))
+        except Exception:  # its operands have no metadata to go by
+            return False
 
 
 def stability(forms: Sequence[object]) -> Difference | None:

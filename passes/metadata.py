@@ -95,6 +95,11 @@ def detached_view(
     return _fake(view.requires_grad_(requires_grad), base)
 
 
+def layout_of(value: FakeTensor) -> torch.Tensor:
+    """A tensor on the meta device, whose views are laid out as real ones are."""
+    return _empty(value.shape, value.stride(), value.dtype)
+
+
 def _empty(shape: Sequence[int], stride: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     with no_dispatch():  # The caller may have a fake mode active.
         return torch.empty_strided(shape, stride, dtype=dtype, device="meta")

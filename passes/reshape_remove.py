@@ -15,6 +15,7 @@ from functools import cached_property
 
 import torch
 from torch.fx import Graph, Node
+from torch.utils._mode_utils import no_dispatch
 
 from magi_fuzz.passes import calls, metadata
 from magi_fuzz.passes.base import GraphPass
@@ -60,6 +61,13 @@ class _Drop:
 def _is_a_view(reshape: Node) -> bool:
     """A reshape that had to copy is a snapshot with strides of its own, and the next one could not stand in for it."""
     return storage_of(reshape) == storage_of(_source(reshape))
+
+
+def _keeps_its_strides(first: Node, last: Node) -> bool:
+    """The stride of a dimension of size 1 depends on the route, and decides the layout of a later elementwise op."""
+    source, shape = metadata.layout_of(value_of(_source(first))), value_of(last).shape
+    with no_dispatch():
+        return source.reshape(shape).stride() == source.reshape(value_of(first).shape).reshape(shape).stride()
 
 
 def _is_never_restructured(node: Node, mutations: Mutations) -> bool:
@@ -183,7 +191,8 @@ class _Planner:
             return
         for node in filter(self._is_plain_reshape, self._graph.nodes):
             first = _source(node)
-            if self._is_plain_reshape(first) and _is_a_view(first) and self._is_in_chain(first):
+            is_chained = self._is_plain_reshape(first) and _is_a_view(first) and self._is_in_chain(first)
+            if is_chained and _keeps_its_strides(first, node):
                 yield _Skip(node)
             if drop := self._may_go(node) and self._drop(node):
                 yield drop

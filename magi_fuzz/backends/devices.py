@@ -21,6 +21,9 @@ CUDA_SETTINGS = {
 }
 # After any of these, every later CUDA call in the process fails.
 _STICKY_ERRORS = re.compile(r"device-side assert|illegal (memory access|instruction)|misaligned address|launch failure")
+_NO_KERNEL = re.compile(r"Could not run '(?P<op>[^']+)' with arguments from the '(?P<device>CPU|CUDA)' backend")
+# From torch, and then from Triton.
+_NO_GPU = re.compile(r"Found no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|\b0 active drivers")
 
 
 def gpu_count() -> int:
@@ -40,6 +43,12 @@ def usable_devices(asked: str) -> list[str]:
     if asked != "cuda" and asked not in gpus:
         raise UsageError(f"--device {asked} was asked for, but the visible GPUs are {', '.join(gpus)}")
     return gpus if asked == "cuda" else [asked]
+
+
+def select(device: str) -> None:
+    """So that a tensor made on plain "cuda" lands there."""
+    if ":" in device:
+        torch.cuda.set_device(device)
 
 
 def settings_for(device: str) -> dict[str, bool]:
@@ -73,3 +82,10 @@ def poisons_device(error: BaseException) -> bool:
 def is_out_of_memory(error: BaseException) -> bool:
     exhausted = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
     return isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in exhausted)
+
+
+def missing_kernel(error: BaseException) -> str | None:
+    """Why the error only shows that this machine cannot run an op, if it does."""
+    if isinstance(error, NotImplementedError | RuntimeError) and (found := _NO_KERNEL.search(str(error))):
+        return f"{found['op']} has no kernel for {found['device']}"
+    return "it needs a GPU" if _NO_GPU.search(str(error)) else None

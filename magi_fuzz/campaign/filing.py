@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,14 +10,14 @@ from pathlib import Path
 
 from magi_fuzz.campaign.findings import Finding, Ledger, is_excused
 from magi_fuzz.campaign.messages import Pending, Plan
-from magi_fuzz.campaign.saved_cases import SavedCases
-from magi_fuzz.campaign.worker import Worker
+from magi_fuzz.campaign.saved_cases import SHORT_TIMEOUT, SavedCases
+from magi_fuzz.campaign.worker import Abandoned, Worker, WorkerDied
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import UsageError
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.identity import Signature, resembles, signature
-from magi_fuzz.trial.verdict import Case, Suspect
+from magi_fuzz.trial.verdict import Case, Phase, Suspect
 
 # Most cases are minimal sooner than this. Later drafts wait for so many times as long as the last one took.
 _FIRST_DRAFT_SECONDS, _DRAFT_SPACING = 2.0, 8
@@ -32,6 +33,8 @@ class Filing:
         self._met, self._found_after = met, found_after
         self.draft: Finding | None = None
         self._drafted: Suspect | None = None
+        # The smallest case so far, and the same while it has not been drafted.
+        self.latest: Suspect | None = None
         self._best: Suspect | None = None
         self._due = time.monotonic() + _FIRST_DRAFT_SECONDS
 
@@ -50,7 +53,14 @@ class Filing:
             drafts = [each for draft, each in self._ledger.drafts.items() if draft is not self.draft]
             return resembles(suspect, {*self._ledger.known(), *drafts})
 
+    def note_progress(self, news: Pending) -> None:
+        self.latest = news.best or self.latest
+        with self._ledger.lock:
+            if news.best and self in self._ledger.unconfirmed:
+                self._ledger.unconfirmed[self] = news.best
+
     def while_shrinking(self, worker: Worker, news: Pending) -> None:
+        self.note_progress(news)
         self._best = news.best or self._best
         if self._best is None or (start := time.monotonic()) < self._due:
             return
@@ -63,28 +73,52 @@ class Filing:
         self, suspect: Suspect, signatures: Sequence[Signature], worker: Worker, is_final: bool, cut_short: bool = True
     ) -> Finding | None:
         """Gives the finding that this is, which may be an earlier one, or None if a fresh process does not fail."""
-        with worker.host.worker(suspect.case.backend, worker.give_up) as fresh:
-            failure = fresh.judge(suspect.case, self._settings.timeout).failure
-            if failure is None or failure.kind != suspect.failure.kind:
-                return None
-            suspect = Suspect(suspect.case, replace(failure, origin=suspect.failure.origin))
-            case = replace(suspect.case, device=suspect.case.device.partition(":")[0]).with_needed_imports()
-            # A script's paths depend only on its folder.
-            place = store.folder_for(self._settings.corpus, case, failure.blame) / "script.py"
-            limits = self._settings.timeout, self._settings.memory
-            script = fresh.call("script", replace(suspect, case=case), place, *limits)
-            signatures = (signature(suspect), *signatures)
-            with self._corpus.up_to_date(suspect, fresh):
-                finding = self._ledger.match(signatures)
-                if finding is None or finding is self.draft:
-                    finding = self._write(replace(suspect, case=case), script)
-                    finding.cut_short = cut_short
-                    self._ledger.drafts[finding], self._drafted = signatures[0], suspect
-                if is_final:
-                    self.settle(finding)
-                    for each in signatures:
-                        self._ledger.by_signature.setdefault(each, finding)
+        # Under seed 0 if that will do, since replaying takes a process for each seed.
+        for hash_seed in dict.fromkeys((0, suspect.case.hash_seed or 0)):
+            case = replace(suspect.case, hash_seed=hash_seed)
+            with worker.fresh_for(case) as fresh:
+                failure = fresh.judge(case, self._settings.timeout).failure
+                if failure is not None and failure.kind == suspect.failure.kind:
+                    confirmed = Suspect(case, replace(failure, origin=suspect.failure.origin))
+                    return self._file(confirmed, (signature(confirmed), *signatures), fresh, is_final, cut_short)
+        return None
+
+    def _file(
+        self, suspect: Suspect, signatures: Sequence[Signature], worker: Worker, is_final: bool, cut_short: bool
+    ) -> Finding:
+        case = replace(suspect.case, device=suspect.case.device.partition(":")[0]).with_needed_imports()
+        # A script's paths depend only on its folder.
+        place = store.folder_for(self._settings.corpus, case, suspect.failure.blame) / "script.py"
+        script = self._script(replace(suspect, case=case), place, worker, self._settings.timeout)
+        self._corpus.sign(suspect, worker)
+        exit_code = None
+        if self._ledger.match(signatures) in (None, self.draft):
+            with contextlib.suppress(Abandoned):  # a confirmed finding is saved even so
+                exit_code = self._try_script(replace(suspect, case=case), script, place, worker)
+        with self._corpus.up_to_date(suspect, worker):
+            finding = self._ledger.match(signatures)
+            if finding is None or finding is self.draft:
+                finding = self._write(replace(suspect, case=case), script)
+                finding.cut_short, finding.script_exit_code = cut_short, exit_code
+                self._ledger.drafts[finding], self._drafted = signatures[0], suspect
+            if is_final:
+                self.settle(finding)
+                for each in signatures:
+                    self._ledger.by_signature.setdefault(each, finding)
         return finding
+
+    def _script(self, suspect: Suspect, place: Path, worker: Worker, timeout: float) -> str:
+        return str(worker.call("script", suspect, place, timeout, self._settings.memory))
+
+    def _try_script(self, suspect: Suspect, script: str, place: Path, worker: Worker) -> int:
+        failure = suspect.failure
+        if failure.kind == "hang" and failure.phase is Phase.PASS:  # the full wait has just been made
+            script = self._script(suspect, place, worker, SHORT_TIMEOUT)
+        with worker.fresh_for(suspect.case) as fresh:
+            try:
+                return int(fresh.call("run_script", suspect, script, place, self._settings.timeout))
+            except WorkerDied:
+                return 1 if failure.is_death else 2
 
     def _place(self, suspect: Suspect) -> tuple[str, Path]:
         """A draft keeps its file, to which another run may already refer, for as long as the name is true."""
@@ -107,6 +141,7 @@ class Filing:
         finding.saved = replace(saved, status=finding.saved.status, note=finding.saved.note)
         earlier, finding.path = finding.path, path
         self.list_as_met(finding)
+        self._ledger.unconfirmed.pop(self, None)
         try:
             self._corpus.write(finding, script)
         except UsageError:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from magi_fuzz.corpus.format import SavedCase
-from magi_fuzz.trial.identity import Signature, signature
-from magi_fuzz.trial.verdict import Phase, Suspect, TargetName
+from magi_fuzz.errors import InternalError
+from magi_fuzz.trial.identity import Signature, family, signature
+from magi_fuzz.trial.verdict import Failure, Phase, Suspect, TargetName
 
 
 def is_excused(kind: str, blame: str, pass_is_target: bool, fail_on: Collection[str]) -> bool:
@@ -17,6 +19,19 @@ def is_excused(kind: str, blame: str, pass_is_target: bool, fail_on: Collection[
     if kind == "signed-zero" and "signed-zero" not in fail_on:
         return True
     return blame == "compiler" and pass_is_target and "compiler" not in fail_on
+
+
+def _manner(title: str) -> str:
+    """How a crash came about. A case keeps only its title."""
+    found = re.search(r"raises \w+|dies of \w+|ends the process|of memory|breaks the GPU|does not build", title)
+    return found[0] if found else ""
+
+
+def is_own_failure(saved: SavedCase, failure: Failure) -> bool:
+    """Whether the case still fails as it did when it was saved."""
+    if (family(saved.kind), saved.blame) != (family(failure.kind), failure.blame):
+        return False
+    return _manner(saved.title) in ("", _manner(failure.difference.title))
 
 
 @dataclass(eq=False)
@@ -31,6 +46,8 @@ class Finding:
     cut_short: bool = False
     # The disk refused it.
     unsaved: bool = False
+    # What its script exited with before it was saved, if it was run.
+    script_exit_code: int | None = None
 
 
 @dataclass
@@ -68,8 +85,10 @@ class Ledger:
     flaky: dict[tuple[TargetName, str], Flaky] = field(default_factory=dict)
     # The targets whose pass has been proven to hang.
     hanging: set[TargetName] = field(default_factory=set)
-    # Failures that the budget ended on before they could be confirmed.
-    unexamined: int = 0
+    # The failures being looked at that are no finding yet, each under whoever looks. A run may end on them.
+    unconfirmed: dict[object, Suspect] = field(default_factory=dict)
+    # Faults of magi-fuzz itself, by their last lines, with how often each came.
+    errors: dict[str, tuple[InternalError, int]] = field(default_factory=dict)
 
     def known(self) -> frozenset[Signature]:
         with self.lock:
@@ -100,8 +119,11 @@ class Ledger:
                 (target, difference.kind), Flaky(target, difference.kind, difference.title)
             ).count += 1
 
-    def hits(self) -> int:
-        return sum(finding.hits for finding in self.met)
+    def note_error(self, error: InternalError) -> None:
+        frames = re.findall(r'File "(.*)", line (\d+)', str(error))
+        with self.lock:
+            first, count = self.errors.get(key := str(frames[-3:]), (error, 0))
+            self.errors[key] = first, count + 1
 
     def failing(self, drafts: bool = True) -> int:
         return sum(finding.fails_run for finding in self.met if drafts or finding not in self.drafts)

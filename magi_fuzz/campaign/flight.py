@@ -25,7 +25,7 @@ class Flight:
             os.write(self._file, bytes(_HEADER.size))
         # Mapped, since the phase changes several times in every case.
         self._header = mmap.mmap(self._file, _HEADER.size)
-        self._written: Case | None = None
+        self.latest: Case | None = None
 
     def clear(self) -> None:
         self._header[:] = _HEADER.pack(math.inf, 0, Phase.OURS)
@@ -33,9 +33,9 @@ class Flight:
     def announce(self, case: Case, phase: Phase, seconds: float) -> None:
         if phase is Phase.OURS:
             seconds = max(seconds, _OUR_OWN_SECONDS)
-        if case is not self._written:
+        if case is not self.latest:
             os.pwrite(self._file, pickle.dumps(case), _HEADER.size)
-            self._written = case
+            self.latest = case
         # The margin lets the worker's own timer, which counts CPU time, end a loop in Python first.
         self._header[:] = _HEADER.pack(time.monotonic() + 1.25 * seconds + 1, seconds, phase)
 

@@ -23,7 +23,7 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.shrink.rules import is_valid
 from magi_fuzz.shrink.steps import without_unused_inputs
 from magi_fuzz.targets.dictionary import Dictionary, read_dictionary
-from magi_fuzz.targets.loading import Pass, load_pass, overloads
+from magi_fuzz.targets.loading import Pass, functions_of, load_pass, overloads
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.terms import terms_of
 from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Verdict
@@ -172,7 +172,7 @@ class GuidedSearch(Search):
         takes_offer = self._offered and self._number % _OFFER_EVERY == 0
         return self._offered.pop() if takes_offer else next(self._waiting, None)
 
-    def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict | None]:
+    def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict]:
         program, parent, arm, may_capture = self._next_waiting(), None, None, True
         is_waiting = program is not None
         # The compiled lane needs new ops and large sizes more than it needs near-misses.
@@ -188,9 +188,9 @@ class GuidedSearch(Search):
             may_capture = program.has_custom_ops
         case, captured = self._case(order, program), self._always_captured or program.dynamic or arm in CAPTURED_ARMS
         verdict = self._judged(case, judge, captured, traced=is_waiting)
-        if verdict is None and may_capture and (not is_waiting or program in self._examples):
+        if verdict.outcome is Outcome.UNBUILT and may_capture and (not is_waiting or program in self._examples):
             captured, verdict = True, self._judged(case, judge, captured=True)
-        if verdict is not None and verdict.outcome is not Outcome.INVALID:
+        if verdict.outcome not in (Outcome.UNBUILT, Outcome.INVALID):
             if arm is not None:
                 self._count(arm, verdict)
             self._learn(program, parent, verdict, captured and not self._always_captured, is_waiting)
@@ -217,7 +217,7 @@ class GuidedSearch(Search):
 
 def search_for(order: SearchOrder, root: Path) -> Search:
     passes = [load_pass(spec, root) for spec in order.target.passes]
-    dictionary = read_dictionary(each.function for each in passes)
+    dictionary = read_dictionary(functions_of(passes))
     if order.target.stage == KERNEL:
         return KernelSearch(order, dictionary)
     return GuidedSearch(order, dictionary, passes, root)

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import math
-import multiprocessing
 import os
 import shutil
 import signal
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
 from magi_fuzz.campaign.flight import Flight
+from magi_fuzz.campaign.fork_server import Forked
 from magi_fuzz.campaign.messages import Pending
 from magi_fuzz.campaign.scratch import Caches, Scratch
-from magi_fuzz.campaign.worker import WORKERS_PER_GPU, Abandoned, Host, Request, Worker, WorkerDied
-from magi_fuzz.errors import UsageError
+from magi_fuzz.campaign.worker import WORKERS_PER_GPU, Abandoned, Host, Request, Setup, Worker, WorkerDied
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.settings import DEFAULT_MEMORY
 from magi_fuzz.trial.verdict import Failure, Phase, Suspect
@@ -36,30 +32,6 @@ _WARM_AFTER_SECONDS, _TOLERATED_GROWTH = 45.0, 256 << 20
 # searcher writes little and has much to lose.
 _CACHE_LIFETIMES = {"eager": math.inf, "emulated-gpu": 600.0, "stock": 600.0}
 _SUBJECTS = {Phase.PASS: "the pass", Phase.REWRITTEN: "the rewritten graph"}
-_starting = threading.Lock()
-
-
-def _die_with_parent() -> None:
-    """The kernel kills this process group when the parent's pipe closes. A thread could not, during a loop in C."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
-    if not parent.is_alive():
-        os._exit(0)
-
-
-def _serve(connection: Connection, folder: Path, root: Path, caches: Path) -> None:
-    os.setpgrp()  # so that Ctrl-C reaches only the parent, and ending a worker ends its compilers
-    _die_with_parent()
-    with contextlib.suppress(OSError):  # if the machine runs out of memory, a worker should go, and not the run
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(caches / "inductor")
-    os.environ["TRITON_CACHE_DIR"] = str(caches / "triton")
-    from magi_fuzz.campaign.service import serve
-
-    serve(connection, folder, root)
 
 
 class LocalHost(Host):
@@ -73,8 +45,8 @@ class LocalHost(Host):
         self.is_closed = False
         self._caches = {name: Caches(self.scratch.path / name, seconds) for name, seconds in _CACHE_LIFETIMES.items()}
 
-    def worker(self, backend: str = "eager", give_up: Callable[[], bool] = lambda: False) -> LocalWorker:
-        return LocalWorker(self, self._caches.get(backend, self._caches["stock"]), give_up)
+    def new_worker(self, setup: Setup, give_up: Callable[[], bool]) -> LocalWorker:
+        return LocalWorker(self, setup, self._caches.get(setup.backend, self._caches["stock"]), give_up)
 
     def seats(self, devices: tuple[str, ...], wanted: int | None) -> list[str]:
         limit = _MOST_WORKERS if devices == ("cpu",) else WORKERS_PER_GPU * len(devices)
@@ -91,28 +63,22 @@ class LocalHost(Host):
 class LocalWorker(Worker):
     host: LocalHost
 
-    def __init__(self, host: LocalHost, caches: Caches, give_up: Callable[[], bool]) -> None:
-        super().__init__(host, give_up)
+    def __init__(self, host: LocalHost, setup: Setup, caches: Caches, give_up: Callable[[], bool]) -> None:
+        super().__init__(host, setup, give_up)
         self._caches = caches
-        self._process: BaseProcess | None = None
+        self._process: Forked | None = None
 
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
-    def _start(self) -> BaseProcess:
+    def _start(self) -> Forked:
         self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=self.host.scratch.path))
         self._flight = Flight(self._folder / "flight")
         self._cache = self._caches.take()
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["magi_fuzz.campaign.preload"])
-        self._connection, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, self._folder, self.host.root, self._cache))
-        with _starting, theirs:
-            try:
-                process.start()
-            except (EOFError, BrokenPipeError):
-                raise UsageError("no worker can start; see whether `python -c 'import torch'` works") from None
+        caches = {"TORCHINDUCTOR_CACHE_DIR": self._cache / "inductor", "TRITON_CACHE_DIR": self._cache / "triton"}
+        environment = {name: str(folder) for name, folder in caches.items()}
+        process = Forked(self.setup.hash_seed, environment, (self._folder, self.host.root, self.setup.device))
         self.host.running.add(self)
         self._born, self._warm_bytes = time.monotonic(), 0
         return process
@@ -124,9 +90,9 @@ class LocalWorker(Worker):
         try:
             if request is not None:
                 self._flight.clear()
-                self._connection.send(request)
-            if wait([self._connection, process.sentinel], _POLL_SECONDS):
-                return self._connection.recv() if self._connection.poll() else self._death(process)
+                process.connection.send(request)
+            if wait([process.connection, process.sentinel], _POLL_SECONDS):
+                return process.connection.recv() if process.connection.poll() else self._death(process)
         except (EOFError, OSError):
             return self._death(process)
         deadline, seconds, _ = self._flight.state()
@@ -136,7 +102,7 @@ class LocalWorker(Worker):
             how = f"takes more than {self.host.memory / 2**30:g} GiB of memory"
             # Elsewhere the program's own tensors may be the reason.
             if self._flight.state()[2] is not Phase.PASS:
-                return WorkerDied(f"{how} (see --memory)", None)
+                return WorkerDied(f"{how} (see --memory)", None, is_users=True)
             return self._blamed(Difference("crash", how, "a result", how, cause="memory"))
         return Pending()
 
@@ -156,11 +122,10 @@ class LocalWorker(Worker):
         has_grown = self._warm_bytes > 0 and self._own_bytes() > self._warm_bytes + _TOLERATED_GROWTH
         return self._caches.is_spent(self._cache) or has_grown
 
-    def _death(self, process: BaseProcess) -> WorkerDied:
-        process.join(2)
+    def _death(self, process: Forked) -> WorkerDied:
+        code = process.exit_code(2) or 0
         last_words = self._folder / "last-words"
         said = last_words.read_text(errors="replace").strip() if last_words.exists() else ""
-        code = process.exitcode or 0
         if said.startswith("CUDA"):
             how, cause = f"breaks the GPU context: {said.splitlines()[0]}", "CUDA"
         elif code < 0:
@@ -174,6 +139,8 @@ class LocalWorker(Worker):
         self.kill()
         if (phase := self._flight.state()[2]) is Phase.OURS:
             return WorkerDied(end.title, None)
+        if phase is Phase.SETUP:
+            return WorkerDied(f"{end.title} in a target's `before` or `accepts`", None, is_users=True)
         case = self._flight.case()
         difference = replace(end, title=f"{_SUBJECTS.get(phase, case.target.compiler)} {end.title}")
         failure = Failure(difference, "pass" if case.target.passes else "compiler", phase, fatal=True)
@@ -181,10 +148,10 @@ class LocalWorker(Worker):
 
     def kill(self) -> None:
         """Any thread may."""
-        if (process := self._process) and process.pid:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
+        if process := self._process:
+            for send in (os.killpg, os.kill):  # at first it has no group
+                with contextlib.suppress(ProcessLookupError):
+                    send(process.pid, signal.SIGKILL)
 
     def close(self) -> None:
         self.kill()
@@ -193,8 +160,8 @@ class LocalWorker(Worker):
             return
         self.life += 1
         self.host.running.discard(self)
-        process.join()
-        self._connection.close()
+        process.exit_code()
+        process.close()
         self._flight.close()
         self._caches.release(self._cache)
         shutil.rmtree(self._folder, ignore_errors=True)

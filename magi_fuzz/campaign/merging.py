@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from magi_fuzz.campaign.findings import Finding, Ledger
+from magi_fuzz.campaign.findings import Finding, Ledger, is_own_failure
 from magi_fuzz.campaign.replay import Replayer
 from magi_fuzz.campaign.saved_cases import SavedCases
 from magi_fuzz.corpus import store
@@ -28,7 +28,8 @@ class Merged:
 
 
 def _content(saved: SavedCase) -> str:
-    return json.dumps(json.loads(dumps(SavedCase("", saved.case, saved.kind, saved.blame, ""))), sort_keys=True)
+    case = replace(saved.case, hash_seed=None, ramp_cotangents=False)
+    return json.dumps(json.loads(dumps(SavedCase("", case, saved.kind, saved.blame, ""))), sort_keys=True)
 
 
 def _both_notes(kept: str, other: str) -> str:
@@ -80,7 +81,7 @@ class _Merge:
             return self._fold(source, saved, same)
         try:
             case = self._replayer.placed(saved.case)
-            worker = self._replayer.worker(self._settings.root, case.backend)
+            worker = self._replayer.worker(self._settings.root, case.backend, case.hash_seed)
             failure, why_not = worker.judge(case, self._settings.timeout).failure, "it does not fail here"
         except UsageError as error:
             failure, why_not = None, str(error)
@@ -88,21 +89,24 @@ class _Merge:
             remark = f"it was compared by its text alone, since {why_not}" * (saved.status != "fixed")
             return Merged(source, self._add(source, saved, None).path, True, remark)
         suspect = Suspect(case, replace(failure, origin=saved.origin))
+        self.corpus.sign(suspect, worker)
+        # A fixed case guards against a regression, whatever else shows the same fault.
+        if saved.status != "fixed" and (alike := self._ledger.match([signature(suspect)])):
+            return self._fold(source, saved, alike)
         # A script finds the pass by a relative path, which may not hold in its new place.
         folder = store.folder_for(self._settings.corpus, saved.case, saved.blame)
         script = self._replayer.script(suspect, folder / source.name) if case == saved.case else None
-        with self.corpus.up_to_date(suspect, worker):
-            # A fixed case guards against a regression, whatever else shows the same fault.
-            if saved.status != "fixed" and (alike := self._ledger.match([signature(suspect)])):
-                return self._fold(source, saved, alike)
-            self._ledger.register(finding := self._add(source, saved, script), suspect)
+        finding = self._add(source, saved, script)
+        if saved.status in ("new", "fixed") or is_own_failure(saved, failure):
+            self._ledger.register(finding, suspect)
         return Merged(source, finding.path, True)
 
 
 def merge_cases(cases: Mapping[Path, SavedCase], settings: Settings, problems: list[str]) -> Iterator[Merged]:
     """The smallest go first, and so speak for their faults. Unusable cases of the corpus are added to `problems`."""
     store.require_writable(settings.corpus, "the corpus")
-    with Replayer(settings) as replayer:
+    # Locked throughout, so that the corpus is read only once.
+    with Replayer(settings) as replayer, store.locked(settings.corpus):
         merge = _Merge(settings, replayer)
         for source in sorted(cases, key=lambda path: cases[path].case.size or 0):
             yield merge.take(source, cases[source])

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
+from magi_fuzz.errors import InternalError
 from magi_fuzz.program.data import Program
 from magi_fuzz.trial.identity import Signature
 from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Suspect, TargetName, Verdict
 
+UNCONFIRMED = "a failure that was not confirmed"
 # theme: (cases tried, cases that fired)
 ThemeRecord = dict[str, tuple[int, int]]
 
@@ -25,6 +27,8 @@ class Plan:
     versions: Mapping[str, str]
     random_orders: bool = False
     notes: tuple[str, ...] = ()
+    # Whether a pass has sets in its code, and so may well depend on the order of hashes.
+    has_sets: bool = False
 
     def shuffles(self, target: TargetName) -> bool:
         """Whether each case gets this target's passes in an order of its own."""
@@ -43,29 +47,52 @@ class Plan:
 
 @dataclass
 class Tally:
+    """A case is decided, undecided, refused, invalid or unbuilt, or else the pass left it as it was."""
+
     cases: int = 0
     fired: int = 0
     compiled: int = 0
+    decided: int = 0
     undecided: int = 0
     refused: int = 0
-    # Why cases were undecided or refused.
+    invalid: int = 0
+    unbuilt: int = 0
+    # Why cases were undecided, refused or invalid.
     reasons: Counter[str] = field(default_factory=Counter)
     # The global state of torch that the passes changed.
     disturbed: Counter[str] = field(default_factory=Counter)
 
+    @property
+    def unjudged(self) -> int:
+        return self.undecided + self.refused + self.invalid
+
     def count_case(self, verdict: Verdict) -> None:
         self.cases += 1
         self.fired += verdict.fired
-        self.disturbed.update(verdict.disturbed)
-        self.count_outcome(verdict)
-
-    def count_outcome(self, verdict: Verdict) -> None:
-        """Alone, for the compiled lane's verdict on a case that the pass lane has counted."""
         self.compiled += verdict.compiled
-        self.undecided += verdict.outcome is Outcome.UNDECIDED
-        self.refused += verdict.outcome is Outcome.REFUSED
-        if verdict.outcome in (Outcome.UNDECIDED, Outcome.REFUSED):
-            self.reasons[verdict.reason[:80]] += 1
+        self.disturbed.update(verdict.disturbed)
+        self._count_outcome(verdict, 1)
+
+    def _count_outcome(self, verdict: Verdict, step: int) -> None:
+        self.decided += step * verdict.is_decided
+        self.unbuilt += step * (verdict.outcome is Outcome.UNBUILT)
+        if not verdict.is_decided and verdict.outcome not in (Outcome.IDLE, Outcome.UNBUILT):
+            name = "undecided" if verdict.outcome is Outcome.FAILED else verdict.outcome.value
+            setattr(self, name, getattr(self, name) + step)
+            self.reasons[verdict.reason] += step
+
+    @classmethod
+    def revision(cls, earlier: Verdict, later: Verdict) -> Tally:
+        """To add, when a case that has been counted gets another verdict."""
+        change = cls(compiled=later.compiled)
+        change._count_outcome(earlier, -1)
+        change._count_outcome(later, 1)
+        return change
+
+    @classmethod
+    def retraction(cls, reason: str) -> Tally:
+        """To add, when a failure that was counted as a verdict turns out to be none."""
+        return cls.revision(Verdict(Outcome.FAILED), Verdict(Outcome.UNDECIDED, reason=reason))
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
@@ -110,7 +137,8 @@ class SearchResult:
     tally: Tally
     themes: ThemeRecord
     suspect: Suspect | None = None
-    to_compile: Case | None = None
+    # With the verdict that it was counted under.
+    to_compile: tuple[Case, Verdict] | None = None
     # Given when they have changed: the lines of each file that no case has reached, and the programs worth keeping.
     unreached: Mapping[str, frozenset[int]] | None = None
     kept: tuple[Program, ...] = ()
@@ -118,8 +146,10 @@ class SearchResult:
     sources: Mapping[str, Source] = field(default_factory=dict)
     # Programs that reached something new, for other searches to try.
     discovered: tuple[Program, ...] = ()
-    # Failures that did not repeat when they were run again at once.
-    flaky: tuple[Suspect, ...] = ()
+    # Each cost one case.
+    errors: tuple[InternalError, ...] = ()
+    # The functions of libraries to which the pass hands its graph.
+    delegates: frozenset[str] = frozenset()
     # With no pass, a search only makes the cases.
     to_screen: tuple[Case, ...] = ()
 
@@ -141,7 +171,7 @@ class ReduceOrder:
 
 @dataclass(frozen=True)
 class Pending:
-    """A job is still running. One that shrinks tells its smallest case so far."""
+    """A job is still running. One that searches tells a failure at once, and one that shrinks its smallest so far."""
 
     best: Suspect | None = None
 

@@ -17,7 +17,8 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages import STAGES
-from magi_fuzz.targets.loading import load_pass
+from magi_fuzz.targets.dictionary import read_dictionary
+from magi_fuzz.targets.loading import functions_of, load_pass
 from magi_fuzz.trial.compiled_lane import check_fit
 from magi_fuzz.trial.terms import terms_of
 from magi_fuzz.trial.verdict import KERNEL, TargetName
@@ -96,6 +97,7 @@ def make_plan(settings: Settings) -> Plan:
     """Raises UsageError for whatever would keep the run from starting."""
     on_host = settings.device == "auto" and settings.backend in registry.HOST_ONLY
     usable = devices.usable_devices("cpu" if on_host else settings.device)
+    devices.select(usable[0])
     backend = settings.backend or registry.default_backend(usable[0])
     registry.check_name(backend, settings.root)
     stage = settings.stage and _checked_stage(settings.stage)
@@ -110,4 +112,6 @@ def make_plan(settings: Settings) -> Plan:
     targets = tuple(dict.fromkeys(target for group in groups for target in targets_of(group, settings)))
     plan = Plan(targets or (TargetName((), stage).compiler,), backend, tuple(usable), versions(usable[0]), by_default)
     notes = [note for target in plan.targets for note in _try_out(target, backend, settings)]
-    return _fitted(replace(plan, notes=tuple(dict.fromkeys(notes))), settings)
+    passes = functions_of(load_pass(spec, settings.root) for group in groups for spec in group)
+    plan = replace(plan, notes=tuple(dict.fromkeys(notes)), has_sets=read_dictionary(passes).has_sets)
+    return _fitted(plan, settings)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 
 from magi_fuzz.campaign.findings import Ledger
 from magi_fuzz.campaign.messages import Plan, Source, Tally
 from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.settings import Settings
-from magi_fuzz.trial.verdict import TargetName
+from magi_fuzz.trial.verdict import Suspect, TargetName
 
 # A timeline's moments are this much further apart each time, so that a night needs few.
 _SPACING = 1.15
+# A pass may seldom fire at one of its stages. With this many cases there and no verdict, that is no longer chance.
+_MANY_UNJUDGED = 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Progress:
     # For each file of a target's passes, the lines that no case has reached.
     unreached: defaultdict[TargetName, dict[str, frozenset[int]]] = field(default_factory=lambda: defaultdict(dict))
     sources: dict[str, Source] = field(default_factory=dict)
+    # The functions of libraries to which the passes hand their graphs.
+    delegates: set[str] = field(default_factory=set)
+    # The failures that the run ended on, and where each is kept for the next.
+    unconfirmed: list[tuple[Suspect, Path | None]] = field(default_factory=list)
     timeline: list[Moment] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
     notes: list[str] = field(default_factory=list)
@@ -66,13 +73,18 @@ class Progress:
             reached = sum(len(self.sources[file].lines - lines) for file, lines in self.never_reached.items())
             self.timeline.append(Moment(round(self.seconds, 1), self.total.cases, reached))
 
+    def tally_of(self, name: str) -> Tally:
+        """At all of its stages."""
+        return sum((tally for target, tally in list(self.tallies.items()) if target.name == name), Tally())
+
     @property
-    def idle_passes(self) -> list[str]:
-        fired: Counter[str] = Counter()
-        for target in self.plan.targets if self.plan else ():
-            if target.passes:
-                fired[target.name] += self.tallies[target].fired
-        return [name for name, count in fired.items() if not count]
+    def untested(self) -> list[TargetName]:
+        return [
+            target
+            for target in (self.plan.targets if self.plan else ())
+            if not self.tallies[target].decided
+            and (self.tallies[target].unjudged >= _MANY_UNJUDGED or not self.tally_of(target.name).decided)
+        ]
 
     @property
     def exit_code(self) -> int:
@@ -82,7 +94,5 @@ class Progress:
             return 2
         if self.ledger.failing():
             return 1
-        tested = self.total.compiled if self.settings.no_pass else self.total.cases
-        if self.settings.file and self.total.refused == self.total.cases:
-            return 3
-        return 3 if not tested or self.idle_passes else 0
+        ended_on_failure = any(suspect.failure.blame == "pass" for suspect, _ in self.unconfirmed)
+        return 3 if self.plan is None or self.untested or ended_on_failure else 0

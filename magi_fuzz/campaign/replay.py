@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from magi_fuzz.campaign.findings import is_excused
+from magi_fuzz.campaign.findings import is_excused, is_own_failure
 from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.campaign.worker import Closing, Worker
 from magi_fuzz.corpus.format import SavedCase
@@ -20,7 +20,7 @@ from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Suspect, Verdict
 @dataclass(frozen=True)
 class Replayed:
     path: Path
-    # passed, failed, xfailed, xpassed, skipped or error
+    # passed, failed, xfailed, xpassed, skipped, undecided or error
     state: str
     message: str
     saved: SavedCase | None = None
@@ -44,21 +44,23 @@ def assess(saved: SavedCase, verdict: Verdict, fail_on: Collection[str]) -> tupl
     """The state and message for a case that ran."""
     if verdict.outcome is Outcome.INVALID:
         return "error", verdict.reason
-    if verdict.outcome in (Outcome.UNDECIDED, Outcome.REFUSED):
+    if verdict.outcome is Outcome.REFUSED or verdict.cannot_run_here:
         return "skipped", f"cannot be judged here: {verdict.reason}"
+    if verdict.outcome is Outcome.UNDECIDED:
+        return "undecided", f"cannot be judged: {verdict.reason}"
     if verdict.failure is None:
         gone = "the fault is gone, so the case can be marked fixed"
         return ("passed", "") if saved.status == "fixed" else ("xpassed" if saved.status == "known" else "passed", gone)
     failure = verdict.failure
     title = failure.difference.title
-    if saved.status == "known":
+    if saved.status == "known" and is_own_failure(saved, failure):
         return "xfailed", f"known: {title}"
     excused = is_excused(failure.kind, failure.blame, bool(saved.found_while_fuzzing), fail_on)
     if saved.status == "fixed" and (not excused or (failure.kind, failure.blame) == (saved.kind, saved.blame)):
         return "failed", f"regression: {title}"
     if excused:
         return "xfailed", f"{'a signed zero' if failure.kind == 'signed-zero' else 'blamed on the compiler'}: {title}"
-    return "failed", title
+    return "failed", f"not the known {saved.kind} fault: {title}" if saved.status == "known" else title
 
 
 class Replayer(Closing):
@@ -67,24 +69,28 @@ class Replayer(Closing):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._hosts: dict[Path, LocalHost] = {}
-        self._workers: dict[tuple[Path, bool], Worker] = {}
+        self._workers: dict[tuple[Path, bool, int], Worker] = {}
         self._gpus: list[str] | None = None
 
     def close(self) -> None:
         for each in (*self._workers.values(), *self._hosts.values()):
             each.close()
 
-    def worker(self, root: Path, backend: str = "eager") -> Worker:
+    def worker(self, root: Path, backend: str = "eager", hash_seed: int | None = None) -> Worker:
         if root not in self._hosts:
             self._hosts[root] = LocalHost(root, self._settings.memory)
         # The emulator's patches last as long as its process.
-        worker = self._workers.setdefault((root, backend == "emulated-gpu"), self._hosts[root].worker(backend))
+        key, device = (root, backend == "emulated-gpu", hash_seed or 0), self._settings.device
+        new = self._hosts[root].worker(backend, hash_seed=hash_seed or 0, device=device if self._gpus else "cpu")
+        worker = self._workers.setdefault(key, new)
+        for other in (each for (*_, seed), each in self._workers.items() if seed and each is not worker):
+            other.close()
         if worker.is_worn():
             worker.close()
         return worker
 
     def _worker_for(self, path: Path, case: Case) -> Worker:
-        return self.worker(project_root(path.absolute().parent) or self._settings.root, case.backend)
+        return self.worker(project_root(path.absolute().parent) or self._settings.root, case.backend, case.hash_seed)
 
     def script(self, suspect: Suspect, path: Path) -> str:
         """For a case that is, or will be, at `path`."""
@@ -136,7 +142,7 @@ class Replayer(Closing):
         if saved.emulated and case.device != "cpu":
             gpu = self.gpus()[int(case.device.partition(":")[2])]
             confirmed_on = gpu if verdict.failure and verdict.failure.kind == saved.kind else ""
-            if verdict.failure is None and state != "skipped":
+            if verdict.failure is None and state not in ("skipped", "undecided"):
                 message = f"found under emulation, and does not happen on {gpu}"
         elif saved.emulated and verdict.failure:
             message += " (emulated)"
@@ -157,4 +163,12 @@ class Replayer(Closing):
 
 def exit_code(results: Collection[Replayed]) -> int:
     states = {result.state for result in results}
-    return 2 if "error" in states else 1 if "failed" in states else 3 if states <= {"skipped"} else 0
+    return (
+        2
+        if "error" in states
+        else 1
+        if "failed" in states
+        else 3
+        if states <= {"skipped"} or "undecided" in states
+        else 0
+    )

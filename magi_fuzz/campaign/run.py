@@ -8,14 +8,15 @@ import threading
 import time
 from collections.abc import Callable
 
+from magi_fuzz.campaign import leftovers
 from magi_fuzz.campaign.check import check_file
 from magi_fuzz.campaign.fleet import Fleet, OneMachine
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.slot import Slot
 from magi_fuzz.campaign.state import GRACE_SECONDS, Campaign
 from magi_fuzz.campaign.worker import Abandoned, Host, HostLost
-from magi_fuzz.corpus.store import require_writable
-from magi_fuzz.errors import UsageError, classified
+from magi_fuzz.corpus.store import remove_stale_drafts, require_writable
+from magi_fuzz.errors import InternalError, UsageError, classified
 from magi_fuzz.settings import Settings
 
 _TICK_SECONDS = 0.1
@@ -61,6 +62,10 @@ class _Conductor:
     def _running(self) -> int:
         return sum(thread.is_alive() for thread in self._slots)
 
+    @property
+    def _is_winding_down(self) -> bool:
+        return bool(self._slots) and self._campaign.out_of_time(-self._campaign.reserve())
+
     def _seat(self, host: Host, wanted: int | None) -> None:
         campaign = self._campaign
         if campaign.settings.file is not None:
@@ -71,14 +76,15 @@ class _Conductor:
         seats = host.seats(campaign.plan.devices, wanted)
         campaign.progress.workers = max(campaign.progress.workers, self._running + len(seats))
         for device in seats:
-            workers = prepared or (campaign.worker(host, "eager"), campaign.worker(host, campaign.plan.backend))
-            self._slots.append(self.in_thread(Slot(campaign, len(self._slots), device, *workers).run))
+            number, backends = len(self._slots), ("eager", campaign.plan.backend)
+            searcher, compiler = prepared or (campaign.worker(host, each, device, number) for each in backends)
+            self._slots.append(self.in_thread(Slot(campaign, number, device, searcher, compiler).run))
             prepared = None
 
     def conduct(self) -> None:
         campaign, most, last_busy = self._campaign, self._campaign.settings.workers, time.monotonic()
         waiting: list[Host] = []
-        while not campaign.out_of_time() and (campaign.cases_left or self._running):
+        while not campaign.out_of_time() and (self._running or (campaign.cases_left and not self._is_winding_down)):
             waiting += self._fleet.newcomers(campaign.progress.notes)
             while waiting and self._running < (most or math.inf):
                 with contextlib.suppress(HostLost):
@@ -103,9 +109,23 @@ def _check_places(settings: Settings) -> None:
             require_writable(file.parent, "the summary")
 
 
+def _save_leftovers(progress: Progress) -> None:
+    settings, ledger = progress.settings, progress.ledger
+    with ledger.lock:
+        unconfirmed = [each for each in ledger.unconfirmed.values() if each.failure.kind != "signed-zero"]
+        errors = list(ledger.errors.values())
+    progress.unconfirmed = [(suspect, None) for suspect in unconfirmed]
+    if not settings.file:
+        progress.unconfirmed = [(suspect, leftovers.keep(suspect, settings)) for suspect in unconfirmed]
+    if errors and progress.error is None:
+        lines = [f"Saved in {leftovers.save_error(error, settings)} (times met: {count})" for error, count in errors]
+        progress.error = InternalError("\n".join([str(errors[0][0]), *lines]))
+
+
 def run(settings: Settings, on_tick: Callable[[Progress], None] = lambda progress: None) -> Progress:
     """Raises UsageError if the run cannot start. After Ctrl-C it returns what it has."""
     _check_places(settings)
+    remove_stale_drafts(settings.corpus)
     progress = Progress(settings)
     campaign = Campaign(progress)
     with _fleet(settings) as fleet:
@@ -126,6 +146,7 @@ def run(settings: Settings, on_tick: Callable[[Progress], None] = lambda progres
         raise progress.error
     try:
         if progress.plan is not None:
+            _save_leftovers(progress)
             campaign.knowledge.save()
     except UsageError as error:
         progress.error = progress.error or error

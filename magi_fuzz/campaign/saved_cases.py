@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from magi_fuzz.campaign.findings import Finding, Ledger
+from magi_fuzz.campaign.findings import Finding, Ledger, is_own_failure
 from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import UsageError
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.identity import family
-from magi_fuzz.trial.verdict import Case, Phase, Suspect
+from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect
 
 # Once a pass is known to hang, waiting out the full timeout for each smaller program would eat the budget.
 SHORT_TIMEOUT = 0.25
@@ -29,10 +29,11 @@ def _could_be(saved: SavedCase, suspect: Suspect) -> bool:
     if suspect.failure.blame == "compiler":
         same_compiler = saved.case.target.compiler == suspect.case.target.compiler
         return saved.blame == "compiler" and family(saved.kind) == family(suspect.failure.kind) and same_compiler
-    return saved.blame == "pass" and saved.case.target == suspect.case.target
+    is_worth_the_wait = saved.kind != "hang" or suspect.failure.kind == "hang"
+    return saved.blame == "pass" and saved.case.target == suspect.case.target and is_worth_the_wait
 
 
-def _where_it_was_met(saved: Case, met: Case) -> Case:
+def where_it_was_met(saved: Case, met: Case) -> Case:
     """On the backend and device at hand, since that is where it could be met again."""
     backend = saved.backend if saved.backend in ("eager", "aot-eager") else met.backend
     device = "cpu" if saved.device == "cpu" and backend == saved.backend else met.device
@@ -76,20 +77,27 @@ class SavedCases:
                 finding.saved, self._unsigned[finding] = saved, None
         return bool(changed)
 
+    def _replayed(self, case: Case, worker: Worker) -> Failure | None:
+        """Few faults depend on the hash seed, and another seed takes another process."""
+        timeout, needs_another = self._settings.timeout, case.hash_seed not in (None, worker.setup.hash_seed)
+        here = worker.judge(replace(case, hash_seed=None), timeout).failure if needs_another else None
+        return here or worker.judge(case, timeout).failure
+
     def sign(self, suspect: Suspect, worker: Worker) -> None:
         """Replays the saved cases that this failure could be, to learn their signatures under today's code."""
         with self._signing:
             for finding in [each for each in list(self._unsigned) if _could_be(each.saved, suspect)]:
                 saved = finding.saved
-                case = _where_it_was_met(saved.case, suspect.case)
+                case = where_it_was_met(saved.case, suspect.case)
                 if case.backend == "eager" and not case.target.passes:
                     continue
                 try:
-                    failure = worker.judge(case, timeout_for(saved.kind, Phase.PASS, self._settings)).failure
+                    failure = self._replayed(case, worker)
                 except UsageError as error:
                     self.problems.append(f"cannot replay {finding.path}: {error}")
                     failure = None
-                if failure is not None:
+                is_acknowledged = saved.status in ("known", "ignored")
+                if failure is not None and (not is_acknowledged or is_own_failure(saved, failure)):
                     self._ledger.register(finding, Suspect(case, replace(failure, origin=saved.origin)))
                 if finding.saved is saved and (failure is not None or case.backend == saved.case.backend):
                     self._unsigned.pop(finding, None)

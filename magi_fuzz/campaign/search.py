@@ -10,10 +10,12 @@ from pathlib import Path
 
 from magi_fuzz.campaign.messages import SearchOrder, SearchResult, Source, Tally
 from magi_fuzz.campaign.themes import choose_among
+from magi_fuzz.errors import InternalError, UsageError, classified
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.kernels.launches import generate_launch
 from magi_fuzz.generators.kernels.statements import THEMES as KERNEL_THEMES
 from magi_fuzz.program.data import Program
+from magi_fuzz.shrink.shrinker import OnBest, unheard
 from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.trial.judge import Judge
@@ -36,13 +38,14 @@ class Search(ABC):
         self._number = self._last_new = 0
         self._has_fired = False
         self._compiled: set[frozenset[str]] = set()
-        self._coverage = Coverage(dictionary.code)
+        self._coverage = Coverage(dictionary)
         self._reached: set[int] = set()
-        self._reported = -1
-        self._flaky: list[Suspect] = []
+        self._reported = self._reported_code = -1
+        self._latest: Case | None = None
+        self.on_failure: OnBest = unheard
 
     @abstractmethod
-    def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict | None]: ...
+    def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict]: ...
 
     def _kept(self) -> tuple[Program, ...]:
         return ()
@@ -50,23 +53,31 @@ class Search(ABC):
     def run(self, order: SearchOrder, judge: Judge) -> SearchResult:
         tally, end = Tally(), time.monotonic() + order.seconds
         suspect = to_compile = None
+        errors: list[InternalError] = []
         while tally.cases < order.cases and time.monotonic() < end and not (suspect or to_compile):
             self._number += 1
-            case, verdict = self._next(order, judge)
-            if verdict is None or verdict.outcome is Outcome.INVALID:
+            self._latest = None
+            try:
+                case, verdict = self._next(order, judge)
+            except Exception as error:
+                if isinstance(ours := classified(error), UsageError):
+                    raise ours from None
+                ours.case = self._latest
+                errors.append(ours)
+                tally.count_case(Verdict(Outcome.UNDECIDED, reason="a fault in magi-fuzz itself"))
                 continue
             tally.count_case(verdict)
             self._has_fired |= verdict.fired
             if verdict.failure is not None:
                 suspect = self._suspect(case, verdict.failure, judge)
             elif order.for_compiler and verdict.is_worth_compiling and self._is_new(case):
-                to_compile = case
-        result = SearchResult(tally, self._themes, suspect, to_compile, flaky=tuple(self._flaky))
-        self._flaky.clear()
+                to_compile = case, verdict
+        result = SearchResult(tally, self._themes, suspect, to_compile, errors=tuple(errors))
+        result = replace(result, delegates=frozenset(self._coverage.delegates))
         if self._reported == len(self._reached):
             return result
-        sources = self._sources() if self._reported < 0 else {}
-        self._reported = len(self._reached)
+        sources = self._sources() if self._reported_code != len(self._coverage.code) else {}
+        self._reported, self._reported_code = len(self._reached), len(self._coverage.code)
         return replace(result, unreached=self._coverage.unreached(self._reached), kept=self._kept(), sources=sources)
 
     def _sources(self) -> dict[str, Source]:
@@ -89,8 +100,9 @@ class Search(ABC):
         is_stale = self._number - self._last_new > _STALE_AFTER
         return max(_LEAST_TRACED, min(0.2 if is_stale else 1, (_AFFORDABLE_FEATURES / (len(self._reached) + 1)) ** 2))
 
-    def _judged(self, case: Case, judge: Judge, captured: bool, traced: bool = False) -> Verdict | None:
-        """None if the graph cannot be built directly. It leaves what the case reached in `_coverage.features`."""
+    def _judged(self, case: Case, judge: Judge, captured: bool, traced: bool = False) -> Verdict:
+        """It leaves what the case reached in `_coverage.features`."""
+        self._latest = case
         traced = traced or captured or self._choices.chance(self._traced_share())
         check_stability = self._number % _STABILITY_EVERY == 1 or not self._has_fired
         self._coverage.features.clear()
@@ -102,14 +114,13 @@ class Search(ABC):
             self._reached |= self._coverage.features
             self._last_new = self._number
         if verdict is None or verdict.failure is None or verdict.failure.kind == "hang":
-            return verdict
+            return verdict or Verdict(Outcome.UNBUILT)
+        self.on_failure(Suspect(case, verdict.failure))
         # Again, to learn which lines made the edit. A failure that does not repeat suggests an unstable pass.
         again = judge.real if captured else judge.direct
         repeated = again(case, check_stability)
         repeated = repeated if repeated and repeated.failure else again(case, True)
-        if repeated is None or repeated.failure is None:
-            self._flaky.append(Suspect(case, verdict.failure))
-        return repeated
+        return repeated if repeated and repeated.failure else verdict
 
     def _suspect(self, case: Case, failure: Failure, judge: Judge) -> Suspect:
         """Narrowed now where that is cheap, so that a pipeline's many orders do not make one fault look like many."""
@@ -142,8 +153,7 @@ class KernelSearch(Search):
         cases = (self._case(order, self._choices.pick(self._ARMS)) for _ in range(order.cases))
         return SearchResult(Tally(), self._themes, to_screen=tuple(replace(c, backend=order.backend) for c in cases))
 
-    def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict | None]:
+    def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict]:
         case = self._case(order, arm := choose_among(self._choices, self._themes, self._ARMS))
-        if verdict := self._judged(case, judge, captured=False):
-            self._count(arm, verdict)
+        self._count(arm, verdict := self._judged(case, judge, captured=False))
         return case, verdict

@@ -24,19 +24,24 @@ from magi_fuzz.campaign.messages import Pending, Plan, Reduced, ReduceOrder, Sea
 from magi_fuzz.campaign.planning import make_plan, versions
 from magi_fuzz.campaign.reduction import reduce
 from magi_fuzz.campaign.search import Search
+from magi_fuzz.campaign.stale_state import shortest_history
 from magi_fuzz.corpus.limits import check_size
 from magi_fuzz.corpus.script import repro_script
-from magi_fuzz.errors import DevicePoisoned, UsageError, classified
+from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, classified
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.interpreter import check_ops
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages.importing import NotImportable
 from magi_fuzz.targets.loading import define_all_ops, load_pass
 from magi_fuzz.trial.fast_lane import FastLane
+from magi_fuzz.trial.history import HISTORY
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.subjects import file_spec, import_file
 from magi_fuzz.trial.terms import terms_of
-from magi_fuzz.trial.verdict import KERNEL, Case, Suspect, TargetName, Verdict
+from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Phase, Suspect, TargetName, Verdict
+
+# A script compiles up to three times.
+_SCRIPT_ALLOWANCE = 300.0
 
 
 class Service:
@@ -45,9 +50,11 @@ class Service:
         self._searches: dict[tuple[TargetName, str], Search] = {}
 
     def _judge(self, timeout: float, device: str) -> Judge:
-        if ":" in device:
-            torch.cuda.set_device(device)
+        devices.select(device)
         return Judge(self._root, timeout, self._flight.announce)
+
+    def _tell_best(self, best: Suspect) -> None:
+        self._tell(Pending(best))
 
     def plan(self, settings: Settings) -> Plan:
         return make_plan(replace(settings, root=self._root))
@@ -71,6 +78,7 @@ class Service:
         if key not in self._searches:
             hunts = not order.target.passes and order.target.stage != KERNEL
             self._searches[key] = (Hunt if hunts else search_for)(order, self._root)
+            self._searches[key].on_failure = self._tell_best
         return self._searches[key].run(order, self._judge(order.timeout, order.device))
 
     def screen(self, cases: Sequence[Case], timeout: float) -> list[Verdict]:
@@ -78,7 +86,13 @@ class Service:
 
     def reduce(self, order: ReduceOrder) -> Reduced:
         judge = self._judge(order.timeout, order.suspect.case.device)
-        return reduce(order, judge, lambda best: self._tell(Pending(best)))
+        return reduce(order, judge, self._tell_best)
+
+    def history(self, length: int | None, passes: tuple[str, ...]) -> tuple[EarlierCalls, ...]:
+        return HISTORY.before(HISTORY.length if length is None else length, passes)
+
+    def shortest_history(self, cases: Sequence[Case], seconds: float, timeout: float) -> Suspect | None:
+        return shortest_history(cases, self._judge(timeout, "cpu"), seconds, self._tell_best)
 
     def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
         judge = self._judge(timeout, case.device)
@@ -114,26 +128,38 @@ class Service:
     def script(self, suspect: Suspect, path: Path, timeout: float, memory: int) -> str:
         return repro_script(suspect, self._root, path, timeout, memory)
 
+    def run_script(self, suspect: Suspect, script: str, path: Path, timeout: float) -> int:
+        """Its exit code. The process is of no use afterwards."""
+        is_pass = suspect.failure.phase is Phase.PASS and suspect.failure.kind != "hang"
+        self._flight.announce(suspect.case, Phase.PASS if is_pass else Phase.COMPILER, timeout + _SCRIPT_ALLOWANCE)
+        scope: dict[str, Any] = {"__name__": "repro", "__file__": str(path)}
+        try:
+            exec(compile(script, path, "exec"), scope)
+            return int(scope["main"]())
+        except (Exception, SystemExit):
+            return 2
 
-def serve(connection: Connection, folder: Path, root: Path) -> None:
-    # A pass that prints would otherwise do so hundreds of times a second.
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 1)
-    os.dup2(nowhere, 2)
+
+def serve(connection: Connection, folder: Path, root: Path, device: str) -> None:
+    """The fork server has sent its output nowhere, or a pass that prints would do so hundreds of times a second."""
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
     gc.freeze()
-    service = Service(root, Flight(folder / "flight"), connection.send)
+    flight = Flight(folder / "flight")
+    service = Service(root, flight, connection.send)
     with (folder / "last-words").open("w") as last_words:
         faulthandler.enable(last_words, all_threads=False)
         while True:
             job, arguments = connection.recv()
+            flight.latest = None
             try:
+                devices.select(device)
                 reply = getattr(service, job)(*arguments)
             except DevicePoisoned as error:
                 print(f"CUDA error: {str(error).removeprefix('CUDA error: ')}", file=last_words, flush=True)
                 os._exit(1)
             except Exception as error:
-                reply = classified(error)
+                if isinstance(reply := classified(error), InternalError):
+                    reply.case = reply.case or flight.latest
             connection.send(reply)

@@ -20,6 +20,8 @@ from magi_fuzz.trial.verdict import KERNEL, TargetName
 
 # A failure met near the end may overrun the budget by this much to be confirmed.
 GRACE_SECONDS = 3.0
+# For recognising a known fault that is met last: the seconds kept until one has been timed, and the most of the budget.
+_FIRST_RESERVE, _MOST_RESERVED = 10.0, 0.3
 
 
 class Campaign:
@@ -36,8 +38,16 @@ class Campaign:
     def out_of_time(self, grace: float = 0.0) -> bool:
         return self.stop.is_set() or time.monotonic() > self.deadline + grace
 
-    def worker(self, host: Host, backend: str) -> Worker:
-        return host.worker(backend, lambda: self.out_of_time(GRACE_SECONDS))
+    def reserve(self) -> float:
+        """How long before the deadline the search stops, so that a healthy run does not end on a failure."""
+        if self.progress.ledger.failing() or not self.settings.budget:
+            return 0.0
+        longest = self.triage.longest_acquittal
+        wanted = 2 * longest or (_FIRST_RESERVE if self._has_known_faults else 0)
+        return min(wanted, _MOST_RESERVED * self.settings.budget)
+
+    def worker(self, host: Host, backend: str, device: str = "cpu", hash_seed: int = 0) -> Worker:
+        return host.worker(backend, lambda: self.out_of_time(GRACE_SECONDS), device=device, hash_seed=hash_seed)
 
     def prepare(self, host: Host) -> tuple[Worker, Worker]:
         """Raises UsageError for whatever keeps the run from starting. Gives the first slot's workers."""
@@ -47,8 +57,9 @@ class Campaign:
                 plan: Plan = searcher.call("plan", replace(self.settings, device=host.device(self.settings.device)))
             except WorkerDied as death:
                 raise UsageError(f"the worker {death} while loading {', '.join(self.settings.specs)}") from None
+            searcher.setup = replace(searcher.setup, device=plan.devices[0])
             while True:
-                compiler = on_error.enter_context(self.worker(host, plan.backend))
+                compiler = on_error.enter_context(self.worker(host, plan.backend, plan.devices[0]))
                 try:
                     if plan.backend != "eager":
                         self.compile_cost, self.suits = compiler.call("prepare", plan.backend, plan.devices[0])
@@ -67,6 +78,11 @@ class Campaign:
             self.progress.notes += plan.notes
             self.triage = Triage(self.settings, plan, self.progress.ledger, self.progress.elapsed)
             self.progress.problems = self.triage.corpus.problems
+            saved = [finding.saved for finding in self.triage.corpus.findings]
+            self._has_known_faults = any(
+                each.status in ("known", "ignored") and each.case.target in plan.targets and each.blame == "pass"
+                for each in saved
+            )
             on_error.pop_all()
         return searcher, compiler
 
@@ -83,11 +99,14 @@ class Campaign:
 
     def learn(self, target: TargetName, slot: int, result: SearchResult) -> None:
         self.knowledge.learn(str(target), slot, result)
-        for suspect in result.flaky:
-            self.progress.ledger.note_flaky(suspect)
+        for error in result.errors:
+            self.progress.ledger.note_error(error)
         with self._lock:
+            self.progress.delegates |= result.delegates
             for file, source in result.sources.items():
                 earlier = self.progress.sources.get(file, source)
                 self.progress.sources[file] = replace(source, lines=source.lines | earlier.lines)
+                if file in self.progress.unreached[target]:  # more of its functions have come to light
+                    self.progress.unreached[target][file] |= source.lines - earlier.lines
             for file, lines in (result.unreached or {}).items():
                 self.progress.unreached[target][file] = self.progress.unreached[target].get(file, lines) & lines

@@ -10,17 +10,19 @@ from dataclasses import dataclass, replace
 
 from magi_fuzz.campaign.filing import Filing
 from magi_fuzz.campaign.findings import Bucket, Finding, Ledger
-from magi_fuzz.campaign.messages import Plan, Reduced, ReduceOrder
+from magi_fuzz.campaign.messages import UNCONFIRMED, Plan, Reduced, ReduceOrder, Tally
 from magi_fuzz.campaign.saved_cases import SavedCases, timeout_for
 from magi_fuzz.campaign.worker import Abandoned, HostLost, Worker, WorkerDied
-from magi_fuzz.errors import UsageError
-from magi_fuzz.program.data import Program
+from magi_fuzz.errors import InternalError, UsageError
+from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.identity import bucket, is_same_failure, signature
 from magi_fuzz.trial.pipelines import narrowed
-from magi_fuzz.trial.verdict import KERNEL, Case, Phase, Suspect
+from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Phase, Suspect
 
 _DEATHS_TOLERATED = 5
+# Where a worker took its history with it, the pass is given the failing program this often first.
+_GUESSED_CALLS = 500
 # How much rarer the examining of like failures grows. A compile makes each look far dearer.
 _BACKING_OFF = {"pass": 1.25, "compiler": 2.0}
 
@@ -59,11 +61,32 @@ class Triage:
         self._settings, self._plan, self._ledger, self._clock = settings, plan, ledger, clock
         self.corpus = SavedCases(settings, ledger)
         self.corpus.refresh()
+        # The longest that it has taken to find that a pass's failure fails nothing.
+        self.longest_acquittal = 0.0
 
-    def handle(self, suspect: Suspect, worker: Worker, allowance: Allowance) -> None:
+    def handle(
+        self, suspect: Suspect, worker: Worker, allowance: Allowance, count: Callable[[Tally], None] = lambda _: None
+    ) -> None:
+        """The case has been counted as decided, and `count` is told if it is not."""
+        start, finding = time.monotonic(), None
+        suspect = replace(suspect, case=replace(suspect.case, hash_seed=worker.setup.hash_seed))
+        try:
+            finding = self._file(suspect, worker, allowance)
+        finally:
+            failure, is_target = suspect.failure, suspect.failure.blame == "pass" or not suspect.case.target.passes
+            if finding is not None and not finding.fails_run and failure.is_death and is_target:
+                count(Tally.retraction(f"the {finding.saved.status} {finding.saved.kind} {finding.saved.id}"))
+            elif finding is None and failure.kind != "signed-zero" and not self._ledger.failing():
+                count(Tally.retraction(UNCONFIRMED))
+        if failure.blame == "pass" and failure.kind != "signed-zero" and not (finding and finding.fails_run):
+            self.longest_acquittal = max(self.longest_acquittal, time.monotonic() - start)
+
+    def _file(self, suspect: Suspect, worker: Worker, allowance: Allowance) -> Finding | None:
+        ledger = self._ledger
+        filing = Filing(self._settings, self._plan, ledger, self.corpus, suspect.case, self._clock())
+        ledger.unconfirmed[filing] = suspect
         if not (suspect.case.target.passes or suspect.failure.difference.cause):
             suspect = self._cheapest(suspect, worker, keep_passes=False)  # the backend tells faults apart
-        ledger = self._ledger
         with ledger.lock:
             group = ledger.buckets.setdefault(bucket(suspect, ledger.known()), Bucket())
             group.seen += 1
@@ -71,15 +94,15 @@ class Triage:
             if examine:
                 group.examined += 1
                 group.examine_at = math.ceil(group.seen * _BACKING_OFF[suspect.failure.blame])
-        filing = Filing(self._settings, self._plan, ledger, self.corpus, suspect.case, self._clock())
+            if group.finding is not None or not examine:
+                del ledger.unconfirmed[filing]
         finding = None
         try:
             finding = self._examine(suspect, worker, allowance, filing) if examine else None
+            ledger.unconfirmed.pop(filing, None)
         except HostLost:
             group.examined = group.examine_at = 0
-            raise
-        except Abandoned:
-            ledger.unexamined += group.finding is None and filing.draft is None
+            ledger.unconfirmed.pop(filing, None)
             raise
         finally:
             with ledger.lock:
@@ -87,14 +110,18 @@ class Triage:
                 if group.finding is not None:
                     group.finding.hits += 1
                     filing.list_as_met(group.finding)
+        return group.finding
 
     def _examine(
         self, met: Suspect, worker: Worker, allowance: Allowance, filing: Filing, keep_passes: bool = False
     ) -> Finding | None:
+        life = None if met.failure.fatal else worker.life
         # A script and a reader both take the last call for the one that fails.
         if isinstance(met.case.program, Program) and not met.failure.fatal:
             program = replace(met.case.program, calls=met.case.program.calls[: met.failure.call + 1])
             met = replace(met, case=replace(met.case, program=program))
+        if met.case.earlier:
+            return self._with_history([met.case], worker, allowance, filing)
         suspect = self._narrowed(self._cheapest(met, worker, keep_passes), worker)
         reduced = self._reduce(suspect, worker, allowance, filing)
         # A smaller program may need fewer of a pipeline's passes.
@@ -111,11 +138,43 @@ class Triage:
         if met.case.target.passes and not suspect.case.target.passes:
             # Importing a pass can patch the compiler, and the fresh process did not import it.
             return self._examine(met, worker, allowance, filing, keep_passes=True)
-        if filing.draft is None:
+        if filing.draft is not None:
+            return None
+        # A hang is shrunk with a short timeout, and so may have become a program that is only slow.
+        is_hang = met.failure.kind == "hang"
+        if is_hang and met.case.target not in self._ledger.hanging:
+            finding = filing.save(met, (), worker, is_final=True)
+        elif met.failure.blame == "pass" and not is_hang and not isinstance(met.case.program, ProgramFile):
+            cases = self._after_their_histories(met, reduced.suspect, worker if worker.life == life else None)
+            finding = self._with_history(cases, worker, allowance, filing)
+        if finding is None:
             self._ledger.note_flaky(reduced.suspect or met)
         if reduced.suspect is not None:
             worker.close()  # an earlier case may have left something behind in it
-        return None
+        return finding
+
+    def _after_their_histories(self, met: Suspect, small: Suspect | None, worker: Worker | None) -> list[Case]:
+        """On the host, since a GPU cannot be used after a fork. `worker` is None if it has lost its history."""
+        cases = []
+        for suspect, length in ((small, None), (met, met.failure.history_length)):
+            if suspect is not None:
+                case, guess = suspect.case, EarlierCalls(suspect.case.program, (_GUESSED_CALLS,))  # type: ignore[arg-type]
+                earlier = worker.call("history", length, case.target.passes) if worker else (guess,)
+                backend = case.backend if suspect.failure.phase is Phase.COMPILER else "eager"
+                settings = case.inductor_settings
+                cases.append(replace(case, earlier=earlier, backend=backend, device="cpu", settings=settings))
+        return cases
+
+    def _with_history(self, cases: list[Case], worker: Worker, allowance: Allowance, filing: Filing) -> Finding | None:
+        seconds = -1 if self._settings.no_shrink else allowance.deadline - time.monotonic()
+        with worker.fresh_for(cases[-1]) as fresh:
+            try:
+                timeout = self._settings.timeout
+                suspect = fresh.call("shortest_history", cases, seconds, timeout, meanwhile=filing.note_progress)
+            except WorkerDied as death:
+                suspect = death.suspect
+        cut_short = time.monotonic() > allowance.deadline
+        return filing.save(suspect, (), worker, is_final=True, cut_short=cut_short) if suspect else None
 
     def _timeout_for(self, suspect: Suspect) -> float:
         return timeout_for(suspect.failure.kind, suspect.failure.phase, self._settings)
@@ -147,6 +206,10 @@ class Triage:
                 order = ReduceOrder(suspect, self._ledger.known(), seconds, timeout, avoid)
                 reduced: Reduced = worker.call("reduce", order, meanwhile=meanwhile)
                 return reduced
+            except InternalError as error:  # what it had reached is still a finding
+                self._ledger.note_error(error)
+                suspect = filing.latest or suspect
+                break
             except WorkerDied as death:
                 if death.suspect is None:
                     break

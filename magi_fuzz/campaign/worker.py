@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from magi_fuzz.campaign.messages import Pending
@@ -12,6 +14,16 @@ from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, Verdict
 # The name of a method of `Service`, and its arguments.
 Request = tuple[str, tuple[Any, ...]]
 WORKERS_PER_GPU = 4
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is fixed when a worker's process starts."""
+
+    backend: str = "eager"
+    # Chosen before the pass is imported, which may make tensors.
+    device: str = "cpu"
+    hash_seed: int = 0
 
 
 class Abandoned(Exception):
@@ -23,11 +35,11 @@ class HostLost(Abandoned):
 
 
 class WorkerDied(Exception):
-    """`suspect` is None if it died outside the code under test."""
+    """`suspect` is None if it died outside the code under test, which may still be for the user to mend."""
 
-    def __init__(self, how: str, suspect: Suspect | None) -> None:
-        super().__init__(how, suspect)
-        self.how, self.suspect = how, suspect
+    def __init__(self, how: str, suspect: Suspect | None, is_users: bool = False) -> None:
+        super().__init__(how, suspect, is_users)
+        self.how, self.suspect, self.is_users = how, suspect, is_users
 
     def __str__(self) -> str:
         return self.how
@@ -35,7 +47,7 @@ class WorkerDied(Exception):
     @property
     def verdict(self) -> Verdict:
         if self.suspect is None:
-            return Verdict(Outcome.UNDECIDED, reason=f"the worker {self} outside the code under test")
+            return Verdict(Outcome.UNDECIDED, reason=f"the worker {self}, outside the code under test")
         failure, fired = self.suspect.failure, bool(self.suspect.case.target.passes)
         return Verdict(Outcome.FAILED, failure, fired=fired, compiled=failure.phase is Phase.COMPILER)
 
@@ -57,8 +69,11 @@ class Host(Closing):
     # The longest that a search should go on before it reports.
     slice_seconds: float
 
+    def worker(self, backend: str = "eager", give_up: Callable[[], bool] = lambda: False, **setup: Any) -> Worker:
+        return self.new_worker(Setup(backend, **setup), give_up)
+
     @abstractmethod
-    def worker(self, backend: str = "eager", give_up: Callable[[], bool] = lambda: False) -> Worker: ...
+    def new_worker(self, setup: Setup, give_up: Callable[[], bool]) -> Worker: ...
 
     def device(self, asked: str) -> str:
         """What `--device` means here."""
@@ -72,8 +87,8 @@ class Host(Closing):
 class Worker(Closing):
     """Starts on its first call, and again after it has died or been closed."""
 
-    def __init__(self, host: Host, give_up: Callable[[], bool]) -> None:
-        self.host, self.give_up = host, give_up
+    def __init__(self, host: Host, setup: Setup, give_up: Callable[[], bool]) -> None:
+        self.host, self.setup, self.give_up = host, setup, give_up
         # It changes whenever what the process held in memory is lost.
         self.life = 0
 
@@ -84,6 +99,13 @@ class Worker(Closing):
     @abstractmethod
     def is_worn(self) -> bool:
         """Whether its memory or its compile cache has grown so that it should be replaced."""
+
+    def another(self, **changes: Any) -> Worker:
+        """A fresh one on the same host."""
+        return self.host.new_worker(replace(self.setup, **changes), self.give_up)
+
+    def fresh_for(self, case: Case) -> Worker:
+        return self.another(backend=case.backend, hash_seed=case.hash_seed or 0)
 
     def call(self, job: str, *arguments: Any, meanwhile: Callable[[Pending], None] = lambda news: None) -> Any:
         """Runs a method of `Service`. Raises WorkerDied, Abandoned, or the job's UsageError or InternalError."""
@@ -110,8 +132,10 @@ class Worker(Closing):
 
     def judge(self, case: Case, timeout: float, explain: bool = False) -> Verdict:
         """Through the real torch.compile, with the worker's death as one more way to fail."""
+        fits = case.hash_seed in (None, self.setup.hash_seed) and not case.earlier
         try:
-            verdict: Verdict = self.call("judge", case, timeout, explain)
+            with contextlib.nullcontext(self) if fits else self.fresh_for(case) as worker:
+                verdict: Verdict = worker.call("judge", case, timeout, explain)
         except WorkerDied as death:
             return death.verdict
         return verdict

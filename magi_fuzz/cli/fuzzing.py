@@ -1,8 +1,9 @@
 """The commands that look for faults."""
 
+import contextlib
 import itertools
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,13 +27,14 @@ from magi_fuzz.cli.options import (
     StageOption,
     TimeoutOption,
     option,
+    outputs_of,
     settings_of,
 )
 from magi_fuzz.corpus import store
+from magi_fuzz.errors import UsageError, classified
 from magi_fuzz.report import history, jobs, summary
 from magi_fuzz.report.status import Status
 from magi_fuzz.report.terminal import say
-from magi_fuzz.settings import Settings
 
 
 def _write_results(progress: Progress) -> None:
@@ -40,13 +42,23 @@ def _write_results(progress: Progress) -> None:
     if settings.json:
         store.write_whole(settings.json, json.dumps(document, indent=2) + "\n")
     jobs.write(jobs.of_run(progress), settings.junit, settings.markdown)
-    if settings.cache and progress.plan:
+    if settings.cache and (progress.plan or settings.cache.is_dir()):
         history.remember(settings.cache, document)
 
 
-def _conduct(settings: Settings) -> None:
-    with Status() as status:
-        progress = run_campaign(settings, status)
+def _run(flags: dict[str, Any]) -> Progress:
+    try:
+        with Status() as status:
+            return run_campaign(settings_of(**flags), status)
+    except Exception as error:  # last night's results must not stand for this run's
+        with contextlib.suppress(UsageError):
+            _write_results(Progress(outputs_of(**flags), error=classified(error)))
+        raise
+
+
+def _conduct(flags: dict[str, Any]) -> None:
+    progress = _run(flags)
+    settings = progress.settings
     try:
         if settings.file is None or progress.error is None or progress.ledger.met:
             summary.print_summary(progress)
@@ -85,7 +97,7 @@ def run(
     markdown: MarkdownOption = None,
 ) -> None:
     """Fuzz until the budget ends; shrink and save what is found."""
-    _conduct(settings_of(**locals()))
+    _conduct(locals())
 
 
 def check(
@@ -111,7 +123,7 @@ def check(
     no_cache: Annotated[bool, typer.Option("--no-cache", hidden=True)] = False,
 ) -> None:
     """Judge one program file, with a pass or without; shrink and save it if it fails."""
-    _conduct(settings_of(**locals()))
+    _conduct(locals())
 
 
 def doctor() -> None:

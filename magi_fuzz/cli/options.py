@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from magi_fuzz.program.fields import plain_name
-from magi_fuzz.settings import Settings, load_settings
+from magi_fuzz.settings import Settings, load_outputs, load_settings
 
 
 def option(flag: str, metavar: str | None, text: str) -> Any:
@@ -54,3 +54,8 @@ CaseArgument = Annotated[str, typer.Argument(metavar="CASE", help="A case file, 
 
 def settings_of(**flags: Any) -> Settings:
     return load_settings({plain_name(name.rstrip("_")): value for name, value in flags.items()})
+
+
+def outputs_of(**flags: Any) -> Settings:
+    """Only where results go, however wrong the other settings are."""
+    return load_outputs({plain_name(name.rstrip("_")): value for name, value in flags.items()})

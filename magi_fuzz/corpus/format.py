@@ -16,9 +16,10 @@ from magi_fuzz.oracles.difference import KINDS
 from magi_fuzz.program import codec
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.fields import conflict_in, one_of, plain_name, record, typed
-from magi_fuzz.trial.verdict import KERNEL, Case, Origin, TargetName
+from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Origin, TargetName
 
-FORMAT = 1
+# Format 2 adds `hash_seed` and `earlier`, and has other cotangents. A case stays in the format that it was saved in.
+FORMAT = 2
 STATUSES = ("new", "known", "fixed", "ignored")
 _LINE_WIDTH = 116
 
@@ -75,8 +76,9 @@ _DECODERS: dict[str, Callable[[Any], Program | ProgramFile | Launch]] = {
 
 def dumps(saved: SavedCase) -> str:
     case = saved.case
+    earlier = [{"calls": list(each.calls), **_encoded(each.program)} for each in case.earlier]
     document = {
-        "format": FORMAT,
+        "format": 1 if case.ramp_cotangents else FORMAT,
         "id": saved.id,
         "status": saved.status,
         "note": saved.note,
@@ -91,7 +93,9 @@ def dumps(saved: SavedCase) -> str:
         **({"confirmed_on": saved.confirmed_on} if saved.confirmed_on else {}),
         "versions": dict(saved.versions),
         **({"imports": list(case.imports)} if case.imports else {}),
+        **({} if case.hash_seed is None or case.ramp_cotangents else {"hash_seed": case.hash_seed}),
         **_encoded(case.program),
+        **({"earlier": earlier} if earlier else {}),
     }
     return layout(document) + "\n"
 
@@ -103,6 +107,21 @@ def _name(value: Any, where: str) -> str:
 
 def _names(value: Any, where: str) -> tuple[str, ...]:
     return tuple(_name(item, where) for item in typed(value, list, where))
+
+
+def _whole_number(value: Any, where: str, most: int) -> int:
+    if not 0 <= typed(value, int, where) <= most:
+        raise UsageError(f"{where} is {value}, but must be from 0 to {most:,}")
+    return int(value)
+
+
+def _earlier(value: Any, is_kernel: bool) -> EarlierCalls:
+    held = KERNEL if is_kernel else "program"
+    entry = record(value, "earlier", ("calls", held))
+    calls = (
+        _whole_number(each, "earlier: calls", limits.MOST_EARLIER) for each in typed(entry["calls"], list, "calls")
+    )
+    return EarlierCalls(from_json(entry[held]) if is_kernel else codec.decode(entry[held]), tuple(calls))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -130,13 +149,24 @@ def loads(data: str | bytes) -> SavedCase:
     plain = {plain_name(key): value for key, value in document.items()}
     if "format" not in plain:
         raise UsageError("it has no 'format', so it is not a magi-fuzz case")
-    if (version := typed(plain["format"], int, "format")) != FORMAT:
-        raise UsageError(f"it is in format {version}, and this magi-fuzz reads format {FORMAT}; upgrade magi-fuzz")
+    if (version := typed(plain["format"], int, "format")) not in range(1, FORMAT + 1):
+        raise UsageError(
+            f"it is in format {version}, and this magi-fuzz reads up to format {FORMAT}; upgrade magi-fuzz"
+        )
     limits.check_nesting(document)
     is_kernel = plain_name(str(plain.get("stage"))) == KERNEL
     held = KERNEL if is_kernel else "file" if "file" in plain else "program"
     required = ("format", "id", "status", "failure", "target", "stage", "backend", "device", held)
-    optional = ("note", "settings", "found_while_fuzzing", "confirmed_on", "versions", "imports", "origin")
+    optional: tuple[str, ...] = (
+        "note",
+        "settings",
+        "found_while_fuzzing",
+        "confirmed_on",
+        "versions",
+        "imports",
+        "origin",
+    )
+    optional += ("hash_seed", "earlier") if version > 1 else ()
     document = record(document, "the case", required, optional)
     failure = record(document["failure"], "failure", ("kind", "blame", "title"), ("expected", "actual"))
     passes = _names(document["target"], "target")
@@ -151,7 +181,12 @@ def loads(data: str | bytes) -> SavedCase:
             for name, value in settings.items()
         },
         _names(document.get("imports", []), "imports"),
+        _whole_number(document["hash_seed"], "hash_seed", 2**32 - 1) if "hash_seed" in document else None,
+        tuple(_earlier(each, is_kernel) for each in typed(document.get("earlier", []), list, "earlier")),
+        ramp_cotangents=version == 1,
     )
+    if case.earlier and not passes:
+        raise UsageError("it has earlier calls of a pass, and its target names none")
     limits.check_size(case)
     if not passes and case.backend == "eager":
         raise UsageError("it has neither a target nor a compiling backend, so there is nothing to replay")

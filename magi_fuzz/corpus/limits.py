@@ -13,6 +13,7 @@ from magi_fuzz.trial.verdict import Case
 MOST_BYTES = 64 << 20
 _MOST_STEPS, _MOST_CALLS = 10_000, 1000
 _DEEPEST = 100
+MOST_EARLIER = 10**7
 # Inputs are made at up to eight bytes an element, whatever their dtype, so this is 1 GiB.
 _MOST_ELEMENTS = 1 << 27
 
@@ -32,6 +33,8 @@ def _at_most(count: int, limit: int, what: str) -> None:
 
 
 def check_size(case: Case) -> None:
+    for earlier in case.earlier:
+        check_size(Case(earlier.program, case.target))
     program = case.program
     _at_most(case.size or 0, _MOST_STEPS, "steps")
     if isinstance(program, Launch):

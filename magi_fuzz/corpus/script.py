@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
+import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +16,17 @@ from magi_fuzz.corpus.format import layout
 from magi_fuzz.errors import UsageError
 from magi_fuzz.kir.codec import to_json
 from magi_fuzz.kir.nodes import Launch
+from magi_fuzz.oracles.observation import cotangent, ramp_cotangent
 from magi_fuzz.passes import KERNEL_PASSES
 from magi_fuzz.program import tensors
 from magi_fuzz.program.data import Fill, Program, ProgramFile
 from magi_fuzz.program.printer import literal, program_source
+from magi_fuzz.program.snapshot import has_own_call
 from magi_fuzz.program.whole import WholeProgram
 from magi_fuzz.stages import inductor_hooks
 from magi_fuzz.stages.export import Export, exporting
 from magi_fuzz.stages.inductor import InductorStage
+from magi_fuzz.stages.pipeline import afresh, rebuilt
 from magi_fuzz.targets.calling import call_pass
 from magi_fuzz.targets.loading import Pass, load_pass
 from magi_fuzz.targets.spec import locate
@@ -65,8 +71,28 @@ class _Finder:
         return f"{self.variables.setdefault(self.loading(spec), f'source_{len(self.variables)}')}.{attribute}"
 
 
-def _for_kernel(launch: Launch, backend: str) -> dict[str, Any]:
-    return {"source": layout(to_json(launch)), "launcher": _LAUNCHERS.get(backend), "helpers": ""}
+_source_of = functools.cache(inspect.getsource)
+
+
+def _for_kernel(launch: Launch, case: Case) -> dict[str, Any]:
+    earlier = [[sum(each.calls), to_json(each.program)] for each in case.earlier if isinstance(each.program, Launch)]
+    return {
+        "source": layout(to_json(launch)),
+        "earlier": layout(earlier) if earlier else "",
+        "launcher": _LAUNCHERS.get(case.backend),
+        "helpers": "",
+    }
+
+
+def _earlier_source(case: Case) -> str:
+    """A function that yields each earlier program, its calls, whether it is dynamic, and its graphs' counts."""
+    parts = []
+    for each in case.earlier:
+        assert isinstance(each.program, Program)
+        source = program_source(replace(each.program, dynamic=False), case.device).replace("\n\n\n", "\n\n")
+        calls = "[*earlier_calls(), example_inputs()]" if len(each.program.calls) > 1 else "[example_inputs()]"
+        parts.append(f"{source}\nyield program, {calls}, {each.program.dynamic}, {list(each.calls)}\n")
+    return "def earlier_programs():\n" + textwrap.indent("\n".join(parts), "    ") if parts else ""
 
 
 def _for_program(case: Case, passes: list[Pass], find: _Finder) -> dict[str, Any]:
@@ -81,15 +107,19 @@ def _for_program(case: Case, passes: list[Pass], find: _Finder) -> dict[str, Any
     helpers: list[Any] = [call_pass] * (not all(isinstance(each.named, Target) for each in passes))
     if isinstance(terms.stage, InductorStage):
         hooks = inductor_hooks
-        helpers += [hooks.rewrite_in_place, hooks.at_hook, hooks.with_rewrite if compiler else hooks.stopping_after]
+        helpers += [hooks.rewrite_in_place, hooks.at_hook]
+        helpers += [hooks.with_rewrite] if compiler else [hooks.compute_symbols, hooks.stopping_after]
+    elif compiler and passes:
+        helpers += [has_own_call, rebuilt, afresh]
     helpers += [exporting] * isinstance(terms.stage, Export)
     if isinstance(program, Program):
-        has_fill = any(isinstance(spec.data, Fill) for spec in program.tensor_inputs)
+        programs = [program, *(each.program for each in case.earlier if isinstance(each.program, Program))]
+        has_fill = any(isinstance(spec.data, Fill) for each in programs for spec in each.tensor_inputs)
+        sources = [_source_of(tensors.fill) if has_fill else "", program_source(program, case.device)]
         particular = {
-            "source": f"{inspect.getsource(tensors.fill)}\n\n" * has_fill + program_source(program, case.device),
+            "source": "\n\n".join(filter(None, [*sources, _earlier_source(case)])),
             "file": None,
             "dynamic": program.dynamic,
-            "blocks": any(step.blocks for step in program.steps),
             "gradients": program.has_gradients,
         }
     else:
@@ -100,11 +130,12 @@ def _for_program(case: Case, passes: list[Pass], find: _Finder) -> dict[str, Any
             "source": "",
             "file": find.loading(f"{program.path}:"),
             "dynamic": whole.dynamic,
-            "blocks": True,
             "gradients": whole.has_gradients,
         }
+    seeding = ramp_cotangent if case.ramp_cotangents else cotangent
     return particular | {
-        "helpers": "\n\n".join(map(inspect.getsource, helpers)),
+        "helpers": "\n\n".join(map(_source_of, helpers + ([seeding] if particular["gradients"] else []))),
+        "cotangent": seeding.__name__,
         "stage": terms.stage,
         "compiler": compiler,
         "own_backend": _OWN_BACKENDS.get(case.backend),
@@ -120,8 +151,8 @@ def _applier(each: Pass, finder: str, is_kernel: bool) -> str:
     return built if is_kernel else f"functools.partial(call_pass, {built}, {bool(each.takes_module)})"
 
 
-def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float, memory: int) -> str:
-    case, failure, program = suspect.case, suspect.failure, suspect.case.program
+@functools.cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("magi_fuzz.corpus"),
         undefined=jinja2.StrictUndefined,
@@ -130,26 +161,36 @@ def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float, mem
         keep_trailing_newline=True,
     )
     environment.filters.update(literal=literal, comment=_comment)
+    return environment
+
+
+def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float, memory: int) -> str:
+    case, failure, program = suspect.case, suspect.failure, suspect.case.program
     passes = [load_pass(spec, root) for spec in case.target.passes]
     find = _Finder(root, script)
     appliers = [_applier(each, find(each.spec), isinstance(program, Launch)) for each in passes]
     if isinstance(program, Launch):
-        template, particular = "kernel.py.jinja", _for_kernel(program, case.backend)
+        template, particular = "kernel.py.jinja", _for_kernel(program, case)
     else:
         template, particular = "program.py.jinja", _for_program(case, passes, find)
-    return environment.get_template(template).render(
-        particular,
-        case=case,
-        failure=failure,
-        difference=failure.difference,
-        kind=failure.difference.symptom or failure.kind,
-        is_kernel=isinstance(program, Launch),
-        passes=appliers,
-        variables=find.variables,
-        targets=[find(each.spec) for each in passes if isinstance(each.named, Target)],
-        built_in=any(":" not in each.spec for each in passes),
-        loads=isinstance(program, ProgramFile) or ":" in "".join((*case.target.passes, case.backend, *case.imports)),
-        seconds=timeout if failure.phase is Phase.PASS else timeout + 130,
-        memory=memory,
-        in_pass=failure.phase is Phase.PASS,
+    return (
+        _templates()
+        .get_template(template)
+        .render(
+            particular,
+            case=case,
+            failure=failure,
+            difference=failure.difference,
+            kind=failure.difference.symptom or failure.kind,
+            is_kernel=isinstance(program, Launch),
+            passes=appliers,
+            variables=find.variables,
+            targets=[find(each.spec) for each in passes if isinstance(each.named, Target)],
+            built_in=any(":" not in each.spec for each in passes),
+            loads=isinstance(program, ProgramFile)
+            or ":" in "".join((*case.target.passes, case.backend, *case.imports)),
+            seconds=timeout if failure.phase is Phase.PASS else timeout + 130,
+            memory=memory,
+            in_pass=failure.phase is Phase.PASS,
+        )
     )

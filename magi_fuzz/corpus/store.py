@@ -44,6 +44,20 @@ def read_cases(paths: Iterable[Path]) -> tuple[dict[Path, SavedCase], list[str]]
     return cases, problems
 
 
+def _write_unnamed(file: Path, draft: Path, data: bytes) -> None:
+    """Where the file system allows, it has no name until it is whole, so that `kill -9` leaves nothing."""
+    try:
+        descriptor, is_unnamed = os.open(file.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), True
+    except OSError:
+        descriptor, is_unnamed = os.open(draft, os.O_CREAT | os.O_WRONLY, 0o666), False
+    with open(descriptor, "wb") as stream:
+        stream.write(data)
+        stream.flush()
+        os.fsync(descriptor)
+        if is_unnamed:  # a link cannot replace a file, and only with a folder's descriptor does it follow /proc
+            os.link(f"/proc/self/fd/{descriptor}", draft if file.exists() else file, src_dir_fd=descriptor)
+
+
 def write_whole(path: Path, text: str) -> None:
     """A reader sees the old file or the new one, never a part."""
     data, file = text.encode(errors="backslashreplace"), Path(os.path.realpath(path))
@@ -53,16 +67,23 @@ def write_whole(path: Path, text: str) -> None:
             path.write_bytes(data)
             return
         file.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
+        with contextlib.suppress(FileExistsError):  # another run has just written it
+            _write_unnamed(file, draft, data)
+        if draft.exists():
+            draft.replace(file)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def remove_stale_drafts(corpus: Path) -> None:
+    """Those that a killed run left. Drafts are only written under the lock."""
+    if drafts := list(corpus.rglob(f".{'[0-9a-f]' * 12}.tmp")):
+        with locked(corpus):
+            for draft in drafts:
+                draft.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

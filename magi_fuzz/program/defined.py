@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from magi_fuzz.program.tensors import significant_strides, storage_key
+from magi_fuzz.program.tensors import bytes_touched, significant_strides, storage_key
 
 _MOST_ELEMENTS = 1 << 23
 _UNINITIALISED = frozenset({"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"})
@@ -52,13 +52,6 @@ def written_by(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[T
     )
 
 
-def _bytes_touched(tensor: Tensor) -> Tensor:
-    width = tensor.element_size()
-    every_byte = torch.arange(tensor.untyped_storage().nbytes())
-    strides = [stride * width for stride in tensor.stride()]
-    return every_byte.as_strided((*tensor.shape, width), (*strides, 1), tensor.storage_offset() * width).flatten()
-
-
 def overlaps_itself(tensor: Tensor) -> bool:
     """Conservative: interleaved dimensions count as overlapping."""
     reach = 1
@@ -86,7 +79,7 @@ def _unsafe_write(op: Any, target: Tensor, operands: list[Tensor]) -> str | None
             continue
         if elementwise and _layout(operand) == _layout(target):
             continue
-        if torch.isin(_bytes_touched(operand), _bytes_touched(target)).any():
+        if torch.isin(bytes_touched(operand), bytes_touched(target)).any():
             return "an in-place op reading an operand that overlaps its result"
     return None
 

@@ -81,7 +81,7 @@ def as_input(tensor: torch.Tensor, keep_order: bool = False) -> TensorInput:
 
 
 def _stored(tensor: torch.Tensor) -> tuple[Scalar, ...] | Fill:
-    flat = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(tensor.untyped_storage())
+    flat = whole_storage(tensor)
     if flat.numel() <= _MOST_KEPT:
         return tuple(flat.tolist())
     low, high = (float(limit.nan_to_num(0, 0, 0)) for limit in flat.double().aminmax())
@@ -121,6 +121,32 @@ def storage_key(tensor: torch.Tensor) -> int:
     """Equal for live tensors exactly when they share storage."""
     key: int = tensor.untyped_storage()._cdata
     return key
+
+
+def whole_storage(tensor: torch.Tensor) -> torch.Tensor:
+    """As a flat tensor of the same dtype."""
+    return torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def is_plain_tensor(value: Any) -> bool:
+    """Whether it is a strided view of a storage with real values."""
+    is_own = type(value) in (torch.Tensor, torch.nn.Parameter)
+    return is_own and value.layout is torch.strided and not (value.is_quantized or value.is_meta or value.is_nested)
+
+
+def has_spare_storage(value: Any) -> bool:
+    """Whether it is a tensor whose storage may hold elements that it does not show."""
+    if not is_plain_tensor(value):
+        return False
+    return bool(value.untyped_storage().nbytes() != value.numel() * value.element_size() or 0 in value.stride())
+
+
+def bytes_touched(tensor: torch.Tensor) -> torch.Tensor:
+    """The positions in its storage."""
+    width = tensor.element_size()
+    every_byte = torch.arange(tensor.untyped_storage().nbytes())
+    strides = [stride * width for stride in tensor.stride()]
+    return every_byte.as_strided((*tensor.shape, width), (*strides, 1), tensor.storage_offset() * width).flatten()
 
 
 def duplicate(arguments: Sequence[Any]) -> list[Any]:

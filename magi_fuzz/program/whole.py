@@ -10,14 +10,15 @@ import torch
 
 
 class WholeProgram:
-    """A module's parameters and buffers count as further inputs, so that every run starts from the same state."""
+    """A module's state, and tensors inside other inputs, count as further inputs, so that writes to them are seen."""
 
     def __init__(self, file: Any, gradients: bool) -> None:
         self._file, self._gradients, self.dynamic = file, gradients, bool(getattr(file, "DYNAMIC", False))
         is_module = isinstance(file.program, torch.nn.Module)
         self._state = dict([*file.program.named_parameters(), *file.program.named_buffers()]) if is_module else {}
-        self.call_count, last = len(self.calls()), self.arguments(-1)
-        self.parameters = (*map(str, range(len(last) - len(self._state))), *self._state)
+        self.call_count, last = len(calls := self.calls()), self.arguments(-1)
+        inner = range(len(calls[-1]), len(last) - len(self._state))
+        self.parameters = (*map(str, range(len(calls[-1]))), *(f"{at} (inside another)" for at in inner), *self._state)
         self.has_gradients = any(getattr(argument, "requires_grad", False) for argument in last)
 
     def calls(self) -> list[Any]:
@@ -25,23 +26,42 @@ class WholeProgram:
         calls = [*getattr(self._file, "earlier_calls", list)(), self._file.example_inputs()]
         return [call if isinstance(call, tuple | list) else (call,) for call in calls]
 
+    def leaves(self, value: Any, seen: set[int]) -> list[Any]:
+        """The tensors and numbers in containers, dataclasses and other objects."""
+        found: list[Any] = []
+        for leaf in torch.utils._pytree.tree_leaves(value):
+            if isinstance(leaf, torch.Tensor | int | float):
+                found.append(leaf)
+            elif id(leaf) not in seen and not isinstance(leaf, type | type(torch) | type(copy.copy)):
+                seen.add(id(leaf))
+                slots = [name for base in type(leaf).mro() for name in getattr(base, "__slots__", ())]
+                parts = [getattr(leaf, name, None) for name in sorted({*getattr(leaf, "__dict__", ()), *slots})]
+                items = leaf.values() if isinstance(leaf, dict) else leaf if isinstance(leaf, list | tuple) else ()
+                # Another object's numbers may be times or addresses.
+                kinds = object if hasattr(leaf, "__dataclass_fields__") else torch.Tensor
+                found += [each for each in self.leaves([*items, *parts], seen) if isinstance(each, kinds)]
+        return found
+
     def arguments(self, call: int) -> list[Any]:
         with torch.utils._python_dispatch._disable_current_modes():
-            arguments = [*self.calls()[call], *copy.deepcopy(list(self._state.values()))]
+            given = self.calls()[call]
+            holders = [each for each in given if not isinstance(each, torch.Tensor)]
+            inner = [leaf for leaf in self.leaves(holders, set()) if isinstance(leaf, torch.Tensor)]
+            self._given = len(given)
+            arguments = [*given, *inner, *copy.deepcopy(list(self._state.values()))]
             return [x.detach() if isinstance(x, torch.Tensor) and not self._gradients else x for x in arguments]
 
     def through(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Callable[..., Any]:
-        """The program as a function of `arguments`, with `wrap`, such as `torch.compile`, around the user's code."""
+        """The program as a function of the latest `arguments`, with `wrap`, such as `torch.compile`, around it."""
         wrapped = wrap((lambda module, *inputs: module(*inputs)) if self._state else self._file.program)
 
         def run(*arguments: Any) -> Any:
+            inputs = arguments[: self._given]
             if self._state:
-                count = len(arguments) - len(self._state)
-                given = dict(zip(map(id, self._state.values()), arguments[count:], strict=True))
-                arguments = (copy.deepcopy(self._file.program, given), *arguments[:count])
+                state = dict(zip(map(id, self._state.values()), arguments[-len(self._state) :], strict=True))
+                inputs = (copy.deepcopy(self._file.program, state), *inputs)
             torch.manual_seed(0)
-            results = torch.utils._pytree.tree_leaves(wrapped(*arguments))
-            return tuple(result for result in results if isinstance(result, torch.Tensor | int | float))
+            return tuple(self.leaves(wrapped(*inputs), set()))
 
         return run
 

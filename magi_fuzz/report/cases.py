@@ -10,14 +10,22 @@ from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.kir.printer import argument_lines
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.printer import function_source, input_lines
-from magi_fuzz.report.terminal import say, shown
+from magi_fuzz.report.terminal import plural, say, shown
 from magi_fuzz.trial.verdict import Case
 
 STATE_STYLES = {"passed": "green", "failed": "bold red", "error": "bold red", "xpassed": "green"}
 _LONGEST_INPUT_LINE = 240
+_MOST_EARLIER = 3
 
 
 def sentence(saved: SavedCase) -> str:
+    case, count = saved.case, sum(sum(each.calls) for each in saved.case.earlier)
+    state = f" That takes {plural(count, 'earlier call')} of the pass in the same process." if count else ""
+    order = f" It fails under PYTHONHASHSEED={case.hash_seed}, and not under 0." if case.hash_seed else ""
+    return _what_happens(saved) + state + order
+
+
+def _what_happens(saved: SavedCase) -> str:
     case = saved.case
     if saved.blame == "pass":
         compiled = "" if case.backend == "eager" else f" and {case.backend}"
@@ -49,7 +57,16 @@ def _program_lines(program: Program | ProgramFile | Launch, device: str) -> list
 
 def program_lines(case: Case) -> list[str]:
     settings = [f"{name} = {value}" for name, value in case.inductor_settings.items()]
-    return _program_lines(case.program, case.device) + settings
+    earlier = []
+    for each in case.earlier[:_MOST_EARLIER]:
+        times = plural(sum(each.calls), "time")
+        if each.program == case.program:
+            earlier += [f"# The pass is first given the same program {times}."]
+        else:
+            earlier += [f"# The pass is first given this, {times}:", *_program_lines(each.program, case.device), ""]
+    if len(case.earlier) > _MOST_EARLIER:
+        earlier += [f"# And {plural(len(case.earlier) - _MOST_EARLIER, 'more program')}."]
+    return earlier + _program_lines(case.program, case.device) + settings
 
 
 def program_and_results(saved: SavedCase) -> str:

@@ -34,10 +34,14 @@ class Run:
     seconds: float
     cases: int
     fired: int
+    # None in a summary from before they were counted.
+    decided: int | None
     exit_code: int
     # id: the seconds after which it was met
     findings: Mapping[str, float]
     failing: frozenset[str]
+    # Why cases got no verdict, the commonest first.
+    reasons: tuple[str, ...]
     flaky: tuple[str, ...]
     sources: Mapping[str, Covered]
     timeline: tuple[Moment, ...]
@@ -70,9 +74,11 @@ def _run(summary: Any) -> Run:
         float(summary["seconds"]),
         int(summary["cases"]),
         int(summary["fired"]),
+        int(summary["decided"]) if "decided" in summary else None,
         int(summary["exit_code"]),
         findings={str(each["id"]): float(each["found_after"]) for each in summary["findings"]},
         failing=frozenset(str(each["id"]) for each in summary["findings"] if each["fails_run"]),
+        reasons=tuple(f"{int(count):,}: {reason}" for reason, count in summary.get("reasons", {}).items()),
         flaky=tuple(f"{each['kind']} in {each['target']}: {each['title']}" for each in summary["flaky"]),
         sources={
             file: Covered(str(each["sha256"]), int(each["lines"]), frozenset(map(int, each["unreached"])))

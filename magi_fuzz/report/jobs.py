@@ -10,6 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from magi_fuzz.campaign.findings import Finding
+from magi_fuzz.campaign.leftovers import as_saved
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.replay import Replayed
 from magi_fuzz.corpus.store import write_whole
@@ -21,7 +22,7 @@ from magi_fuzz.report.terminal import plural, printable, quoted, shown
 
 # GitHub drops a summary that is over 1 MiB.
 _MOST_IN_FULL, _MOST_LISTED, _LONGEST_DETAILS, _LONGEST_MESSAGE = 30, 200, 4000, 400
-_STATES = {"failed": "failure", "error": "error", "xfailed": "skipped", "skipped": "skipped"}
+_STATES = {"failed": "failure", "error": "error", "undecided": "error", "xfailed": "skipped", "skipped": "skipped"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Job:
 def _of_finding(finding: Finding) -> Entry:
     saved = finding.saved
     details = f"{program_and_results(saved)}\n\nmagi-fuzz replay {quoted(finding.path)}"
+    details = f"{details}\n{summary.script_doubt(finding)}".rstrip()
     message = f"{summary.heading(finding)}: {sentence(saved)}"
     state = "failure" if finding.fails_run else "skipped"
     return Entry(saved.case.target.name, f"{saved.kind} {saved.id}", state, message, details)
@@ -54,6 +56,8 @@ def _of_finding(finding: Finding) -> Entry:
 
 def _outcome(progress: Progress) -> str:
     words = {0: "No new fault", 2: "Stopped by an error", 3: "Nothing was tested", 130: "Interrupted"}
+    if progress.unconfirmed or progress.ledger.flaky:
+        words |= {0: "No fault was confirmed"} | ({3: "A failure was not confirmed"} if progress.unconfirmed else {})
     failing = [plural(progress.ledger.failing(), "finding")] * bool(progress.ledger.failing())
     return ", with ".join([words[progress.exit_code], *failing]) if progress.exit_code in words else failing[0]
 
@@ -65,17 +69,24 @@ def of_run(progress: Progress) -> Job:
         entries.append(
             Entry(each.target.name, f"flaky {each.kind}", "skipped", f"flaky in {each.target}: {each.title}")
         )
+    for suspect, path in progress.unconfirmed:
+        state, saved = "error" if suspect.failure.blame == "pass" else "skipped", as_saved(suspect)
+        message, details = summary.unconfirmed_text(suspect, path), program_and_results(saved)
+        entries.append(Entry(saved.case.target.name, f"unconfirmed {saved.kind}", state, message, details))
     for target in progress.plan.targets if progress.plan else ():
-        tally, is_idle = progress.tallies[target], target.name in progress.idle_passes
-        message = f"{target}: {plural(tally.cases, 'case')}" + f", {tally.fired:,} fired" * bool(target.passes)
-        state = "error" if is_idle and progress.exit_code == 3 else ""
-        entries.append(Entry(target.name, str(target), state, message + ", so it was not tested" * is_idle))
+        tally = progress.tallies[target]
+        fired = f", {tally.fired:,} fired" if target.passes else ""
+        message = f"{target}: {plural(tally.cases, 'case')}{fired}, {tally.decided:,} decided"
+        state = "" if tally.decided else "skipped"
+        if target in progress.untested:
+            state = "error" if progress.exit_code == 3 else state
+            message += f". It was not tested: {summary.why_untested(target, progress)}"
+        entries.append(Entry(target.name, str(target), state, message))
     if progress.exit_code not in (0, 1):
         entries.append(Entry("magi-fuzz", "the run", "error", _outcome(progress), str(progress.error or "")))
     headline = f"{_outcome(progress)}. {summary.counts(progress)}"
-    return Job(
-        "check" if progress.settings.file else "run", headline, entries, summary.remarks(progress), progress.seconds
-    )
+    remarks = [*summary.doubts(progress), *summary.remarks(progress)]
+    return Job("check" if progress.settings.file else "run", headline, entries, remarks, progress.seconds)
 
 
 def of_replay(results: Sequence[Replayed]) -> Job:

@@ -133,7 +133,7 @@ def _cards(cases: Mapping[Path, SavedCase], runs: Sequence[Run], settings: Setti
                     saved.status in ("new", "fixed") and bool(runs) and saved.id in runs[-1].failing
                 )
             else:
-                fails = replayed.state == "failed" and saved.status != "ignored"
+                fails = replayed.state in ("failed", "undecided") and saved.status != "ignored"
             cause = _cause(saved, replayed, settings.root)
             yield Card(saved, path, cause, now.removesuffix(": "), fails, _graphs(saved, replayed), _script(path))
 

@@ -9,14 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from magi_fuzz.campaign.findings import Finding
+from magi_fuzz.campaign.leftovers import as_saved
+from magi_fuzz.campaign.messages import Tally
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.report import listing
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.report.terminal import plural, quoted, say
 from magi_fuzz.targets.spec import portable
+from magi_fuzz.trial.verdict import Suspect, TargetName
 
 SUMMARY_FORMAT = 1
-_MOST_SPANS = 16
+_MOST_SPANS, _MOST_REASONS = 16, 3
+_COUNTS = ("cases", "fired", "compiled", "decided", "undecided", "refused", "invalid", "unbuilt")
 _STATUS_WORDS = {"new": "already in the corpus", "fixed": "a regression: it was marked fixed"}
 
 
@@ -27,6 +31,7 @@ def _finding_entry(finding: Finding, progress: Progress) -> dict[str, Any]:
         "found_after": round(finding.found_after, 1),
         "fails_run": finding.fails_run,
         "cut_short": finding.cut_short,
+        "repro_exit_code": finding.script_exit_code,
     }
 
 
@@ -46,16 +51,21 @@ def _by_file(lines: Mapping[str, frozenset[int]], progress: Progress) -> dict[st
     return {portable(Path(file), progress.settings.root): sorted(lines[file]) for file in sorted(lines) if lines[file]}
 
 
+def _counted(tally: Tally) -> dict[str, Any]:
+    return {name: getattr(tally, name) for name in _COUNTS} | {"reasons": dict(tally.reasons.most_common(20))}
+
+
 def as_json(progress: Progress) -> dict[str, Any]:
     total, plan, flaky = progress.total, progress.plan, list(progress.ledger.flaky.values())
+    exit_code = progress.exit_code  # first, since it gives every target a tally
     return {
         "format": SUMMARY_FORMAT,
         "seed": progress.settings.seed,
         "started": progress.date.isoformat(timespec="seconds"),
         "seconds": round(progress.seconds, 1),
-        **{name: getattr(total, name) for name in ("cases", "fired", "compiled", "undecided", "refused")},
-        "unconfirmed": sum(each.count for each in flaky) + progress.ledger.unexamined,
-        "exit_code": progress.exit_code,
+        **_counted(total),
+        "unconfirmed": sum(each.count for each in flaky) + len(progress.unconfirmed),
+        "exit_code": exit_code,
         "backend": plan and plan.backend,
         "devices": list(plan.devices) if plan else [],
         "versions": dict(plan.versions) if plan else {},
@@ -63,8 +73,7 @@ def as_json(progress: Progress) -> dict[str, Any]:
             {
                 "target": target.name,
                 "stage": target.stage,
-                "cases": tally.cases,
-                "fired": tally.fired,
+                **_counted(tally),
                 "unreached": _by_file(progress.unreached[target], progress),
             }
             for target, tally in progress.tallies.items()
@@ -86,6 +95,14 @@ def heading(finding: Finding) -> str:
     return f"{saved.kind} {saved.id} ({'; '.join(asides)})"
 
 
+def script_doubt(finding: Finding) -> str:
+    if not finding.new or finding.unsaved or finding.script_exit_code == 1:
+        return ""
+    if finding.script_exit_code is None:
+        return "The run ended before its repro script could be tried."
+    return f"Its repro script does not fail: it exits {finding.script_exit_code}. Use the command above."
+
+
 def _print_finding(finding: Finding) -> None:
     saved = finding.saved
     say(f"\n{heading(finding)}", "bold red" if finding.fails_run else "bold")
@@ -97,6 +114,8 @@ def _print_finding(finding: Finding) -> None:
         say("It could not be saved, so keep this text.", "yellow", indent=2)
     else:
         say(f"magi-fuzz replay {quoted(finding.path)}", "cyan", indent=2)
+    if doubt := script_doubt(finding):
+        say(doubt, "yellow", indent=2)
 
 
 def _print_findings(progress: Progress) -> None:
@@ -131,11 +150,25 @@ def remarks(progress: Progress) -> list[str]:
 def counts(progress: Progress) -> str:
     total = progress.total
     fired = "" if progress.settings.no_pass else f"{total.fired / max(total.cases, 1):.0%} fired, "
+    others = [
+        f", {count:,} {words}" for count, words in ((total.invalid, "invalid"), (total.unbuilt, "not built")) if count
+    ]
     seed = "" if progress.settings.file else f" (seed {progress.settings.seed})"
     return (
         f"{plural(total.cases, 'case')} in {progress.seconds:.1f} s{seed}: {fired}"
-        f"{total.compiled:,} compiled, {total.undecided:,} undecided, {total.refused:,} refused by torch.compile."
+        f"{total.compiled:,} compiled, {total.decided:,} decided, {total.undecided:,} undecided, "
+        f"{total.refused:,} refused by torch.compile{''.join(others)}."
     )
+
+
+def doubts(progress: Progress) -> list[str]:
+    """For each target of whose cases over a fifth got no verdict, the commonest reasons."""
+    lines = []
+    for target, tally in progress.tallies.items():
+        if 5 * tally.unjudged > tally.decided + tally.unjudged:
+            lines.append(f"{target}: {tally.unjudged:,} of {tally.decided + tally.unjudged:,} got no verdict.")
+            lines += [f"  {count:,}: {reason}" for reason, count in tally.reasons.most_common(_MOST_REASONS)]
+    return lines
 
 
 def _print_counts(progress: Progress) -> None:
@@ -143,16 +176,12 @@ def _print_counts(progress: Progress) -> None:
     say(f"\n{counts(progress)}")
     for target, tally in progress.tallies.items() if len(progress.tallies) > 1 else ():
         name = f"all in random orders at {target.stage}" if progress.plan and progress.plan.shuffles(target) else target
-        say(f"{name}: {plural(tally.cases, 'case')}, {tally.fired / max(tally.cases, 1):.0%} fired", indent=2)
+        fired = f"{tally.fired / max(tally.cases, 1):.0%} fired"
+        say(f"{name}: {plural(tally.cases, 'case')}, {fired}, {tally.decided:,} decided", indent=2)
     if ledger.flaky:
         say("Flaky: these did not repeat, and so were not saved.")
     for each in ledger.flaky.values():
         say(f"{each.kind} in {each.target}: {each.title} ({plural(each.count, 'time')})", indent=2)
-    if ledger.unexamined:
-        say(
-            f"The run ended before {plural(ledger.unexamined, 'failure')} could be confirmed. Run it for longer.",
-            "yellow",
-        )
     for note in remarks(progress):
         say(note, "yellow")
 
@@ -170,43 +199,72 @@ def _print_unreached(progress: Progress) -> None:
         say("No case reached these lines, so they were not tested:")
         for file, numbers in files.items():
             say(f"{file}: {spans(numbers)}", indent=2)
-    elif lines:
-        say("Every line of the pass was reached.")
+    elif lines and not progress.delegates:
+        say(
+            f"Every line of the pass was reached. It lies in {', '.join(sorted(portable(Path(f), progress.settings.root) for f in lines))}."
+        )
+    if progress.delegates:
+        say(f"The graph is handed to code whose lines are not followed: {', '.join(sorted(progress.delegates))}.")
+
+
+def unconfirmed_text(suspect: Suspect, path: Path | None) -> str:
+    kept = f"It is kept in {quoted(path)}, and the next run confirms it first." if path else "Raise --budget."
+    return f"The run ended before this could be confirmed. {sentence(as_saved(suspect))} {kept}"
+
+
+def _print_unconfirmed(progress: Progress) -> None:
+    for suspect, path in progress.unconfirmed:
+        say(f"\n{unconfirmed_text(suspect, path)}\n\n", "yellow")
+        say(program_and_results(as_saved(suspect)), indent=4)
+
+
+def why_untested(target: TargetName, progress: Progress) -> str:
+    tally = progress.tallies[target] if progress.tallies[target].unjudged else progress.tally_of(target.name)
+    if not tally.cases:
+        remedy = "Raise --cases" if progress.settings.cases else "Starting takes some seconds, so raise --budget"
+        return f"no case of {target} was run to its end. {remedy}"
+    if _is_idle(tally):
+        return f"{target.name} {'did not change the' if progress.settings.file else 'never changed a'} graph"
+    reason = next(iter(tally.reasons.most_common(1)), ("", 0))[0]
+    return f"no case of {target} got a verdict" + (f" ({reason})" if reason else "")
+
+
+def _is_idle(tally: Tally) -> bool:
+    return not tally.fired and 2 * tally.unjudged < tally.cases
+
+
+def _print_untested(progress: Progress) -> None:
+    for reason in dict.fromkeys(why_untested(target, progress) for target in progress.untested):
+        say(f"{'Not' if progress.total.decided else 'Nothing was'} tested: {reason}.", "bold yellow")
+    if not progress.settings.file and any(_is_idle(progress.tally_of(each.name)) for each in progress.untested):
+        say(
+            "Things to try:\n"
+            "  - another --stage: `dynamo` graphs call torch.add, operator.add and methods; `aten` graphs call\n"
+            "    torch.ops.aten.add.Tensor and the like; `kernel` gives a magi_fuzz.kir.Kernel\n"
+            "  - check that it edits the graph that it is given, or returns the new one\n"
+            "  - --example FILE.py, with a program that it rewrites; or a longer --budget"
+        )
 
 
 def _print_verdict(progress: Progress) -> None:
-    failing, total = progress.ledger.failing(), progress.total
+    ledger = progress.ledger
     if progress.interrupted:
         say("Interrupted. What was found is saved.", "yellow")
-    if failing:
+    else:
+        _print_untested(progress)
+    if failing := ledger.failing():
         say(f"{plural(failing, 'finding')}. Fix, or acknowledge with: magi-fuzz corpus mark ID known", "bold red")
+    elif progress.exit_code in (0, 3) and (progress.unconfirmed or ledger.flaky):
+        say("A failure was seen, and was not confirmed.", "bold yellow")
     elif progress.exit_code == 0:
-        say(
-            "No fault found" + " beyond those above." * bool(progress.ledger.met) + "." * (not progress.ledger.met),
-            "bold green",
-        )
-    elif progress.exit_code == 3 and progress.settings.file and total.cases:
-        idle = ", ".join(progress.idle_passes) * (total.refused < total.cases)
-        say("Nothing was tested" + f": {idle} did not change the graph" * bool(idle) + ".", "bold yellow")
-        return
-    elif progress.exit_code == 3 and (not total.cases or progress.settings.no_pass):
-        say(
-            "Nothing was tested: no case was run to its end. Starting takes some seconds, so raise --budget.",
-            "bold yellow",
-        )
-    for name in progress.idle_passes if total.cases and not progress.interrupted else ():
-        say(f"{name} never changed a graph, so it was not tested. Things to try:", "bold yellow")
-        say(
-            "- another --stage: `dynamo` graphs call torch.add, operator.add and methods; `aten` graphs call\n"
-            "  torch.ops.aten.add.Tensor and the like; `kernel` gives a magi_fuzz.kir.Kernel\n"
-            "- check that it edits the graph that it is given, or returns the new one\n"
-            "- --example FILE.py, with a program that it rewrites; or a longer --budget",
-            indent=2,
-        )
+        say("No fault found beyond those above." if ledger.met else "No fault found.", "bold green")
 
 
 def print_summary(progress: Progress) -> None:
+    for line in doubts(progress):
+        say(line, "yellow")
     _print_findings(progress)
+    _print_unconfirmed(progress)
     _print_counts(progress)
     _print_unreached(progress)
     _print_verdict(progress)

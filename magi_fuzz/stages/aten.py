@@ -11,18 +11,17 @@ from torch._functorch._aot_autograd.utils import make_boxed_compiler
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.passes.shape_prop import TensorMetadata
 
-from magi_fuzz.oracles.observation import Observation, cotangent, wants_gradient
+from magi_fuzz.oracles.observation import Cotangent, Observation, cotangents, storages_of, wants_gradient
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import INTEGERS, Program, Shared, Step, leaves, map_leaves
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.tensors import materialise, storage_key
 from magi_fuzz.stages.fakes import Fakes
-from magi_fuzz.stages.pipeline import Compiler, afresh
+from magi_fuzz.stages.pipeline import Compiler
 from magi_fuzz.stages.recorder import Entry, Recorder, aten, live
 from magi_fuzz.stages.stage import (
     DirectGraphs,
     NeedsRealCapture,
-    Rewrite,
     Stage,
     add_node,
     as_module,
@@ -188,6 +187,7 @@ class Aten(Stage):
     name = "aten"
     direct_item_dtypes = INTEGERS
     capture_every = 400
+    compiles_afresh = True
 
     def build(self, program: Program, device: str) -> DirectGraphs:
         require_static(program)
@@ -199,23 +199,20 @@ class Aten(Stage):
         positions = [program.parameters.index(name) for name in trace.names]
         differentiable = trace.differentiable
 
-        def run(graphs: Sequence[Callable[..., Any]], arguments: Sequence[Any]) -> Observation:
+        def run(graphs: Sequence[Callable[..., Any]], arguments: Sequence[Any], make: Cotangent) -> Observation:
+            before = storages_of(arguments)
             gradients: list[torch.Tensor | None] = [None] * len(arguments)
             with torch.no_grad():
                 results = graphs[0](*[arguments[position] for position in positions])
                 outputs, saved = results[: len(differentiable)], results[len(differentiable) :]
                 if len(graphs) > 1:
-                    tangents = [cotangent(out) for out, wanted in zip(outputs, differentiable, strict=True) if wanted]
+                    tangents = cotangents(outputs, differentiable, make)
                     for position, gradient in zip(positions, graphs[1](*saved, *tangents), strict=True):
                         gradients[position] = gradient
-            return Observation(outputs, arguments, differentiable, gradients)
+            return Observation(outputs, arguments, differentiable, gradients, before)
 
         return DirectGraphs(_modules(trace), run)
 
     def hook(self, compiler: Compiler) -> Compiler:
         backend: Compiler = aot_autograd(fw_compiler=make_boxed_compiler(compiler), keep_inference_input_mutations=True)
         return backend
-
-    def compiling(self, rewrite: Rewrite, backend: Compiler) -> Compiler:
-        # No backend has a hook here, so the graph is compiled afresh, as a program of ATen calls, when it is called.
-        return self.rewriting(rewrite, afresh(backend))

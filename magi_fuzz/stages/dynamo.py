@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node, map_arg
 
-from magi_fuzz.oracles.observation import Observation, observe
+from magi_fuzz.oracles.observation import Cotangent, Observation, observe
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import ATTRIBUTES, FLOATS, INTEGERS, RESTRUCTURING, Program, Ref, Step
 from magi_fuzz.program.ops import resolve
@@ -19,7 +19,6 @@ from magi_fuzz.stages.pipeline import Compiler
 from magi_fuzz.stages.stage import (
     DirectGraphs,
     NeedsRealCapture,
-    Rewrite,
     Stage,
     add_node,
     as_module,
@@ -130,13 +129,10 @@ class Dynamo(Stage):
         builder.drop_unused()
         positions = [program.parameters.index(name) for name in inputs_by_first_use(program)]
 
-        def run(graphs: Sequence[Callable[..., Any]], arguments: Sequence[Any]) -> Observation:
-            return observe(lambda *given: graphs[0](*[given[position] for position in positions]), arguments)
+        def run(graphs: Sequence[Callable[..., Any]], arguments: Sequence[Any], make: Cotangent) -> Observation:
+            return observe(lambda *given: graphs[0](*[given[position] for position in positions]), arguments, make)
 
         return DirectGraphs([as_module(builder.graph, {})], run)
 
     def hook(self, compiler: Compiler) -> Compiler:
         return compiler
-
-    def compiling(self, rewrite: Rewrite, backend: Compiler) -> Compiler:
-        return self.rewriting(rewrite, backend)

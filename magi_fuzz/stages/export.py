@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from magi_fuzz.stages.pipeline import Compiler, afresh
-from magi_fuzz.stages.stage import Rewrite, Stage
+from magi_fuzz.stages.pipeline import Compiler
+from magi_fuzz.stages.stage import Stage
 
 
 # Repro scripts hold a copy of this function, so it needs only torch and copy.
@@ -62,12 +62,10 @@ def exporting(function: Any, compiler: Any, dynamic: bool) -> Any:
 class Export(Stage):
     name = "export"
     trains = False
+    compiles_afresh = True
 
     def hook(self, compiler: Compiler) -> Compiler:
         return compiler
-
-    def compiling(self, rewrite: Rewrite, backend: Compiler) -> Compiler:
-        return self.rewriting(rewrite, afresh(backend))
 
     def trace(self, function: Callable[..., Any], backend: Compiler, dynamic: bool, whole: bool) -> Callable[..., Any]:
         exported: Callable[..., Any] = exporting(function, backend, dynamic)

@@ -9,7 +9,8 @@ from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import GraphModule
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.stages.inductor_hooks import stopping_after, with_rewrite
+from magi_fuzz.program.snapshot import graph_modules
+from magi_fuzz.stages.inductor_hooks import compute_symbols, stopping_after, with_rewrite
 from magi_fuzz.stages.pipeline import Compiler
 from magi_fuzz.stages.stage import Rewrite, Stage
 
@@ -40,8 +41,11 @@ class InductorStage(Stage):
         hooked: Compiler = with_rewrite(self.hooks[0], rewrite, backend)
         return hooked
 
-    def settle(self, module: GraphModule) -> None:
-        stable_topological_sort(module.graph)
+    def settle(self, module: GraphModule, runs_eagerly: bool) -> None:
+        for each in graph_modules(module):
+            stable_topological_sort(each.graph)
+        if runs_eagerly:
+            compute_symbols(module)
         if self.name == "joint":
             view_to_reshape(module)
 

@@ -20,6 +20,33 @@ def rewrite_in_place(rewrite: Any, module: Any) -> None:
         module.graph = result.graph
 
 
+def compute_symbols(module: Any) -> None:
+    """Inductor accepts a symbolic size as an argument, where Python needs a node that computes it."""
+    from torch.utils._sympy.interp import sympy_interp
+    from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+    for graph in (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule)):
+        tracer, sources = torch.fx.proxy.GraphAppendingTracer(graph), dict[Any, Any]()
+
+        def computed(value: Any, tracer: Any = tracer, sources: Any = sources) -> Any:
+            if not isinstance(value, torch.types.py_sym_types) or not value.node.expr.free_symbols <= sources.keys():
+                return value
+            known = {}
+            for symbol in value.node.expr.free_symbols:
+                source, dim = torch.fx.Proxy(sources[symbol][0], tracer), sources[symbol][1]
+                known[symbol] = source if dim is None else source.size(dim)
+            result = sympy_interp(PythonReferenceAnalysis, known, value.node.expr)
+            return getattr(result, "node", result)
+
+        for node in list(graph.nodes):
+            with graph.inserting_before(node):
+                node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), computed)
+            value = node.meta.get("val", node.meta.get("example_value"))
+            for dim, size in enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]:
+                if isinstance(size, torch.types.py_sym_types):
+                    sources.setdefault(size.node.expr, (node, dim))
+
+
 @contextlib.contextmanager
 def at_hook(hook: str, function: Any) -> Iterator[None]:
     """With no caches, which would hide an edited pass, and with the backward graph compiled before this ends."""
@@ -52,7 +79,10 @@ def stopping_after(hook: str, rewrite: Any, compiler: Any) -> Any:
     stage = "joint_graph" if hook.startswith("joint") else hook.partition("_custom")[0]
     passes = getattr(compile_fx, f"{stage}_passes")
 
-    unhooked = torch._inductor.config.patch({hook: None})(compiler)
+    def unhooked(module: Any, example_inputs: Any) -> Any:
+        compute_symbols(module)
+        with torch._inductor.config.patch({hook: None}):
+            return compiler(module, example_inputs)
 
     class Reached(BaseException):
         pass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,10 +13,10 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.oracles.observation import Observation
+from magi_fuzz.oracles.observation import Cotangent, Observation
 from magi_fuzz.program.data import Program, Step, TensorInput
-from magi_fuzz.program.snapshot import graph_modules
-from magi_fuzz.stages.pipeline import Compiler, compile_function, rebuilt
+from magi_fuzz.program.snapshot import copy_state, graph_modules
+from magi_fuzz.stages.pipeline import Compiler, afresh, compile_function, rebuilt
 
 Rewrite = Callable[[GraphModule], GraphModule]
 TRACED_ONLY = frozenset({"cond", "while_loop", "size", "shape", "nonzero", "masked_select"})
@@ -34,7 +35,7 @@ class DirectGraphs:
     # The forward graph, then the backward graph if there is one.
     modules: Sequence[GraphModule]
     # Runs one callable for each module on the program's arguments.
-    run: Callable[[Sequence[Callable[..., Any]], Sequence[Any]], Observation]
+    run: Callable[[Sequence[Callable[..., Any]], Sequence[Any], Cotangent], Observation]
 
 
 class Stage(ABC):
@@ -50,6 +51,8 @@ class Stage(ABC):
     in_inductor = False
     # Whether Inductor has decomposed the graph, and so settles the outputs' strides and where rounding happens.
     is_lowered = False
+    # Whether no backend has a hook here, so that Dynamo has to trace the rewritten graph in order to compile it.
+    compiles_afresh = False
     # Whether `hook` gives a graph with gradients in the form that the pass gets.
     hooks_gradients = True
 
@@ -68,15 +71,15 @@ class Stage(ABC):
         """A backend that rewrites this stage's graphs, goes no further, and has `compiler` run them."""
         return self.hook(lambda module, example_inputs: compiler(rewrite(module), example_inputs))
 
-    @abstractmethod
     def compiling(self, rewrite: Rewrite, backend: Compiler) -> Compiler:
         """The `torch.compile` backend, with the rewrite at this stage."""
+        return self.rewriting(rewrite, afresh(backend, always=self.compiles_afresh))
 
     def trace(self, function: Callable[..., Any], backend: Compiler, dynamic: bool, whole: bool) -> Callable[..., Any]:
         # By default, a size or a number becomes symbolic once a later call changes it.
         return compile_function(function, backend, dynamic or None, fullgraph=not whole)
 
-    def settle(self, module: GraphModule) -> None:  # noqa: B027
+    def settle(self, module: GraphModule, runs_eagerly: bool) -> None:  # noqa: B027
         """What the pipeline does to a graph after any pass, without which a correct one may not run."""
 
 
@@ -98,13 +101,15 @@ def as_module(graph: Graph, attributes: Any) -> GraphModule:
 def _copy_one(module: GraphModule) -> GraphModule:
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {}))
-    copy = as_module(graph, module)
+    read = {str(node.target) for node in graph.nodes if node.op in ("get_attr", "call_module")}
+    copy = as_module(graph, {name: copy_state(operator.attrgetter(name)(module)) for name in read})
     copy.meta.update(module.meta)
     return copy
 
 
 def copy_module(module: GraphModule) -> GraphModule:
-    return rebuilt(module, _copy_one)
+    copy: GraphModule = rebuilt(module, _copy_one)
+    return copy
 
 
 def recompiled(module: GraphModule) -> GraphModule:

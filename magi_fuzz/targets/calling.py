@@ -40,6 +40,14 @@ def call_pass(function: Any, takes_module: bool, module: Any, *args: Any, **kwar
     result = result[0] if isinstance(result, tuple) and result else result
     if isinstance(result, torch.fx.Graph) and result is not module.graph:
         module.graph = result
+    if isinstance(result, torch.nn.Module) and not isinstance(result, torch.fx.GraphModule):
+        wrapper = torch.fx.Graph()
+        inputs = tuple(map(wrapper.node_copy, graph.find_nodes(op="placeholder")))
+        call: Any = torch.fx.Proxy(wrapper.call_module("result", inputs))
+        returned = graph.output_node().args[0]
+        is_many = isinstance(returned, tuple | list)
+        wrapper.output(tuple(call[at].node for at in range(len(returned))) if is_many else call.node)
+        return torch.fx.GraphModule({"result": result}, wrapper)
     return result if isinstance(result, torch.fx.GraphModule) else module
 
 

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import inspect
+import os
 import sys
 from collections.abc import Collection
 from types import CodeType, FrameType
 from typing import Any
 
+import torch.fx
+
+from magi_fuzz.targets.dictionary import Dictionary
+
 # A feature is the number of a context, shifted, plus an instruction's offset or what a function returned.
 _SHIFT = 20
 _RETURNED_FALSE = (1 << _SHIFT) - 2
 _DEEPEST = 8
+# Calling these is no more than editing or reading a graph.
+_GRAPH_API = tuple(
+    os.path.join(os.path.dirname(torch.fx.__file__), name)
+    for name in ("graph.py", "graph_module.py", "_lazy_graph_module.py", "node.py", "proxy.py")
+)
 
 
 class Coverage:
@@ -19,17 +30,38 @@ class Coverage:
     One helper serves many guards, so it counts apart for each pair of callers and each depth of recursion.
     """
 
-    def __init__(self, code: Collection[CodeType]) -> None:
-        self._code = {id(each): each for each in code}
+    def __init__(self, dictionary: Dictionary) -> None:
+        self._dictionary = dictionary
+        self.code = {id(each): each for each in dictionary.code}
+        self._foreign: dict[int, CodeType] = {}
+        # The functions of libraries to which the pass hands its graph. Their lines are not followed.
+        self.delegates: set[str] = set()
         self._contexts: dict[tuple[int, ...], int] = {}
         self._owners: list[CodeType] = []
         self.features: set[int] = set()
 
+    def _meet(self, frame: FrameType) -> bool:
+        """Whether code that reading the pass did not find is its own, as in a module that it imports by name."""
+        code, caller = frame.f_code, frame.f_back
+        if caller is None or id(caller.f_code) not in self.code:
+            return False
+        if code.co_flags & inspect.CO_OPTIMIZED and self._dictionary.is_own(code.co_filename):
+            self._dictionary.learn(code, frame.f_globals)
+            self.code |= {id(each): each for each in (*self._dictionary.code, code)}
+            return True
+        if not code.co_filename.startswith("<"):  # a graph's own code is new each time
+            self._foreign[id(code)] = code
+        if not code.co_filename.startswith(_GRAPH_API):
+            given = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount] if name != "self"]
+            if any(issubclass(type(each), torch.fx.Graph | torch.fx.GraphModule) for each in given):
+                self.delegates.add(code.co_qualname)
+        return False
+
     def __enter__(self) -> None:
-        own, contexts, owners, add = self._code, self._contexts, self._owners, self.features.add
+        own, foreign, contexts, owners, add = self.code, self._foreign, self._contexts, self._owners, self.features.add
 
         def on_call(frame: FrameType, event: str, argument: Any) -> Any:
-            if id(frame.f_code) not in own:
+            if id(frame.f_code) in foreign or not (id(frame.f_code) in own or self._meet(frame)):
                 return None
             sites: list[int] = []
             caller = frame.f_back
@@ -62,7 +94,7 @@ class Coverage:
             offsets.setdefault(id(self._owners[feature >> _SHIFT]), set()).add(feature & ((1 << _SHIFT) - 1))
         lines: dict[str, set[int]] = {}
         reached: set[tuple[str, int | None]] = set()
-        for key, code in self._code.items():
+        for key, code in self.code.items():
             # They ran when the pass was built, before any case.
             if code.co_name in ("__init__", "__post_init__"):
                 continue

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import functools
+import importlib.util
 import inspect
 import math
 import os
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -31,6 +34,33 @@ class Dictionary:
     words: set[str] = field(default_factory=set)
     numbers: set[float] = field(default_factory=set)
     patterns: list[PatternExpr] = field(default_factory=list)
+    # The files in which the passes begin.
+    entries: set[str] = field(default_factory=set)
+    has_sets: bool = False
+
+    def is_own(self, file: str) -> bool:
+        return any(_is_own(file, entry) for entry in self.entries)
+
+    def learn(self, code: CodeType, scope: dict[str, Any]) -> None:
+        """Of a function that was seen to run, and that reading had not found."""
+        reader = _Reader(self, next(entry for entry in self.entries if _is_own(code.co_filename, entry)))
+        reader.read(list(reader.code(code, scope)))
+
+
+def _package_of(file: str) -> str:
+    """The folder of the installed package that holds it, or else its own."""
+    for site in sorted(_INSTALLED, key=len, reverse=True):
+        if file.startswith(site):
+            return site + file.removeprefix(site).partition(os.sep)[0]
+    return os.path.dirname(file)
+
+
+def _is_own(file: str, entry: str) -> bool:
+    if file.startswith(_TORCH):
+        return file == entry and not file.endswith("pattern_matcher.py")
+    if file.startswith(_OURS):
+        return file.startswith(f"{_OURS}passes{os.sep}")
+    return not file.startswith("<") and (_package_of(file) == _package_of(entry) or not file.startswith(_INSTALLED))
 
 
 def _file_of(function: Any) -> str:
@@ -49,16 +79,51 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
+def _makes_set(code: CodeType) -> bool:
+    by_name = not {"set", "frozenset", "hash"}.isdisjoint(code.co_names)
+    return by_name or dis.opmap["BUILD_SET"] in code.co_code[::2]
+
+
 class _Reader:
-    def __init__(self, entry: Any) -> None:
-        self.found, self._entry = Dictionary(), _file_of(entry)
+    def __init__(self, found: Dictionary, entry: str) -> None:
+        self.found, self._entry = found, entry
 
     def _is_own(self, file: str) -> bool:
-        if file.startswith(_TORCH):
-            return file == self._entry and not file.endswith("pattern_matcher.py")
-        if file.startswith(_OURS):
-            return file.startswith(f"{_OURS}passes{os.sep}")
-        return os.path.dirname(file) == os.path.dirname(self._entry) or not file.startswith((*_INSTALLED, "<"))
+        return _is_own(file, self._entry)
+
+    def read(self, waiting: list[Any]) -> None:
+        seen = {id(each): each for each in waiting}
+        while waiting and len(seen) < _MOST_OBJECTS:
+            fresh = {id(part): part for part in self.parts(waiting.pop()) if id(part) not in seen}
+            seen |= fresh
+            waiting += fresh.values()
+
+    def _imported(self, code: CodeType, scope: dict[str, Any]) -> Iterator[ModuleType]:
+        """The modules of the pass's own that this code imports when it runs."""
+        instructions = list(dis.get_instructions(code))
+        for level, names, statement in zip(instructions, instructions[1:], instructions[2:], strict=False):
+            if statement.opname != "IMPORT_NAME":
+                continue
+            with contextlib.suppress(Exception):  # the pass will meet the same error, if it gets that far
+                name = importlib.util.resolve_name("." * level.argval + statement.argval, scope.get("__package__"))
+                top: Any = importlib.util.find_spec(name.partition(".")[0])
+                if self._is_own(top.origin if top.has_location else os.path.join(*top.submodule_search_locations, "")):
+                    __import__(name, fromlist=names.argval or ())
+                    yield sys.modules[name]
+
+    def code(self, outer: CodeType, scope: dict[str, Any], doc: str | None = None) -> Iterator[Any]:
+        for code in _nested(outer):
+            self.found.code.add(code)
+            self.found.words.update(code.co_names)
+            self.found.has_sets |= _makes_set(code)
+            yield from (constant for constant in code.co_consts if constant is not doc)
+            values = [*(scope.get(name) for name in code.co_names), *self._imported(code, scope)]
+            modules = [value for value in values if type(value) is ModuleType]
+            for module in modules:
+                values += [vars(module).get(name) for name in code.co_names]
+                own = (each for each in values if type(each) is ModuleType and each not in modules)
+                modules += {each: None for each in own if self._is_own(getattr(each, "__file__", None) or "<none>")}
+            yield from (value for value in values if type(value) is not ModuleType)
 
     def _function(self, function: FunctionType) -> Iterator[Any]:
         # Another's closure too, since that is where a decorator or `register_replacement` keeps the user's function.
@@ -68,15 +133,7 @@ class _Reader:
         if not self._is_own(function.__code__.co_filename):
             return
         yield function.__defaults__
-        for code in _nested(function.__code__):
-            self.found.code.add(code)
-            self.found.words.update(code.co_names)
-            yield from (constant for constant in code.co_consts if constant is not function.__doc__)
-            for value in (function.__globals__.get(name) for name in code.co_names):
-                if type(value) is ModuleType:
-                    yield from (vars(value).get(name) for name in code.co_names)
-                else:
-                    yield value
+        yield from self.code(function.__code__, function.__globals__, function.__doc__)
 
     def parts(self, value: Any) -> Iterable[Any]:
         """Notes what the value says, and gives what it holds."""
@@ -87,6 +144,7 @@ class _Reader:
         elif type(value) in (int, float) and math.isfinite(value):
             self.found.numbers.add(value)
         elif isinstance(value, tuple | list | set | frozenset):
+            self.found.has_sets |= isinstance(value, set | frozenset) and any(type(each) is str for each in value)
             return value
         elif isinstance(value, dict):
             return (*value, *value.values())
@@ -118,15 +176,8 @@ def _members(kind: type) -> list[Any]:
 
 
 def read_dictionary(passes: Iterable[Any]) -> Dictionary:
-    total = Dictionary()
+    found = Dictionary()
     for function in passes:
-        reader, waiting, seen = _Reader(function), [function], {id(function): function}
-        while waiting and len(seen) < _MOST_OBJECTS:
-            fresh = {id(part): part for part in reader.parts(waiting.pop()) if id(part) not in seen}
-            seen |= fresh
-            waiting += fresh.values()
-        total.code |= reader.found.code
-        total.words |= reader.found.words
-        total.numbers |= reader.found.numbers
-        total.patterns += reader.found.patterns
-    return total
+        found.entries.add(entry := _file_of(function))
+        _Reader(found, entry).read([function])
+    return found

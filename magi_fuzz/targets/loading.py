@@ -20,11 +20,16 @@ from magi_fuzz.program import ops
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.fields import plain_name
 from magi_fuzz.targets import calling
-from magi_fuzz.targets.spec import explain, import_object, suggestion
+from magi_fuzz.targets.search_path import SEARCH_PATH
+from magi_fuzz.targets.spec import explain, import_object, locate, suggestion
 from magi_fuzz.targets.target import Target
 
 _BUILT_IN: dict[str, Any] = BUILT_IN | KERNEL_PASSES
 _REMEDY = "annotate that parameter as Graph or GraphModule, or use magi_fuzz.Target(the_pass, takes='module')"
+
+
+class PreparationFailed(Exception):
+    """One of a target's `before` passes raised, which says nothing about the pass itself."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class Pass:
     takes_module: bool | None
     before: tuple[Pass, ...] = ()
     after: tuple[Pass, ...] = ()
+    # The project's root and the folder that it was imported from.
+    folders: tuple[Path, Path] | None = None
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -58,6 +65,7 @@ class Pass:
 
     def __call__(self, module: GraphModule) -> GraphModule:
         target = self.target
+        self.put_first()
         try:
             with target.context(), _guards_dropped() if target.drops_guards else contextlib.nullcontext():
                 result: GraphModule = calling.call_pass(
@@ -69,20 +77,42 @@ class Pass:
             raise
         return result
 
+    def put_first(self) -> None:
+        """For what it imports when it is called."""
+        if self.folders:
+            SEARCH_PATH.put_first(*self.folders)
+
     def accepts(self, module: GraphModule) -> bool:
-        return self.target.accepts is None or self.target.accepts(module)
+        try:
+            return self.target.accepts is None or bool(self.target.accepts(module))
+        except Exception as error:
+            raise UsageError(f"`accepts` of {self.spec} raises {explain(error)}") from None
+
+    @contextlib.contextmanager
+    def _preparing(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            raise PreparationFailed(f"`before` raises {type(error).__name__}: {error}") from error
+
+    def prepared(self, module: GraphModule) -> GraphModule:
+        """After the passes that come before it."""
+        for each in self.before:
+            with self._preparing():
+                module = each(module)
+        return module
 
     def with_neighbours(self, module: GraphModule) -> GraphModule:
         """With the passes before and after it."""
-        for each in self.before:
-            module = each(module)
+        module = self.prepared(module)
         for each in (self, *self.after) if self.accepts(module) else ():
             module = each(module)
         return module
 
     def on_kernel(self, kernel: Kernel) -> Kernel:
+        self.put_first()
         for each in (*self.before, self, *self.after):
-            with each.target.context():
+            with self._preparing() if each in self.before else contextlib.nullcontext(), each.target.context():
                 returned = each.function(kernel, *each.target.args, **each.target.kwargs)
             kernel = returned if isinstance(returned, Kernel) else kernel
         return kernel
@@ -163,7 +193,8 @@ def load_pass(spec: str, root: Path) -> Pass:
                 f"there is no built-in pass {spec!r}.{suggestion(spec, list(_BUILT_IN))} The built-in passes are "
                 f"{', '.join(_BUILT_IN)}; name your own as path/file.py:attr or package.module:attr"
             )
-        _loaded[spec, root] = as_pass(import_own(spec, root) if ":" in spec else _BUILT_IN[spec], spec)
+        loaded = as_pass(import_own(spec, root) if ":" in spec else _BUILT_IN[spec], spec)
+        _loaded[spec, root] = replace(loaded, folders=(root, locate(spec, root).folder)) if ":" in spec else loaded
     return _loaded[spec, root]
 
 
@@ -175,3 +206,10 @@ def name_pass(named: Any, root: Path) -> str:
     if (spec, root) not in _loaded or _loaded[spec, root].named is not named:
         _loaded[spec, root] = as_pass(named, spec)
     return spec
+
+
+def functions_of(passes: Iterable[Pass]) -> Iterator[Any]:
+    """While each is being looked at, its own modules are the ones that `import` finds."""
+    for each in passes:
+        each.put_first()
+        yield each.function

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import difflib
 import hashlib
 import importlib
@@ -17,6 +18,7 @@ from typing import Any
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.fields import plain_name
+from magi_fuzz.targets.search_path import SEARCH_PATH
 
 
 def portable(path: Path, root: Path) -> str:
@@ -53,6 +55,14 @@ class Location:
     module: str | Path
 
 
+def _deepest_relative_import(file: Path) -> int:
+    try:
+        nodes = ast.walk(ast.parse(file.read_bytes()))
+    except (SyntaxError, ValueError, OSError):  # importing it will say what is wrong
+        return 0
+    return max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
+
+
 def locate(spec: str, root: Path) -> Location:
     source, _, attribute = spec.rpartition(":")
     if not source.endswith(".py"):
@@ -61,6 +71,12 @@ def locate(spec: str, root: Path) -> Location:
     if not file.is_file():
         raise UsageError(f"cannot load {spec}: there is no file {file}")
     folder = file.parent
+    if depth := _deepest_relative_import(file):
+        # A package needs no __init__.py. In the project it is named from the root, as its neighbours would name it.
+        top = root / "src" if file.is_relative_to(root / "src") else root
+        is_inside = file.is_relative_to(top) and len(file.relative_to(top).parts) > depth
+        has_own_top = (file.parents[depth - 1] / "__init__.py").is_file()
+        folder = top if is_inside and not has_own_top else file.parents[min(depth, len(file.parents) - 1)]
     while (folder / "__init__.py").is_file():
         folder = folder.parent
     if folder == file.parent:
@@ -97,14 +113,16 @@ def explain(error: BaseException) -> str:
 def import_module(spec: str, root: Path) -> ModuleType:
     """The module that holds what `spec` names."""
     location = locate(spec, root)
-    for folder in (root, location.folder):
-        if str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
+    SEARCH_PATH.put_first(root, location.folder)
     try:
         source = location.module
-        return _import_file(source) if isinstance(source, Path) else importlib.import_module(source)
+        module = _import_file(source) if isinstance(source, Path) else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot import {spec}: {explain(error)}") from None
+    named, found = root / spec.rpartition(":")[0], getattr(module, "__file__", None) or "a folder"
+    if named.suffix == ".py" and os.path.realpath(named) != os.path.realpath(found):
+        raise UsageError(f"cannot import {spec}: its name {source} is already that of {found}")
+    return module
 
 
 def import_object(spec: str, root: Path) -> Any:

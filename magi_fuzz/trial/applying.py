@@ -13,9 +13,10 @@ import torch
 import magi_fuzz
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.targets.edits import EditWatch
+from magi_fuzz.targets.loading import PreparationFailed
 from magi_fuzz.trial import global_state
-from magi_fuzz.trial.context import Context, Failed, crash, raised_at, screen, short_location
-from magi_fuzz.trial.verdict import Change, Phase
+from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, raised_at, screen, short_location
+from magi_fuzz.trial.verdict import Change, Outcome, Phase
 
 STABILITY_TRIES = 6
 _OURS = os.path.dirname(magi_fuzz.__file__)
@@ -66,6 +67,8 @@ class Applier:
         self.texts: list[tuple[str, str]] = []
         self.sorts: set[Hashable] = set()
         self.disturbed: set[str] = set()
+        # How many times the passes were given each graph.
+        self.calls: list[int] = []
         self._edits = EditWatch()
         self._watch = context.coverage or (self._edits if trace else contextlib.nullcontext())
 
@@ -78,14 +81,19 @@ class Applier:
         return Change(self._edits.lines)
 
     @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _guarded(self, phase: Phase = Phase.PASS) -> Iterator[None]:
         seconds, switches = self._context.timeout, global_state.read()
         try:
-            with self._context.running(Phase.PASS), _cpu_limit(seconds):
+            with self._context.running(phase), _cpu_limit(seconds):
                 yield
         except _OutOfTime:
+            if phase is Phase.SETUP:
+                raise NoVerdict(Outcome.UNDECIDED, f"`before` or `accepts` does not finish in {seconds:g} s") from None
             hang = Difference("hang", f"the pass does not finish in {seconds:g} s", "a result", "still running")
             raise Failed(hang, Phase.PASS) from None
+        except PreparationFailed as error:
+            screen(error)
+            raise NoVerdict(Outcome.UNDECIDED, error) from None
         except (Exception, SystemExit) as error:
             screen(error)
             raise Failed(_pass_crash(error), Phase.PASS) from None

@@ -16,14 +16,18 @@ from magi_fuzz.backends.cpp_batches import BATCH
 from magi_fuzz.backends.registry import NOT_INDUCTOR, Backend
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.difference import Difference
-from magi_fuzz.oracles.observation import observe
 from magi_fuzz.stages.pipeline import afresh, causes, is_refusal
-from magi_fuzz.stages.stage import Stage
+from magi_fuzz.stages.stage import Rewrite, Stage
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, first_line, raised_at, screen
-from magi_fuzz.trial.rewriting import Rewriter
 from magi_fuzz.trial.verdict import Outcome, Phase
 
 _TORCH = os.path.dirname(torch.__file__)
+
+
+class Refused(NoVerdict):
+    def __init__(self, error: BaseException) -> None:
+        self.error: BaseException = getattr(error, "inner_exception", error)
+        super().__init__(Outcome.REFUSED, self.error)
 
 
 def _rejected_line(error: Any) -> str | None:
@@ -55,9 +59,9 @@ def running_compiled(context: Context, backend: Backend) -> Iterator[None]:
     except Exception as error:
         screen(error)
         if limit := next((cause for cause in causes(error) if isinstance(cause, backend.limits)), None):
-            raise NoVerdict(Outcome.UNDECIDED, limit) from error
+            raise NoVerdict(Outcome.UNDECIDED, limit, cannot_run_here=True) from error
         if is_refusal(error):
-            raise NoVerdict(Outcome.REFUSED, getattr(error, "inner_exception", error)) from error
+            raise Refused(error) from error
         raise Failed(_compiler_crash(str(context.case.target.compiler), error), Phase.COMPILER) from None
 
 
@@ -66,13 +70,12 @@ def check_fit(stage: Stage, name: str) -> None:
         raise UsageError(f"stage {stage.name} is inside Inductor, which the backend {name} never reaches")
 
 
-def judge_compiled(context: Context, backend: Backend, rewriter: Rewriter | None, alone: bool = False) -> None:
+def judge_compiled(context: Context, backend: Backend, rewrite: Rewrite | None, alone: bool = False) -> None:
     """Raises Failed or NoVerdict. With `alone`, the backend sees only the rewritten graph's code."""
     compiler, stage = backend.compiler, context.terms.stage
     assert compiler is not None
     check_fit(stage, context.case.backend)
-    if rewriter is not None:
-        rewrite = rewriter.at_hook
+    if rewrite is not None:
         compiler = stage.rewriting(rewrite, afresh(compiler)) if alone else stage.compiling(rewrite, compiler)
     judge_calls(context, backend, context.traced(compiler))
 
@@ -85,9 +88,8 @@ def judge_calls(context: Context, backend: Backend, compiled: Callable[..., Any]
         with context.reference():
             expected = rerun()
         with running_compiled(context, backend):
-            actual = observe(compiled, subject.arguments(context.call))
-        if difference := context.compare(expected, actual, rerun, fused=True):
-            raise Failed(difference, Phase.COMPILER)
+            actual = context.observe(compiled, subject.arguments(context.call))
+        context.compare(expected, actual, rerun, fused=True)
 
 
 def compile_ahead(context: Context, backend: Backend) -> Callable[..., Any]:

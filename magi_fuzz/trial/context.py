@@ -6,7 +6,7 @@ import contextlib
 import os
 import textwrap
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,13 +14,13 @@ from typing import Any
 
 import torch
 
-from magi_fuzz.backends.devices import is_out_of_memory, poisons_device
+from magi_fuzz.backends.devices import is_out_of_memory, missing_kernel, poisons_device
 from magi_fuzz.backends.inductor_settings import for_inductor, graph_caches
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, full_disk
 from magi_fuzz.oracles import structure
-from magi_fuzz.oracles.behaviour import Comparison, first_difference
+from magi_fuzz.oracles.behaviour import Comparison, differences
 from magi_fuzz.oracles.difference import Difference
-from magi_fuzz.oracles.observation import Observation, observe
+from magi_fuzz.oracles.observation import Cotangent, Observation, cotangent, observe, ramp_cotangent
 from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.defined import UndefinedBehaviour, run_defined
@@ -42,11 +42,13 @@ _INSTRUMENTS = {coverage.__file__, edits.__file__, structure.__file__}
 class Failed(Exception):
     def __init__(self, difference: Difference, phase: Phase, in_graph: bool = False) -> None:
         self.difference, self.phase, self.in_graph = difference, phase, in_graph
+        # The index of the program's call that showed it, once that is known.
+        self.call: int | None = None
 
 
 class NoVerdict(Exception):
-    def __init__(self, outcome: Outcome, reason: object) -> None:
-        self.outcome, self.reason = outcome, first_line(reason)
+    def __init__(self, outcome: Outcome, reason: object, cannot_run_here: bool = False) -> None:
+        self.outcome, self.reason, self.cannot_run_here = outcome, first_line(reason), cannot_run_here
 
 
 def first_line(message: object) -> str:
@@ -94,6 +96,8 @@ def screen(error: BaseException) -> None:
             raise DevicePoisoned(first_line(cause))
         if is_out_of_memory(cause):
             raise NoVerdict(Outcome.UNDECIDED, "out of memory")
+        if reason := missing_kernel(cause):
+            raise NoVerdict(Outcome.UNDECIDED, reason, cannot_run_here=True)
 
 
 @dataclass
@@ -109,6 +113,9 @@ class Context:
     undecided: str = ""
     # The index of the call being judged.
     call: int = 0
+    # Whether to go on after a difference. Any trial goes on after a signed zero, which is seldom the worst.
+    exhaustive: bool = False
+    found: list[Failed] = field(default_factory=list)
     phase: Phase = field(default=Phase.OURS, init=False)
 
     def __post_init__(self) -> None:
@@ -123,7 +130,14 @@ class Context:
         return Steps(self.program, self.case.device)
 
     def run_eagerly(self, call: int) -> Observation:
-        return observe(self.subject.eager, self.subject.arguments(call))
+        return self.observe(self.subject.eager, self.subject.arguments(call))
+
+    @property
+    def cotangent(self) -> Cotangent:
+        return ramp_cotangent if self.case.ramp_cotangents else cotangent
+
+    def observe(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Observation:
+        return observe(function, arguments, self.cotangent)
 
     def traced(self, backend: Compiler, reset: bool = True) -> Callable[..., Any]:
         """The subject, as the stage hands it to `backend`. Without `reset`, earlier subjects stay compiled."""
@@ -181,16 +195,22 @@ class Context:
         rerun: Callable[[], Observation],
         parameters: tuple[str, ...] | None = None,
         fused: bool = False,
-    ) -> Difference | None:
+    ) -> None:
+        """Raises Failed. With `parameters`, a graph is being judged apart from the program."""
         terms, names = self.terms, parameters or self.subject.parameters
+        phase = Phase.COMPILER if fused else Phase.REWRITTEN
         left_to_inductor = terms.stage.is_lowered and not fused
         waived = self.ignored.union(terms.waived, ["stride"] * left_to_inductor)
         fused = fused or left_to_inductor
         comparison = Comparison(expected, actual, names, rerun, fused, waived, terms.rtol, terms.atol)
-        difference = first_difference(comparison)
+        for difference in differences(comparison):
+            failed = Failed(difference, phase, in_graph=parameters is not None)
+            failed.call = self.call
+            if not self.exhaustive and difference.kind != "signed-zero":
+                raise failed
+            self.found.append(failed)
         if comparison.undecided is not None:
-            self.undecided = str(comparison.undecided)
-        return difference
+            self.undecided = first_line(comparison.undecided)
 
     def require_defined(self) -> None:
         try:
@@ -202,4 +222,5 @@ class Context:
         except UndefinedBehaviour as reason:
             raise NoVerdict(Outcome.INVALID, f"eager leaves this undefined: {reason}") from None
         except Exception as error:
+            screen(error)
             raise NoVerdict(Outcome.INVALID, f"eager raises {type(error).__name__}: {error}") from None

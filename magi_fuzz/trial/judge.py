@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import torch
 
 from magi_fuzz.backends.devices import apply_settings
 from magi_fuzz.backends.kernels import recorded_kernels
@@ -19,29 +17,36 @@ from magi_fuzz.oracles.difference import Undecided
 from magi_fuzz.oracles.envelope import Envelope
 from magi_fuzz.oracles.guard import guard_fault
 from magi_fuzz.program.data import Program, ProgramFile
-from magi_fuzz.program.snapshot import Row
 from magi_fuzz.stages.stage import NeedsRealCapture
 from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.trial.applying import Applier
-from magi_fuzz.trial.compiled_lane import compile_ahead, judge_calls, judge_compiled
-from magi_fuzz.trial.context import Context, Failed, NoVerdict, Watch
+from magi_fuzz.trial.blame import holds_only_torch_ops, is_our_refusal, unexplained
+from magi_fuzz.trial.compiled_lane import Refused, compile_ahead, judge_calls, judge_compiled
+from magi_fuzz.trial.context import Context, Failed, NoVerdict, Watch, crash
+from magi_fuzz.trial.history import HISTORY, repeat_calls
 from magi_fuzz.trial.kernel_lanes import KernelRewriter, judge_lowered, judge_rewritten
 from magi_fuzz.trial.pass_lane import judge_captured, judge_direct
 from magi_fuzz.trial.rewriting import Rewriter
 from magi_fuzz.trial.terms import Terms
-from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, Suspect, TargetName, Verdict
+from magi_fuzz.trial.verdict import Case, EarlierCalls, Failure, Outcome, Phase, Suspect, TargetName, Verdict
 
 # The first capture in a process imports much of the compiler stack.
 _CAPTURE_ALLOWANCE = 10.0
 
 
-def _is_torch_own(row: Row) -> bool:
-    if isinstance(row.target, torch._ops.OpOverload):
-        return row.target.namespace in ("aten", "prims")
-    if isinstance(row.target, torch._ops.HigherOrderOperator):
-        return not any(isinstance(argument, torch._ops.OpOverload) for argument in row.args)
-    owner = str(getattr(row.target, "__module__", "")).partition(".")[0]
-    return row.op == "call_method" or owner in ("torch", "_operator")
+def _worst_first(found: Iterable[Failed]) -> list[Failed]:
+    return sorted(found, key=lambda failed: failed.difference.kind == "signed-zero")
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One lane, run to its end."""
+
+    context: Context
+    rewriter: Applier | None
+    found: list[Failed]
+    stop: NoVerdict | None
+    history_length: int
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,7 @@ class Judge:
 
         Without `trace` the pass runs twice as fast, but a failure does not say which of its lines edited the graph.
         """
+        check_stability = self._after_earlier_calls(case, direct=True) and check_stability
         if isinstance(case.program, Launch):
             return self._kernel(replace(case, backend="eager"), case.program, check_stability, False, trace)
         if isinstance(case.program, ProgramFile):
@@ -73,11 +79,12 @@ class Judge:
     def real(self, case: Case, check_stability: bool = True, explain: bool = False) -> Verdict:
         """Both lanes, through the real torch.compile. With `explain`, the verdict holds graphs and kernels."""
         program = case.program
+        check_stability = self._after_earlier_calls(case, direct=False) and check_stability
         if isinstance(program, Launch):
             return self._kernel(case, program, check_stability, explain)
         verdict = self._both_lanes(case, check_stability, explain)
         failure = verdict.failure
-        if failure is None or not isinstance(program, Program) or not program.dynamic:
+        if failure is None or not isinstance(program, Program) or not program.dynamic or case.earlier:
             return verdict
 
         def fails_when_first() -> bool:
@@ -98,68 +105,109 @@ class Judge:
             return lambda: early
         return lambda: self._through(lambda: judge_calls(context, backend, compiled[0]), context, None)
 
+    def _after_earlier_calls(self, case: Case, direct: bool) -> bool:
+        """Makes them. Whether the pass may then be called more than it has to be."""
+        for earlier in case.earlier:
+            context = self._context(replace(case, program=earlier.program), _CAPTURE_ALLOWANCE)
+            context.watch = lambda _, phase, seconds: self.watch(case, phase, seconds)
+            repeat_calls(context, earlier.calls, direct)
+        return not case.earlier
+
     def _kernel(self, case: Case, launch: Launch, check_stability: bool, explain: bool, trace: bool = True) -> Verdict:
         backend = load_backend(case.backend, case.device, self.root)
         context = self._context(case, backend.allowance)
         rewriter = KernelRewriter(context, check_stability, explain, trace) if case.target.passes else None
-        try:
-            launch = judge_rewritten(launch, rewriter) if rewriter else launch
-        except (Failed, NoVerdict) as stop:
-            return self._verdict(context, rewriter, stop)
-        verdict = self._verdict(context, rewriter)
+        launches = [launch]
+
+        def rewrite() -> None:
+            launches.extend([judge_rewritten(launch, rewriter)] if rewriter else [])
+
+        verdict = self._through(rewrite, context, rewriter, compiles=False)
         if case.backend == "eager" or verdict.outcome is not Outcome.PASSED:
             return verdict
         # The reference has cleared the rewritten kernel, so whatever Triton makes of it is Triton's doing.
-        lowered = self._through(lambda: judge_lowered(context, launch, backend), context, None)
-        source = (to_triton(launch.kernel),) if explain else ()
+        lowered = self._through(lambda: judge_lowered(context, launches[-1], backend), context, None)
+        source = (to_triton(launches[-1].kernel),) if explain else ()
         return replace(lowered, fired=verdict.fired, graphs=verdict.graphs, kernels=source)
 
     def _both_lanes(self, case: Case, check_stability: bool, explain: bool) -> Verdict:
         backend = load_backend(case.backend, case.device, self.root)
-        verdict = Verdict(Outcome.PASSED)
+        eager = Verdict(Outcome.PASSED)
         if case.target.passes:
             context = self._context(case, _CAPTURE_ALLOWANCE)
             rewriter = Rewriter(context, check_stability, keep_text=explain)
-            verdict = self._through(lambda: judge_captured(context, rewriter), context, rewriter, compiles=False)
-        if backend.compiler is None or not verdict.is_worth_compiling:
-            return verdict
+            eager = self._through(lambda: judge_captured(context, rewriter), context, rewriter, compiles=False)
+        has_zero_sign = eager.failure is not None and eager.failure.kind == "signed-zero"
+        if backend.compiler is None or not (eager.is_worth_compiling or has_zero_sign):
+            return eager
         with contextlib.ExitStack() as stack:
             kernels = stack.enter_context(recorded_kernels()) if explain else []
-            compiled = self._compiled(case, backend)
-        compiled = replace(compiled, graphs=verdict.graphs, kernels=tuple(kernels))
-        if compiled.failure is None or not case.target.passes or self._pass_is_to_blame(case, backend):
-            return compiled
-        return replace(compiled, failure=replace(compiled.failure, blame="compiler"))
+            trial = self._compiled(case, backend)
+        compiled = self._blamed(trial, backend) if case.target.passes else self._verdict(trial)
+        if has_zero_sign and (compiled.failure is None or compiled.failure.kind == "signed-zero"):
+            compiled = replace(eager, compiled=compiled.compiled)
+        return replace(compiled, graphs=eager.graphs, kernels=tuple(kernels))
 
-    def _compiled(self, case: Case, backend: Backend, alone: bool = False) -> Verdict:
+    def _compiled(self, case: Case, backend: Backend, alone: bool = False, exhaustive: bool = False) -> _Trial:
         context = self._context(case, _CAPTURE_ALLOWANCE + backend.allowance)
         rewriter = Rewriter(context, check_stability=False) if case.target.passes else None
-        return self._through(lambda: judge_compiled(context, backend, rewriter, alone), context, rewriter)
+        # One of the compiler's own faults must not hide one of the pass's.
+        context.exhaustive = exhaustive or rewriter is not None
+        rewrite = rewriter.at_hook if rewriter else None
+        return self._run(lambda: judge_compiled(context, backend, rewrite, alone), context, rewriter)
+
+    def _blamed(self, trial: _Trial, backend: Backend) -> Verdict:
+        """For the compiled lane's trial of a rewritten graph that is right when run eagerly."""
+        case, rewriter = trial.context.case, trial.rewriter
+        assert isinstance(rewriter, Rewriter)
+        if isinstance(trial.stop, Refused) and rewriter.fired and self._pass_caused(trial.stop, trial, backend):
+            refusal = crash("after the pass, torch.compile refuses the graph, and", trial.stop.error, "refused")
+            return self._verdict(replace(trial, found=[Failed(refusal, Phase.COMPILER)], stop=None))
+        if (verdict := self._verdict(trial)).failure is None:
+            return verdict
+        with trial.context.configured():
+            without = self._compiled(replace(case, target=TargetName()), backend, exhaustive=True)
+        own = unexplained(trial.found, without.found)
+        # A pass that writes a correct graph of torch's own ops has not caused torch's mistake in compiling it.
+        if own and case.backend in BACKENDS and self._is_plain(case):
+            own = unexplained(own, self._compiled(case, backend, alone=True).found)
+        if own and (own[0].difference.kind != "signed-zero" or verdict.failure.kind == "signed-zero"):
+            return self._verdict(replace(trial, found=own))
+        return replace(verdict, failure=replace(verdict.failure, blame="compiler"))
+
+    def _is_plain(self, case: Case) -> bool:
+        context = self._context(case, _CAPTURE_ALLOWANCE)
+        rewriter = Rewriter(context, check_stability=False)
+        self._run(lambda: judge_captured(context, rewriter), context, rewriter)
+        return holds_only_torch_ops(rewriter.rewrites)
+
+    def _pass_caused(self, refusal: Refused, trial: _Trial, backend: Backend) -> bool:
+        assert isinstance(trial.rewriter, Rewriter)
+        if is_our_refusal(refusal, trial.rewriter.stage, trial.rewriter.rewrites):
+            return False
+        context = self._context(trial.context.case, _CAPTURE_ALLOWANCE + backend.allowance)
+        without = self._run(lambda: judge_compiled(context, backend, lambda module: module), context, None)
+        return without.stop is None and not any(failed.difference.kind == "crash" for failed in without.found)
+
+    def _run(self, lane: Callable[[], None], context: Context, rewriter: Applier | None) -> _Trial:
+        stop, length, program = None, HISTORY.length, context.case.program
+        try:
+            with context.configured():
+                lane()
+        except Failed as failed:
+            failed.call = context.call if failed.call is None else failed.call
+            context.found.append(failed)
+        except NoVerdict as reason:
+            stop = reason
+        context.enter(Phase.OURS)
+        if rewriter and any(rewriter.calls) and not isinstance(program, ProgramFile):
+            HISTORY.note(context.case.target, EarlierCalls(program, tuple(rewriter.calls)))
+        return _Trial(context, rewriter, _worst_first(context.found), stop, length)
 
     def _through(
         self, lane: Callable[[], None], context: Context, rewriter: Applier | None, compiles: bool = True
     ) -> Verdict:
-        try:
-            with context.configured():
-                lane()
-        except Failed as stop:
-            return replace(self._verdict(context, rewriter, stop), compiled=compiles)
-        except NoVerdict as stop:
-            return self._verdict(context, rewriter, stop)
-        return replace(self._verdict(context, rewriter), compiled=compiles)
-
-    def _pass_is_to_blame(self, case: Case, backend: Backend) -> bool:
-        """For a rewritten graph that is right when run eagerly, and wrong when compiled."""
-        context = self._context(case, _CAPTURE_ALLOWANCE)
-        with context.configured():
-            if self._compiled(replace(case, target=TargetName()), backend).failure:
-                return False
-        # A pass that writes a correct graph of torch's own ops has not caused torch's mistake in compiling it.
-        rewriter = Rewriter(context, check_stability=False)
-        with contextlib.suppress(Failed, NoVerdict), context.configured():
-            judge_captured(context, rewriter)
-        plain = all(_is_torch_own(row) for rewrite in rewriter.rewrites for row in rewrite.after.calls())
-        return not (plain and case.backend in BACKENDS and self._compiled(case, backend, alone=True).failure)
+        return self._verdict(self._run(lane, context, rewriter), compiles)
 
     def reference(self, suspect: Suspect) -> str:
         """What the program gives in float64 where it fails, or why that cannot be said."""
@@ -182,25 +230,29 @@ class Judge:
         context.enter(Phase.OURS)
         return context
 
-    def _verdict(self, context: Context, rewriter: Applier | None, stop: Failed | NoVerdict | None = None) -> Verdict:
-        context.enter(Phase.OURS)
+    def _verdict(self, trial: _Trial, compiles: bool = True) -> Verdict:
+        context, rewriter, stop = trial.context, trial.rewriter, trial.stop
         fired, graphs = (rewriter.fired, tuple(rewriter.texts)) if rewriter else (False, ())
-        if isinstance(stop, Failed) and stop.difference.kind in context.terms.waived:
-            stop = NoVerdict(Outcome.UNDECIDED, f"the target waives {stop.difference.kind}")
-        if isinstance(stop, Failed):
+        failed = trial.found[0] if trial.found else None
+        if failed and failed.difference.kind in context.terms.waived:
+            stop = NoVerdict(Outcome.UNDECIDED, f"the target waives {failed.difference.kind}")
+            failed = None
+        if failed:
+            context.call = context.call if failed.call is None else failed.call
             try:
                 context.require_defined()
             except NoVerdict as undefined:
-                stop = undefined
-        if isinstance(stop, NoVerdict):
-            return Verdict(stop.outcome, reason=stop.reason, fired=fired, graphs=graphs)
-        if stop is None:
-            idle = rewriter is not None and not fired
-            outcome = Outcome.IDLE if idle else Outcome.UNDECIDED if context.undecided else Outcome.PASSED
-            sorts = frozenset(rewriter.sorts if rewriter else ())
-            disturbed = tuple(rewriter.disturbed if rewriter else ())
-            return Verdict(outcome, None, context.undecided, fired, graphs=graphs, sorts=sorts, disturbed=disturbed)
-        failure = Failure(stop.difference, "compiler", stop.phase, in_graph=stop.in_graph, call=context.call)
-        if rewriter is not None:
-            failure = replace(failure, blame="pass", change=rewriter.change())
-        return Verdict(Outcome.FAILED, failure, fired=rewriter is not None, graphs=graphs)
+                failed, stop = None, undefined
+        if failed:
+            failure = Failure(failed.difference, "compiler", failed.phase, in_graph=failed.in_graph, call=context.call)
+            if rewriter is not None:
+                failure = replace(failure, blame="pass", change=rewriter.change(), history_length=trial.history_length)
+            doubt = (stop.reason if stop else context.undecided) if failure.kind == "signed-zero" else ""
+            return Verdict(Outcome.FAILED, failure, doubt, rewriter is not None, compiles, graphs)
+        if stop:
+            return Verdict(stop.outcome, None, stop.reason, fired, graphs=graphs, cannot_run_here=stop.cannot_run_here)
+        idle = rewriter is not None and not fired
+        outcome = Outcome.IDLE if idle else Outcome.UNDECIDED if context.undecided else Outcome.PASSED
+        sorts = frozenset(rewriter.sorts if rewriter else ())
+        disturbed = tuple(rewriter.disturbed if rewriter else ())
+        return Verdict(outcome, None, context.undecided, fired, compiles, graphs, sorts=sorts, disturbed=disturbed)

@@ -24,6 +24,7 @@ class KernelRewriter(Applier):
         # What a mutator remembers from one kernel must not be blamed on the next.
         with self._guarded():
             self._passes = [each.renewed() for each in self._passes]
+        self.calls.append(0)
         rewritten = self._apply(kernel, self._watch)
         problem = kernels.validity(kernel, rewritten)
         self.fired = problem is not None or rewritten != kernel
@@ -48,6 +49,7 @@ class KernelRewriter(Applier):
 
     def _apply(self, kernel: Kernel, watch: contextlib.AbstractContextManager[None]) -> Kernel:
         kernel = copy_kernel(kernel)
+        self.calls[-1] += 1
         with self._guarded(), watch:
             for each in self._passes:
                 kernel = each.on_kernel(kernel)

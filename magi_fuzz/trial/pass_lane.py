@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from magi_fuzz.oracles.observation import Observation, observe
+from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.structure import MetaWatch
 from magi_fuzz.program.snapshot import Snapshot
 from magi_fuzz.program.tensors import duplicate, materialise
@@ -37,22 +37,17 @@ def _judge_graphs(
     originals, in_graph = [rewrite.before for rewrite in rewrites], names is not None
     with context.reference():
         expected = run(originals)
-    meta = MetaWatch()
+    strides = not context.terms.stage.is_lowered  # Inductor works them out again
+    meta = MetaWatch(strides)
     watched = [functools.partial(rewrite.after, watch=meta) for rewrite in rewrites]
     actual = _run_rewritten(context, lambda: run(watched), in_graph)
-    difference = context.compare(expected, actual, lambda: run(originals), names)
-    if "stale-meta" not in context.terms.waived and (difference is None or difference.kind == "signed-zero"):
-        difference = _newly_stale(meta, rewrites, run) or difference
-    if difference is not None:
-        raise Failed(difference, Phase.REWRITTEN, in_graph)
-
-
-def _newly_stale(meta: MetaWatch, rewrites: Sequence[Rewrite], run: Run) -> Any:
-    if meta.stale is None:
-        return None
-    earlier = MetaWatch()  # torch's own metadata is sometimes wrong
-    run([functools.partial(rewrite.before, watch=earlier) for rewrite in rewrites])
-    return meta.stale if earlier.stale is None else None
+    context.compare(expected, actual, lambda: run(originals), names)
+    if meta.stale and "stale-meta" not in context.terms.waived:
+        earlier = MetaWatch(strides)  # torch's own metadata is sometimes wrong
+        run([functools.partial(rewrite.before, watch=earlier) for rewrite in rewrites])
+        for cause, difference in sorted(meta.stale.items()):
+            if not earlier.stale.keys() & {cause, ""}:
+                raise Failed(difference, Phase.REWRITTEN, in_graph)
 
 
 def judge_direct(context: Context, rewriter: Rewriter) -> None:
@@ -66,8 +61,12 @@ def judge_direct(context: Context, rewriter: Rewriter) -> None:
         screen(error)
         raise NeedsRealCapture from error
     rewrites = [rewriter(module) for module in graphs.modules]
+
+    def run(each: Sequence[Callable[..., Any]]) -> Observation:
+        return graphs.run(each, materialise(program.calls[0], device), context.cotangent)
+
     if rewriter.fired:
-        _judge_graphs(context, rewrites, lambda each: graphs.run(each, materialise(program.calls[0], device)))
+        _judge_graphs(context, rewrites, run)
 
 
 class _Switch:
@@ -82,8 +81,10 @@ class _Switch:
         rewrite = self._rewriter(module)
         rows = (row for graph in (rewrite.before, rewrite.after) for row in graph.calls())
         if self._rewriter.stage.is_lowered and any(hasattr(row.target, "_inductor_lowering_function") for row in rows):
-            raise NoVerdict(Outcome.UNDECIDED, NEEDS_LOWERING)
-        code = functools.cache(lambda: recompiled(rewrite.module).forward)
+            raise NoVerdict(Outcome.UNDECIDED, NEEDS_LOWERING, cannot_run_here=True)
+        # Inductor interprets a graph, and never runs the Python that would be written for it.
+        in_inductor = self._rewriter.stage.in_inductor
+        code = functools.cache(lambda: rewrite.after if in_inductor else recompiled(rewrite.module))
 
         def run(*arguments: Any) -> Any:
             if self.use_rewritten:
@@ -94,14 +95,10 @@ class _Switch:
         return run
 
 
-def _run_alone(arguments: list[Any], graphs: Sequence[Callable[..., Any]]) -> Observation:
-    return observe(graphs[0], duplicate(arguments))
-
-
 def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[Any]) -> None:
     if not context.subject.has_gradients and not context.terms.stage.is_lowered:
         names = tuple(row.node.name for row in rewrite.before.rows if row.op == "placeholder")
-        _judge_graphs(context, [rewrite], functools.partial(_run_alone, arguments), names)
+        _judge_graphs(context, [rewrite], lambda graphs: context.observe(graphs[0], duplicate(arguments)), names)
         return
 
     # What a forward graph saves is no result, and a decomposed graph hides where rounding may happen. So only the
@@ -113,21 +110,32 @@ def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[An
     _judge_graphs(context, [rewrite], run, ())
 
 
-def _plainly(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+def plainly(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
     return Snapshot(module, "val")
+
+
+def _can_be_captured(context: Context) -> bool:
+    """With no pass, up to the call being judged."""
+    captured = context.traced(context.terms.stage.hook(plainly))
+    try:
+        for call in range(context.call + 1):
+            context.observe(captured, context.subject.arguments(call))
+    except Exception:
+        return False
+    return True
 
 
 def judge_captured(context: Context, rewriter: Rewriter) -> None:
     """Inside the real pipeline, with the pass at its real hook. Raises Failed or NoVerdict."""
     subject, stage, switch = context.subject, rewriter.stage, _Switch(context, rewriter)
     can_switch = stage.hooks_gradients or not subject.has_gradients
-    original = context.traced(stage.hook(switch if can_switch else _plainly))
+    original = context.traced(stage.hook(switch if can_switch else plainly))
     # Otherwise the pass takes a compile of its own.
-    rewritten = original if can_switch else context.traced(stage.rewriting(rewriter.at_hook, _plainly))
+    rewritten = original if can_switch else context.traced(stage.rewriting(rewriter.at_hook, plainly))
 
     def run(use_rewritten: bool) -> Observation:
         switch.use_rewritten = use_rewritten
-        return observe(rewritten if use_rewritten else original, subject.arguments(context.call))
+        return context.observe(rewritten if use_rewritten else original, subject.arguments(context.call))
 
     for context.call in range(subject.call_count):
         rerun = functools.partial(context.run_eagerly, context.call)
@@ -137,11 +145,13 @@ def judge_captured(context: Context, rewriter: Rewriter) -> None:
             expected = run(use_rewritten=False)
         except Exception as error:
             screen(error)
+            if rewriter.fired and _can_be_captured(context):
+                raise Failed(crash("after the pass, torch.compile", error), Phase.REWRITTEN) from None
             raise NoVerdict(Outcome.REFUSED, f"torch.compile cannot capture it: {error}") from error
         if rewriter.fired or not can_switch:
             actual = _run_rewritten(context, functools.partial(run, use_rewritten=True))
-            if rewriter.fired and (difference := context.compare(expected, actual, rerun)):
-                raise Failed(difference, Phase.REWRITTEN)
+            if rewriter.fired:
+                context.compare(expected, actual, rerun)
     for context.call, rewrite, arguments in switch.calls:
         if rewrite.fired:
             _judge_captured_graph(context, rewrite, arguments)

@@ -16,9 +16,9 @@ from magi_fuzz.stages.inductor_hooks import rewrite_in_place
 from magi_fuzz.stages.stage import copy_module, recompiled
 from magi_fuzz.trial.applying import STABILITY_TRIES, Applier
 from magi_fuzz.trial.change import describe_change
-from magi_fuzz.trial.context import Context, Failed
+from magi_fuzz.trial.context import Context, Failed, NoVerdict
 from magi_fuzz.trial.sorts import rewritten_sorts
-from magi_fuzz.trial.verdict import Change, Phase
+from magi_fuzz.trial.verdict import Change, Outcome, Phase
 
 Step = Callable[[GraphModule], GraphModule]
 _UNWATCHED = nullcontext()
@@ -37,7 +37,7 @@ class Rewriter(Applier):
         super().__init__(context, check_stability, keep_text, trace)
         self.stage = context.terms.stage
         self.rewrites: list[Rewrite] = []
-        self._descends = False
+        self._descends = self._runs_eagerly = False
 
     def change(self) -> Change:
         before, after = ([getattr(rewrite, side) for rewrite in self.rewrites] for side in ("before", "after"))
@@ -49,21 +49,28 @@ class Rewriter(Applier):
 
     def __call__(self, module: GraphModule, descend: bool = True) -> Rewrite:
         """Raises Failed."""
-        self._descends = descend and self.stage.in_inductor
+        self._descends, self._runs_eagerly = descend and self.stage.in_inductor, descend
         # What prepares the graph is not under test, and what finishes it does not count as firing.
         first = self._passes[0]
-        module = self._apply(first.before, module)
+        module = self._apply([first.prepared] if first.before else [], module, phase=Phase.SETUP)
         before = Snapshot(module, self.stage.meta_key)
-        if not first.accepts(module):
+        if before.called is not None:
+            raise NoVerdict(Outcome.UNDECIDED, "`before` leaves a module that does more than run its graph")
+        self.calls.append(0)
+        if not self._is_accepted(module):
             self.rewrites.append(Rewrite(before, before, module, fired=False))
             return self.rewrites[-1]
         pristine = copy_module(module) if self._check_stability else None
         if self._keep_text:
             self.texts.append((_text(module), ""))
-        module = self._apply(self._tested, module, self._watch)
+        given, module = module, self._test(module, self._watch)
         after = self._snapshot(module)
+        wraps = module is not given and given in module.modules()
+        if self.stage.in_inductor and (after.called is not None or wraps):
+            raise NoVerdict(Outcome.UNDECIDED, "the pass returns a module, of which Inductor would take only the graph")
         fired = after.differs_from(before)
         if fired:
+            self.fired = True
             self.sorts.update(rewritten_sorts(before, after))
         finishing = first.after if len(self._passes) == 1 else ()
         if fired and (finishing or self.stage.in_inductor):
@@ -73,21 +80,27 @@ class Rewriter(Applier):
             self.texts[-1] = self.texts[-1][0], _text(module)
         self.rewrites.append(rewrite := Rewrite(before, after, module, fired))
         if fired:
-            self.fired = True
             problem = structure.lint(each.graph for each in graph_modules(module)) or structure.interface(before, after)
             if problem := problem or (self._instability(pristine) if pristine else None):
                 raise Failed(problem, Phase.PASS)
         return rewrite
 
-    @property
-    def _tested(self) -> list[Step]:
+    def _is_accepted(self, module: GraphModule) -> bool:
+        if self._passes[0].target.accepts is None:
+            return True
+        with self._guarded(Phase.SETUP):
+            return self._passes[0].accepts(module)
+
+    def _test(self, module: GraphModule, watch: AbstractContextManager[None] = _UNWATCHED) -> GraphModule:
         """A pipeline includes what its passes run before and after themselves."""
         first, *others = self._passes
-        return [first, *first.after, *(each.with_neighbours for each in others)] if others else [first]
+        steps: list[Step] = [first, *first.after, *(each.with_neighbours for each in others)] if others else [first]
+        self.calls[-1] += 1
+        return self._apply(steps, module, watch)
 
     def _settled(self, module: GraphModule) -> GraphModule:
         try:
-            self.stage.settle(module)
+            self.stage.settle(module, self._runs_eagerly)
         except AssertionError:
             cycle = Difference("invalid-graph", "the graph cannot be sorted", cause="lint")
             raise Failed(cycle, Phase.PASS) from None
@@ -102,7 +115,8 @@ class Rewriter(Applier):
 
     def _instability(self, pristine: GraphModule) -> Difference | None:
         def again(module: GraphModule) -> GraphModule:
-            return self._apply(self._tested, copy_module(module))
+            module = self._test(copy_module(module))
+            return self._settled(module) if self.stage.in_inductor else module
 
         results = [again(pristine) for _ in range(STABILITY_TRIES)]
         forms = [self._snapshot(module).form() for module in results]
@@ -113,11 +127,15 @@ class Rewriter(Applier):
         )
 
     def _apply(
-        self, steps: Sequence[Step], module: GraphModule, watch: AbstractContextManager[None] = _UNWATCHED
+        self,
+        steps: Sequence[Step],
+        module: GraphModule,
+        watch: AbstractContextManager[None] = _UNWATCHED,
+        phase: Phase = Phase.PASS,
     ) -> GraphModule:
         if not steps:
             return module
-        with self._guarded(), tracing_context(), watch:
+        with self._guarded(phase), tracing_context(), watch:
             for step in steps:
                 for subgraph in reversed(graph_modules(module)[1:]) if self._descends else ():
                     rewrite_in_place(step, subgraph)

@@ -37,6 +37,15 @@ class TargetName:
 
 
 @dataclass(frozen=True)
+class EarlierCalls:
+    """A program whose graphs the pass was given before the one that it gets wrong."""
+
+    program: Program | Launch
+    # How many times each of its graphs was given.
+    calls: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Case:
     program: Program | ProgramFile | Launch
     target: TargetName
@@ -45,6 +54,12 @@ class Case:
     settings: Mapping[str, bool | int] = field(default_factory=dict)
     # Specs, beside the target's, whose modules define the program's custom ops.
     imports: tuple[str, ...] = ()
+    # The PYTHONHASHSEED that it runs under. With None, any.
+    hash_seed: int | None = None
+    # For a pass that keeps state. Such a case needs a process in which the pass has not run.
+    earlier: tuple[EarlierCalls, ...] = ()
+    # As in format 1 of the corpus, every backward pass starts from 1, 2, 3, 1, 2, 3.
+    ramp_cotangents: bool = False
 
     @property
     def inductor_settings(self) -> dict[str, bool | int]:
@@ -58,7 +73,9 @@ class Case:
         )
 
     def with_needed_imports(self) -> Case:
-        return self if isinstance(self.program, Program) and self.program.has_custom_ops else replace(self, imports=())
+        programs = (self.program, *(each.program for each in self.earlier))
+        is_needed = any(isinstance(program, Program) and program.has_custom_ops for program in programs)
+        return self if is_needed else replace(self, imports=())
 
     @property
     def size(self) -> int | None:
@@ -84,6 +101,8 @@ class Phase(IntEnum):
     PASS = 1
     REWRITTEN = 2
     COMPILER = 3
+    # A target's `before` or `accepts`.
+    SETUP = 4
 
 
 @dataclass(frozen=True)
@@ -132,10 +151,17 @@ class Failure:
     # The index of the program's call that showed it.
     call: int = 0
     origin: Origin = Origin()
+    # How long the history of its process was when the case began.
+    history_length: int = 0
 
     @property
     def kind(self) -> str:
         return self.difference.kind
+
+    @property
+    def is_death(self) -> bool:
+        """Whether it left no result to judge."""
+        return (self.difference.symptom or self.kind) in ("crash", "hang")
 
 
 class Outcome(Enum):
@@ -148,6 +174,8 @@ class Outcome(Enum):
     REFUSED = "refused"
     # Eager refuses the program, or leaves it undefined.
     INVALID = "invalid"
+    # Its graph takes a real capture, which the search did not think worth the time.
+    UNBUILT = "unbuilt"
 
 
 @dataclass(frozen=True)
@@ -166,6 +194,13 @@ class Verdict:
     parts: tuple[str, ...] = ()
     # The global state of torch that the pass changed, which was put back.
     disturbed: tuple[str, ...] = ()
+    # It is undecided because this machine or backend cannot run it.
+    cannot_run_here: bool = False
+
+    @property
+    def is_decided(self) -> bool:
+        """A signed zero says nothing about what could not be judged beside it."""
+        return self.outcome in (Outcome.PASSED, Outcome.FAILED) and not self.reason
 
     @property
     def is_worth_compiling(self) -> bool:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from building import generated, parse
 
-from magi_fuzz.oracles.observation import observe
+from magi_fuzz.oracles.observation import cotangent, observe
 from magi_fuzz.program.snapshot import Snapshot
 from magi_fuzz.stages import STAGES
 from magi_fuzz.stages.pipeline import compile_function
@@ -85,7 +85,7 @@ def test_a_direct_graph_computes_what_the_program_does(stage):
         except NeedsRealCapture:
             continue
         built += 1
-        actual = graphs.run(graphs.modules, program.example_inputs())
+        actual = graphs.run(graphs.modules, program.example_inputs(), cotangent)
         if not agree(actual, observe(program.function(), program.example_inputs())):
             # Then torch's own graph must differ from eager too, as it does for a write through `expand`.
             real = traced(program, STAGES[stage].hook(lambda module, inputs: module.forward))

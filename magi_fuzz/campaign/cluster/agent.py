@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.metadata
-import multiprocessing
 import pickle
 import sys
 import threading
@@ -14,7 +13,7 @@ from magi_fuzz.campaign.cluster import shipping
 from magi_fuzz.campaign.local import LocalHost, LocalWorker
 from magi_fuzz.campaign.messages import Pending
 from magi_fuzz.campaign.scratch import Scratch
-from magi_fuzz.campaign.worker import HostLost
+from magi_fuzz.campaign.worker import HostLost, Setup
 from magi_fuzz.errors import classified
 
 # A task ends after this long, so that the coordinator can stop a job, or save what it has so far.
@@ -45,7 +44,6 @@ def versions() -> dict[str, str]:
 
 
 def arrive(run: str, shipment: shipping.Shipment, memory: int) -> None:
-    multiprocessing.current_process().daemon = False  # Dask's nanny sets it, and a daemon may have no children
     _visits[run] = visit = _Visit(shipment, memory)
 
     def expire() -> None:
@@ -79,12 +77,12 @@ def _exchange(visit: _Visit, worker: LocalWorker, request: bytes | None) -> obje
     return reply
 
 
-def exchange(run: str, number: int, backend: str, request: bytes | None) -> bytes:
+def exchange(run: str, number: int, setup: Setup, request: bytes | None) -> bytes:
     """Both ways as bytes, or Dask would look through every program for tasks."""
     if (visit := _visits.get(run)) is None:
         return pickle.dumps(HostLost())
     try:
-        reply = _exchange(visit, visit.workers.setdefault(number, visit.host.worker(backend)), request)
+        reply = _exchange(visit, visit.workers.setdefault(number, visit.host.new_worker(setup, lambda: False)), request)
     except Exception as error:
         reply = classified(error)
     return pickle.dumps(shipping.outbound(reply, visit.mount))

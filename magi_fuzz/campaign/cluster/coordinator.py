@@ -20,7 +20,7 @@ from distributed.comm.registry import get_backend
 from magi_fuzz.campaign.cluster import agent, shipping
 from magi_fuzz.campaign.fleet import Fleet
 from magi_fuzz.campaign.messages import Pending
-from magi_fuzz.campaign.worker import WORKERS_PER_GPU, Abandoned, Host, HostLost, Request, Worker
+from magi_fuzz.campaign.worker import WORKERS_PER_GPU, Abandoned, Host, HostLost, Request, Setup, Worker
 from magi_fuzz.errors import UsageError
 from magi_fuzz.settings import Settings
 
@@ -58,8 +58,8 @@ class RemoteHost(Host):
         self._renewed = time.monotonic()
         self._renewal: Any = None
 
-    def worker(self, backend: str = "eager", give_up: Callable[[], bool] = lambda: False) -> Worker:
-        return _RemoteWorker(self, backend, give_up)
+    def new_worker(self, setup: Setup, give_up: Callable[[], bool]) -> Worker:
+        return _RemoteWorker(self, setup, give_up)
 
     def device(self, asked: str) -> str:
         return asked if self._gpus else "cpu"
@@ -109,9 +109,8 @@ class RemoteHost(Host):
 class _RemoteWorker(Worker):
     host: RemoteHost
 
-    def __init__(self, host: RemoteHost, backend: str, give_up: Callable[[], bool]) -> None:
-        super().__init__(host, give_up)
-        self._backend = backend
+    def __init__(self, host: RemoteHost, setup: Setup, give_up: Callable[[], bool]) -> None:
+        super().__init__(host, setup, give_up)
         self._number: int | None = None
         self._future: Any = None
 
@@ -121,7 +120,7 @@ class _RemoteWorker(Worker):
             self._number = next(host.numbers)
         if self._future is None:
             sent = request and pickle.dumps(request)
-            self._future = host.submit(agent.exchange, host.run, self._number, self._backend, sent)
+            self._future = host.submit(agent.exchange, host.run, self._number, self.setup, sent)
         if isinstance(answer := host.outcome(self._future), Pending):
             return answer
         self._future, reply = None, pickle.loads(answer)

@@ -1,0 +1,52 @@
+"""How each ATen op rounds. Names have no namespace, overload or outer underscores."""
+
+from __future__ import annotations
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+CASTS = names("to_copy copy convert_element_type")
+COMPARISONS = names("eq ne lt le gt ge")
+# Move or choose values, and never round.
+SELECTIONS = CASTS | names(
+    """abs amax amin cat clamp clamp_max clamp_min clone constant_pad_nd copysign diagonal_backward diagonal_scatter
+    embedding empty empty_like empty_strided eye fill flip floor ceil round trunc full full_like gather hardtanh
+    hardtanh_backward index index_copy index_fill index_select lift_fresh_copy masked_fill max maximum min minimum
+    nan_to_num neg new_empty new_empty_strided new_full new_ones new_zeros ones ones_like relu repeat roll
+    scalar_tensor scatter select_backward select_scatter sgn sign slice_backward slice_scatter sort stack
+    fmax fmin threshold threshold_backward topk tril triu where zero zeros zeros_like as_strided_scatter arange
+    max_pool2d_with_indices efficientzerotensor"""
+)
+# Their error is relative to the sum of their terms' magnitudes, in whatever order those are added.
+ADDITIONS = names("add sub rsub")
+PRODUCT_SUMS = names("mul addcmul mm bmm addmm baddbmm mv addmv dot convolution")
+SUMS = names(
+    """sum mean cumsum scatter_add scatter_reduce index_add index_put index_put_impl unfold_backward
+    embedding_dense_backward"""
+)
+# Of those, the ones that may round however plain their terms: they divide, or go through a transform.
+ALWAYS_ROUND = names("mean scatter_reduce convolution embedding_dense_backward")
+# Their error is relative to their result. Any other op may cancel inside, so its operands are nudged as well.
+ELEMENTARY = names("div reciprocal sqrt rsqrt log log2 atan atan2 erf")
+# Nothing inside them grows with a very negative operand, such as a masked score.
+SATURATING = names("exp exp2 sigmoid tanh softmax safe_softmax log_softmax logsumexp")
+# A nudge can make these jump, so they need more samples.
+JUMPS = names(
+    """floor ceil round trunc sign sgn floor_divide remainder fmod div copysign atan2 threshold_backward
+    hardtanh_backward leaky_relu_backward nan_to_num frac threshold hardswish_backward hardsigmoid_backward
+    softshrink_backward"""
+)
+# The only ways from -0.0 to a result that is not a zero.
+READS_ZERO_SIGNS = names("div floor_divide reciprocal rsqrt pow copysign signbit atan2 addcdiv")
+# In training these update their running statistics, at these positions, though their schemas do not say so.
+RUNNING_STATISTICS = names("native_batch_norm native_batch_norm_legit cudnn_batch_norm miopen_batch_norm")
+_SIZED_BY_GRADIENT = names("log_softmax_backward_data nll_loss_backward max_pool2d_with_indices_backward")
+
+
+def sized_operands(name: str) -> int | None:
+    """How many of an op's first operands set the size of its error, if the rest may hold masked scores."""
+    if name.startswith("scaled_dot_product"):
+        return 4 if name.endswith("backward") else 3
+    return 1 if name in _SIZED_BY_GRADIENT else None

@@ -1,0 +1,97 @@
+"""The elements of a result that torch leaves unspecified, and those that they reach through later ops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from magi_fuzz.oracles.rounding_classes import CASTS, names
+from magi_fuzz.oracles.twins import Twins
+from magi_fuzz.program.defined import tensors_in
+
+# A mask that broadcasts to a result, and the reason.
+Unknown = tuple[Tensor, str]
+
+# An element of the result is NaN whenever one that it depends on is.
+_CARRY_NAN = names(
+    """cat stack flip roll repeat constant_pad_nd tril triu slice_scatter select_scatter diagonal_scatter
+    as_strided_scatter slice_backward select_backward diagonal_backward unfold_backward gather index index_select
+    embedding scatter scatter_add index_add index_put index_put_impl index_copy sum mean cumsum amax amin var
+    var_mean mm bmm addmm baddbmm mv addmv dot softmax log_softmax safe_softmax softmax_backward_data
+    log_softmax_backward_data native_layer_norm avg_pool2d"""
+)
+_IGNORE_VALUES = names("fill zero empty_like zeros_like ones_like full_like new_empty new_zeros new_ones new_full")
+
+
+def everywhere(reason: str, like: Tensor) -> Unknown:
+    return torch.ones((), dtype=torch.bool, device=like.device), reason
+
+
+def _tied(operand: Tensor, chosen: Tensor, dim: int) -> Tensor:
+    """Which of the chosen values occur more than once along `dim`."""
+    operand, found = (
+        torch.atleast_1d(each).double().nan_to_num(math.pi).movedim(dim, -1) for each in (operand, chosen)
+    )
+    ordered, found = operand.sort().values.contiguous(), found.contiguous()
+    counts = torch.searchsorted(ordered, found, right=True) - torch.searchsorted(ordered, found)
+    return (counts > 1).movedim(-1, dim).reshape(chosen.shape)
+
+
+def unspecified(name: str, args: Any, kwargs: Any, results: Sequence[Tensor], twins: Twins) -> dict[int, Unknown]:
+    """By the position of the result."""
+    if name in ("copysign", "signbit") and isinstance(args[-1], Tensor):
+        is_nan = twins.values(args[-1]).isnan()
+        return {0: (is_nan, "the sign of a NaN is observed")} if is_nan.any() else {}
+    if name.startswith("upsample") and "nearest" not in name and not twins.values(args[0]).isfinite().all():
+        return {0: everywhere("an infinity is interpolated, with weights that may be zero", args[0])}
+    if name == "topk" and not kwargs.get("sorted", (*args, True)[min(len(args), 4)]):
+        return dict.fromkeys((0, 1), everywhere("an unsorted topk may come in any order", args[0]))
+    if name == "topk" or (name == "sort" and not kwargs.get("stable")):
+        dim = kwargs.get("dim", (*args, -1)[min(len(args), 2 if name == "topk" else 1)])
+        if (tied := _tied(args[0], results[0], dim)).any():
+            return {1: (tied, "ties may come in any order")}
+    return {}
+
+
+def _by_nan(op: Any, args: Any, kwargs: Any, twins: Twins) -> list[Tensor] | None:
+    """Runs the op on ones, with NaN for what is unknown. None if an index is unknown, or the op refuses."""
+    data = {id(tensor) for tensor in tensors_in(args[:1])}
+
+    def marked(tensor: Tensor) -> Tensor:
+        unknown = twins.unknown(tensor)
+        if tensor.is_floating_point() or id(tensor) in data:
+            ones = torch.ones(tensor.shape, dtype=torch.float64, device=tensor.device)
+            return ones.masked_fill(unknown[0], math.nan) if unknown else ones
+        if unknown:
+            raise IndexError
+        return twins.values(tensor)
+
+    try:
+        args, kwargs = tree_map_only(Tensor, marked, (args, {key: kwargs[key] for key in kwargs if key != "dtype"}))
+        return [result.isnan() for result in tensors_in((op(*args, **kwargs),))]
+    except (IndexError, RuntimeError):
+        return None
+
+
+def reached(op: Any, name: str, args: Any, kwargs: Any, results: Sequence[Tensor], twins: Twins) -> dict[int, Unknown]:
+    """The elements of each result that depend on an unknown one. Where no rule says which, all of them."""
+    read = args[1:] if name == "copy" or name in _IGNORE_VALUES else args
+    operands = tensors_in((*read, *(value for key, value in kwargs.items() if key != "out")))
+    if not (found := list(filter(None, map(twins.unknown, operands)))):
+        return {}
+    reason, masks = found[0][1], None
+    if torch.Tag.pointwise in op.tags or name in CASTS or name in ("clone", "masked_fill", "threshold_backward"):
+        combined = torch.zeros(results[0].shape, dtype=torch.bool, device=results[0].device)
+        for mask, _ in found:
+            combined |= mask.to(combined.device)
+        masks = [combined] * len(results)
+    elif name in _CARRY_NAN and "out" not in kwargs:
+        masks = _by_nan(op, args, kwargs, twins)
+    if masks is None or [mask.shape for mask in masks] != [result.shape for result in results]:
+        return {position: everywhere(reason, result) for position, result in enumerate(results)}
+    return {position: (mask, reason) for position, mask in enumerate(masks)}
