@@ -109,6 +109,8 @@ class Shadow(PlainDispatchMode):
         if op.is_view or torch.Tag.inplace_view in op.tags or name in ("unsafe_view", "assert_async"):
             return op(*args, **kwargs)
         operands = list(tensors_in((*args, *kwargs.values())))
+        if any(tensor.is_meta for tensor in operands) or str(kwargs.get("device")) == "meta":
+            return op(*args, **kwargs)
         if not all(map(is_plain_tensor, operands)):
             raise Undecided("rounding cannot be followed through a sparse or quantised tensor, or a subclass")
         if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.intersection(op.tags):

@@ -114,6 +114,8 @@ def check_defined(program: Program) -> None:
     """Runs the program on the host, and raises whatever eager or the rules do."""
     for call in program.calls:
         run_defined(functools.partial(_run_checked, program, call))
+        # Under a dispatch mode, some ops take another route that accepts more: `linear` adds its bias out of place.
+        interpreter.run(program, materialise(call))
 
 
 def _dtypes_in(program: Program) -> set[str]:
