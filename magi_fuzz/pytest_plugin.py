@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.oracles.difference import KINDS
+from magi_fuzz.recognition import is_case
 
 if TYPE_CHECKING:
     from magi_fuzz.campaign.replay import Replayer
 
-_CASE_NAME = re.compile(rf"({'|'.join(KINDS)})-[0-9a-f]{{6}}")
 _REPLAYER: pytest.StashKey[Replayer] = pytest.StashKey()
 
 
@@ -31,11 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.suffix != ".json":
-        return None
-    # Other JSON is left alone, even in a folder called corpus; a renamed case is known by what it holds.
-    may_be_renamed = "corpus" in file_path.parts and file_path.stat().st_size < 1 << 20
-    if _CASE_NAME.fullmatch(file_path.stem) or (may_be_renamed and b'"found_while_fuzzing"' in file_path.read_bytes()):
+    if file_path.suffix == ".json" and is_case(file_path):
         return CaseFile.from_parent(parent, path=file_path)
     return None
 
