@@ -15,11 +15,14 @@ jobs:
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
       - name: Install
         run: make setup
       - name: Restore the search cache
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: .magi-fuzz
           key: search-${{ github.run_id }}-${{ github.run_attempt }}
@@ -35,13 +38,13 @@ jobs:
         run: .venv/bin/magi-fuzz report
       - name: Keep the search cache
         if: always()
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: .magi-fuzz
           key: search-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Upload the cases, the summary and the report
         if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: findings
           path: |

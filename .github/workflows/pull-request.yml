@@ -13,8 +13,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 40
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Lint and test
@@ -26,7 +26,7 @@ jobs:
         run: .venv/bin/magi-fuzz run --backend emulated-gpu --cases 5000 --seed 1 --workers 1 --no-cache --json summary.json
       - name: Upload the cases and the summary
         if: failure()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: findings
           path: |

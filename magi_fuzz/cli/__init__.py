@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from magi_fuzz import __version__
-from magi_fuzz.cli import cases, fuzzing
+from magi_fuzz.cli import cases, fuzzing, init
 from magi_fuzz.errors import UsageError, classified
 from magi_fuzz.report.terminal import errors, say
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _command in (fuzzing.run, fuzzing.check, cases.replay, cases.show, cases.report, fuzzing.doctor):
+for _command in (fuzzing.run, fuzzing.check, cases.replay, cases.show, cases.report, fuzzing.doctor, init.init):
     app.command()(_command)
 _corpus = typer.Typer(no_args_is_help=True, help="Manage saved cases.")
 _corpus.command("list")(cases.list_)

@@ -43,12 +43,15 @@ def replay(
     corpus: CorpusOption = None,
     junit: JunitOption = None,
     markdown: MarkdownOption = None,
+    allow_empty: Annotated[
+        bool, option("--allow-empty", None, "Exit 0 if there is no corpus yet, or every case is skipped.")
+    ] = False,
 ) -> None:
     """Run saved cases."""
     settings = settings_of(fail_on=fail_on, device=device, timeout=timeout, memory=memory, corpus=corpus)
     results = []
     with replaying.Replayer(settings) as replayer:
-        files = store.case_files(paths or [settings.corpus])
+        files = store.case_files(paths) if paths else _files_in(settings.corpus, corpus is not None or not allow_empty)
         replayer.check_device()
         for path in files:
             results.append(result := replayer.replay(path))
@@ -60,7 +63,8 @@ def replay(
     say((job := jobs.of_replay(results)).headline, "bold")
     # Only as flags, since the files that pyproject.toml names hold the last run's results.
     jobs.write(job, Path(junit) if junit else None, Path(markdown) if markdown else None)
-    raise typer.Exit(replaying.exit_code(results))
+    code = replaying.exit_code(results)
+    raise typer.Exit(0 if allow_empty and code == 3 else code)
 
 
 def show(
@@ -95,9 +99,9 @@ def mark(
     say(f"{shown(path)} is now {status}.")
 
 
-def _files_in(corpus: Path, is_named: bool) -> list[Path]:
+def _files_in(corpus: Path, must_exist: bool) -> list[Path]:
     """Until something is found, a project has no corpus folder."""
-    return store.case_files([corpus]) if is_named or corpus.exists() else []
+    return store.case_files([corpus]) if must_exist or corpus.exists() else []
 
 
 def _complain(problems: list[str]) -> None:

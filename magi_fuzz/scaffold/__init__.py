@@ -1,0 +1,1 @@
+"""What `magi-fuzz init` writes into a project."""

@@ -1,0 +1,64 @@
+"""The user's project, as `init` finds it."""
+
+from __future__ import annotations
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from magi_fuzz.errors import UsageError
+from magi_fuzz.program.fields import plain_name, typed
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    # GitHub reads workflows only from here, and it may lie above the root.
+    repository: Path
+    # Of pyproject.toml, with its own line endings, and empty if there is none.
+    text: str
+
+    @classmethod
+    def at(cls, root: Path) -> Project:
+        """For a root whose settings have been read, so that its pyproject.toml is known to parse."""
+        here, file = Path.cwd(), root / "pyproject.toml"
+        repository = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), root)
+        if not root.is_relative_to(repository):
+            raise UsageError(
+                f"the nearest pyproject.toml is {file}, outside this repository; make an empty one in {repository}"
+            )
+        return cls(root, repository, file.read_bytes().decode("utf-8-sig") if file.exists() else "")
+
+    @property
+    def pyproject(self) -> Path:
+        return self.root / "pyproject.toml"
+
+    def table(self, *keys: str) -> dict[str, Any]:
+        """Empty if it is not there."""
+        found = tomllib.loads(self.text)
+        for key in keys:
+            found = typed(found.get(key, {}), dict, f"{self.pyproject}: {key}")
+        return found
+
+    def has(self, name: str) -> bool:
+        return (self.root / name).exists()
+
+    @property
+    def is_configured(self) -> bool:
+        return "magi-fuzz" in map(plain_name, self.table("tool"))
+
+    @property
+    def is_package(self) -> bool:
+        """An application may have a `[project]` only to list its dependencies, and pip would fail to build it."""
+        return (
+            bool(self.table("build-system")) or self.has("setup.py") or bool(self.table("project") and self.has("src"))
+        )
+
+    @property
+    def packages_every_folder(self) -> bool:
+        """Left to find the package itself, setuptools takes `corpus/` for a second one and refuses to build."""
+        backend = str(self.table("build-system").get("build-backend", "setuptools"))
+        is_told = self.table("tool", "setuptools").keys() & {"packages", "py-modules", "package-dir"}
+        is_flat = not (is_told or self.has("src") or self.has("setup.py") or self.has("setup.cfg"))
+        return bool(self.table("project")) and backend.startswith("setuptools") and is_flat
