@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # Containers often set this, and then every process that a test starts compiles torch's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: fuzz test test-releases test-oldest test-newest lint setup
+.PHONY: fuzz test test-floors test-releases test-oldest test-newest lint setup
 
 fuzz: setup
 	$(BIN)/magi-fuzz run --budget $(BUDGET) $(FLAGS)
@@ -12,10 +12,14 @@ fuzz: setup
 test: setup
 	$(BIN)/pytest -n 2 --dist worksteal $(FLAGS)
 
+# With the lowest version of each other library that pyproject.toml allows, and the newest of what those depend on.
+test-floors: $(VENV)/floors/installed
+	PYTHONPATH=$(abspath $(<D)) $(BIN)/python -m pytest -n 2 --dist worksteal $(FLAGS)
+
 # The oldest torch that is supported, and the newest. Each is several GB, in an environment of its own.
 test-releases: test-oldest test-newest
 
-test-oldest: TORCH = torch==2.11.*
+test-oldest: TORCH = $(shell python3 .ci/floors.py torch).*
 test-newest: TORCH = torch
 test-oldest test-newest: test-%:
 	python3 -m venv .venv-$*
@@ -33,4 +37,9 @@ setup: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	python3 -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	touch $@
+
+$(VENV)/floors/installed: $(VENV)/installed .ci/floors.py
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target $(@D) $$($(BIN)/python .ci/floors.py)
 	touch $@

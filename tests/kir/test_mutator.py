@@ -3,7 +3,7 @@
 import copy
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from kernel_building import N, kernel, lines, loop, op, store
@@ -124,7 +124,7 @@ class FindsByEquality(Mutator):
 @pytest.mark.parametrize("faulty", [KeepsRemovals, NeverReverses, FindsByEquality])
 def test_the_model_catches_a_faulty_mutator(faulty):
     with pytest.raises(AssertionError):
-        check(faulty, phases=["generate"])
+        check(faulty, phases=[Phase.generate])
 
 
 def test_a_handler_registers_in_its_own_scope_or_a_named_one_and_sees_no_change():
