@@ -3,8 +3,15 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
+import sysconfig
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.client import HTTPConnection
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -19,8 +26,8 @@ from magi_fuzz.settings import load_settings
 
 
 @contextlib.contextmanager
-def dask(folder, *arguments):
-    line = [sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1", "--scheduler-file", "scheduler.json"]
+def dask(folder, *arguments, program=(sys.executable, "-m", "dask")):
+    line = [*program, *arguments, "--host", "127.0.0.1", "--scheduler-file", "scheduler.json"]
     line += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     with psutil.Popen(line, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
@@ -76,6 +83,72 @@ def test_a_campaign_on_a_cluster(project, command, tmp_path_factory, monkeypatch
     assert f"load('{outside}/mine.py'" in path.with_suffix(".py").read_text()
     assert set(progress.sources) >= {str(project / "planted.py")}
     assert command("replay").code == 1
+
+
+def test_a_silent_worker_holds_up_no_other(tmp_path):
+    """It goes silent with a result for each of its slots still to be fetched."""
+    import distributed
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(dask(tmp_path, "scheduler", "--port", "0"))
+        workers = [stack.enter_context(dask(tmp_path, "worker", "--nthreads", "1", "--no-nanny")) for _ in range(2)]
+        client = stack.enter_context(
+            distributed.Client(scheduler_file=tmp_path / "scheduler.json", set_as_default=False)
+        )
+        client.wait_for_workers(2, timeout=120)
+        addresses = {pid: address for address, pid in client.run(os.getpid).items()}
+        silent, healthy = (RemoteHost(client, addresses[each.pid], 8, 0, "cpu") for each in workers)
+        futures = [silent.submit(abs, -number) for number in range(8)]
+        until(lambda: all(each.done() for each in futures), 30)
+        slots = stack.enter_context(ThreadPoolExecutor(len(futures)))
+        workers[0].suspend()
+        stack.callback(workers[0].resume)
+        for future in futures:
+            slots.submit(silent.outcome, future)
+            time.sleep(0.05)  # so that each fetch is a request of its own
+        assert healthy.ask(abs, -1) == 1
+        assert not any(each.is_lost for each in (silent, healthy))
+        with pytest.raises(ValueError, match="invalid literal"):
+            healthy.ask(int, "a task's own error")
+
+
+def test_the_containers_of_the_kubernetes_recipe_start(repository, tmp_path, monkeypatch):
+    """The recipe runs with the real `make_cluster_spec`. Processes on this machine stand in for its pods."""
+    import distributed
+
+    operator = pytest.importorskip("dask_kubernetes.operator")
+    seen = {}
+
+    @contextlib.contextmanager
+    def cluster(custom_cluster_spec):
+        with contextlib.ExitStack() as stack:
+            for role, more in (("scheduler", ["--port", "0"]), ("worker", [])):
+                (seen[role],) = custom_cluster_spec["spec"][role]["spec"]["containers"]
+                program, *arguments = seen[role]["args"]
+                stack.enter_context(
+                    dask(tmp_path, *arguments, *more, program=[f"{sysconfig.get_path('scripts')}/{program}"])
+                )
+            until((tmp_path / "scheduler.json").exists, 60)
+            client = stack.enter_context(
+                distributed.Client(scheduler_file=tmp_path / "scheduler.json", set_as_default=False)
+            )
+            yield SimpleNamespace(
+                scheduler_address=client.scheduler.address,
+                wait_for_workers=partial(client.wait_for_workers, timeout=60),
+            )
+            seen["info"] = info = client.scheduler_info()
+            probe = HTTPConnection("127.0.0.1", info["services"]["dashboard"], timeout=10)
+            probe.request("GET", seen["scheduler"]["readinessProbe"]["httpGet"]["path"])
+            assert probe.getresponse().status == 200
+
+    monkeypatch.setattr(operator, "KubeCluster", cluster)
+    launcher = SimpleNamespace(run=lambda line: seen.update(line=line) or subprocess.CompletedProcess(line, 1))
+    recipe = re.search(r"## Kubernetes.*?```python\n(.*?)```", (repository / "docs/cluster.md").read_text(), re.DOTALL)
+    with pytest.raises(SystemExit, match="1"):
+        exec(recipe[1].replace("import subprocess", ""), {"subprocess": launcher})
+    (worker,) = seen["info"]["workers"].values()
+    assert (worker["nthreads"], worker["resources"]) == (4, {"GPU": 1})
+    assert seen["line"][:4] == ["magi-fuzz", "run", "--cluster", seen["info"]["address"]]
 
 
 def test_no_scheduler_is_a_clear_error(project, command):

@@ -88,7 +88,14 @@ class RemoteHost(Host):
         """Pending until the task has ended. Dask would keep a lost worker's task waiting for ever."""
         with self._reaching(), self._client.as_current(), contextlib.suppress(TimeoutError):
             distributed.wait(future, _POLL_SECONDS)
-            return future.result(_CONNECT_SECONDS)
+            if future.status == "error":
+                return future.result()
+            # Not future.result(): a Client fetches in shared batches, so a silent worker would fail the others' too.
+            reply = self._client.sync(
+                self._client.scheduler.gather, keys=[future.key], callback_timeout=_CONNECT_SECONDS
+            )
+            if reply["status"] == "OK":
+                return reply["data"][future.key]
         return Pending()
 
     def ask(self, task: Callable[..., Any], *arguments: Any) -> Any:
