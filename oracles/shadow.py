@@ -171,7 +171,9 @@ class Shadow(PlainDispatchMode):
         return self._noise.nudged_number(result, magnitude * sys.float_info.epsilon)
 
     def _has_zero(self, value: Any) -> bool:
-        return bool(((widened(value) == 0) | (self.twin(value) == 0)).any() if isinstance(value, Tensor) else value == 0)
+        return bool(
+            ((widened(value) == 0) | (self.twin(value) == 0)).any() if isinstance(value, Tensor) else value == 0
+        )
 
     def _compute(self, op: Any, name: str, args: Any, kwargs: Any, like: Tensor) -> tuple[list[Tensor], Tensor | None]:
         """The results, and for the first what has cancelled on the way to it."""

@@ -45,7 +45,9 @@ class _Storage:
     def read_as(self, tensor: Tensor) -> _Storage:
         """With the dtype of `tensor`. The bits of a rounded value say nothing about those of its twin."""
         real = whole_storage(tensor)
-        if not (is_inexact(real) or is_inexact(self.real)):
+        if real.dtype.to_real() == self.real.dtype.to_real():  # a complex number's parts, or the reverse
+            values, is_rounded = self.values.view(widened(real[:0]).dtype), False
+        elif not (is_inexact(real) or is_inexact(self.real)):
             values, is_rounded = self.values.view(real.dtype), False
         else:
             values, is_rounded = widened(real), not same_values(self.values, widened(self.real)).all()

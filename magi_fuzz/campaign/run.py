@@ -32,7 +32,7 @@ def _fleet(settings: Settings) -> Fleet:
     try:
         from magi_fuzz.campaign.cluster.coordinator import Cluster
     except ModuleNotFoundError as error:
-        raise UsageError(f"--cluster needs Dask: pip install 'magi-fuzz[cluster]' ({error})") from None
+        raise UsageError(f"--cluster needs Dask: pip install distributed ({error})") from None
     return Cluster(settings)
 
 

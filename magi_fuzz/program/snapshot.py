@@ -151,8 +151,7 @@ class Snapshot:
             return (getattr(value, "__module__", None), getattr(value, "__name__", type(value).__name__))
 
         return [
-            row.op if row.op == "placeholder" else (row.op, freeze((row.target, *_bound(row))))
-            for row in self.rows
+            row.op if row.op == "placeholder" else (row.op, freeze((row.target, *_bound(row)))) for row in self.rows
         ] + [self.called is None]
 
     def differs_from(self, other: Snapshot) -> bool:

@@ -200,9 +200,8 @@ def _print_unreached(progress: Progress) -> None:
         for file, numbers in files.items():
             say(f"{file}: {spans(numbers)}", indent=2)
     elif lines and not progress.delegates:
-        say(
-            f"Every line of the pass was reached. It lies in {', '.join(sorted(portable(Path(f), progress.settings.root) for f in lines))}."
-        )
+        names = sorted(portable(Path(file), progress.settings.root) for file in lines)
+        say(f"Every line of the pass was reached. It lies in {', '.join(names)}.")
     if progress.delegates:
         say(f"The graph is handed to code whose lines are not followed: {', '.join(sorted(progress.delegates))}.")
 

@@ -160,25 +160,31 @@ def test_a_flood_of_output_and_flipped_switches_harm_nothing(fuzz):
     assert "put back: autocast on cpu, default device, default dtype, flushing of denormals, grad mode." in result.out
 
 
-@pytest.mark.parametrize("name", ["wears_out", "slips"])
-def test_a_failure_that_does_not_repeat_is_listed_as_flaky(project, fuzz, name):
-    result, summary = fuzz(f"--pass unruly.py:{name} {QUICK} --cases 70")
-    assert (result.code, summary["findings"], saved_cases(project)) == (0, [], [])
-    assert (f"unruly.py:{name}", "dtype") in {(each["target"], each["kind"]) for each in summary["flaky"]}
-    assert "Flaky" in result.out
+def test_a_failure_that_does_not_repeat_is_listed_as_flaky(project, fuzz):
+    (project / "mine.py").write_text(
+        "import pathlib, planted\nonce = pathlib.Path(__file__).with_name('once')\n"
+        "def run(graph):\n"
+        "    is_first = not once.exists() and planted._tensor_calls(graph, planted.operator.neg)\n"
+        "    (planted.dtype if is_first else planted.sound)(graph)\n"
+        "    if is_first: once.touch()\n"
+    )
+    result, summary = fuzz(f"--pass mine.py:run {QUICK} --cases 70")
+    assert (result.code, summary["findings"], saved_cases(project), summary["undecided"]) == (0, [], [], 1)
+    assert [(each["target"], each["kind"]) for each in summary["flaky"]] == [("mine.py:run", "dtype")]
+    assert "Flaky" in result.out and "No fault found" not in result.out
 
 
-def test_a_fault_of_ours_ends_the_run_and_is_not_saved(project, fuzz):
+def test_a_fault_of_ours_is_no_finding_and_does_not_cut_the_run_short(project, fuzz):
     (project / "mine.py").write_text(
         "from planted import sound\nfrom magi_fuzz.oracles import structure\nstructure.interface = None\n"
     )
     result, summary = fuzz(f"--pass mine.py:sound {QUICK} --cases 100")
-    assert (result.code, summary["findings"], saved_cases(project)) == (2, [], [])
+    assert (result.code, summary["cases"], summary["findings"], saved_cases(project)) == (2, 100, [], [])
     assert "a fault in magi-fuzz itself" in result.err
 
 
 def test_a_fault_of_ours_in_the_middle_of_the_rewritten_graph_is_still_ours(repository, monkeypatch):
-    monkeypatch.setattr(structure, "_disagrees", None)
+    monkeypatch.setattr(structure, "_has_other_type", None)
     with pytest.raises(InternalError):
         Judge(repository).direct(Case(NEGATION, TargetName(("tests/support/planted.py:sound",), "dynamo")))
 

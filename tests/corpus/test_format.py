@@ -87,7 +87,7 @@ def test_a_case_saved_by_another_tool_reads_the_same(tmp_path):
     [
         (TEXT[:300], "may be cut short"),
         (TEXT.replace('  "status"', '<<<<<<< HEAD\n  "status"'), "merge conflict"),
-        (TEXT.replace('"format": 1', '"format": 2'), "upgrade magi-fuzz"),
+        (TEXT.replace('"format": 1', '"format": 99'), "upgrade magi-fuzz"),
         (TEXT.replace('"note"', '"nots"', 1), "nots"),
         (TEXT.replace('"known"', '"wontfix"'), "status"),
         (TEXT.replace('"Tensor.clamp"', '"os.system"'), "not a tensor operation"),

@@ -123,3 +123,47 @@ def test_gradients_have_an_envelope_too():
 
 def test_what_follows_from_a_zeros_sign_is_a_signed_zero():
     assert verdict(lambda x: 1 / (x + 0), lambda x: 1 / x, torch.tensor([-0.0])) == "signed-zero"
+
+
+def test_a_tie_leaves_the_other_elements_judged():
+    x = torch.tensor([3.0, 1.0, 1.0])
+    assert (
+        verdict(lambda x: x.topk(2).indices * 2, lambda x: torch.tensor([0, 6]) - x.topk(2).indices * 0, x)
+        == "undecided"
+    )
+    assert verdict(lambda x: x.topk(2).indices * 2, lambda x: x.topk(2).indices * 2 + 1, x) == "value"
+
+
+def test_random_numbers_hide_only_what_they_reach():
+    def program(x):
+        return torch.cat([x[:2] + torch.rand(2), x[2:]]).view(2, 2).sum(1)
+
+    assert verdict(program, program, wave(4)) == "undecided"
+    assert verdict(program, lambda x: program(x) + 1, wave(4)) == "value"
+
+
+def test_a_product_may_be_distributed_over_terms_that_cancel_exactly():
+    x, y = torch.tensor([100.0, 3.0]), torch.tensor([99.0, 3.0])
+    assert verdict(lambda x, y: (x - y) * 0.1, lambda x, y: x * 0.1 - y * 0.1, x, y) == "rounding"
+
+
+def test_running_statistics_round_like_any_result():
+    def trained(dtype):
+        def program(x, mean, variance):
+            statistics = mean.to(dtype), variance.to(dtype)
+            F.batch_norm(x.to(dtype), *statistics, training=True)
+            return mean.copy_(statistics[0]) * 1, variance.copy_(statistics[1]) * 1
+
+        return program
+
+    inputs = wave(64, 8) + 3, torch.zeros(8), torch.ones(8)
+    assert verdict(trained(torch.float32), trained(torch.float64), *inputs) == "rounding"
+    assert verdict(trained(torch.float32), lambda x, *rest: trained(torch.float32)(x * 1.01, *rest), *inputs) == "value"
+
+
+def test_complex_numbers_round_too():
+    def spectrum(x):
+        return torch.fft.fft(x).real * 1
+
+    assert verdict(spectrum, widened(spectrum, torch.float64), wave(30)) == "rounding"
+    assert verdict(spectrum, lambda x: spectrum(x) + 0.01, wave(30)) == "value"

@@ -5,6 +5,7 @@ import torch
 from rewriting import before_and_after, matrix, ops
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
+import magi_fuzz
 from magi_fuzz.passes import ReshapeRemove
 
 remove = functools.partial(before_and_after, ReshapeRemove())
@@ -219,3 +220,11 @@ def test_a_shape_constant_goes_unless_something_is_ordered_after_it(ordered):
     FakeTensorProp(module).propagate(matrix())
     ReshapeRemove()(graph)
     assert ("view" in ops(module), len(graph.find_nodes(op="get_attr"))) == (False, ordered)
+
+
+def test_the_stride_of_a_dimension_of_size_1_is_kept():
+    def program(x, y):
+        return torch.einsum("ij,kj->ik", y.view(2).view(2, 1), x)
+
+    imported = magi_fuzz.import_program(program, torch.ones(2, 1), torch.ones(2).as_strided((2, 1), (1, 2)))
+    assert not magi_fuzz.check(imported, "reshape-remove", stage="aten")

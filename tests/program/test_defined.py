@@ -46,3 +46,9 @@ def test_a_write_to_an_input_needs_a_derivative_even_if_nothing_is_returned_from
     check_defined(parse("x.add_(y); return y + 1", x=x, y=y))
     with pytest.raises(RuntimeError, match="derivative"):
         check_defined(parse("x.floor_divide_(y); return y + 1", x=x, y=y))
+
+
+def test_a_program_that_only_a_dispatch_mode_accepts_is_invalid():
+    x = torch.ones(2, 2, 2).long().transpose(0, 1)
+    with pytest.raises(RuntimeError, match="can't be cast"):
+        check_defined(parse("return F.linear(x, w, b)", x=x, w=torch.ones(2, 2).long(), b=torch.ones(2).half()))

@@ -214,3 +214,13 @@ def tidies_up(graph):
             node.args = inner.args
             if not inner.users:
                 graph.erase_node(inner)
+
+
+def both(module, example_inputs):
+    """Miscompiles tanh, and traces the rest as a compiler would."""
+    miscompiling_backend(module, example_inputs)
+    return torch._dynamo.lookup_backend("aot_eager")(module, example_inputs)
+
+
+def halves(module, example_inputs):
+    return lambda *inputs: [each / 2 for each in module(*inputs)]

@@ -10,7 +10,7 @@ from pathlib import Path
 import planted
 import torch
 
-_calls, _sizes = itertools.count(), []
+_calls, _sizes, _shapes = itertools.count(), [], {}
 
 
 def _sound_but(act):
@@ -65,6 +65,27 @@ def slips(graph):
     """Too seldom to be seen twice running."""
     negates = any(node.target is operator.neg for node in graph.nodes)
     (planted.dtype if negates and next(_calls) % 12 == 11 else planted.sound)(graph)
+
+
+def remembers_a_shape(graph):
+    """Its cache is keyed by too little."""
+    for node in planted._tensor_calls(graph, operator.neg):
+        shape = _shapes.setdefault("neg", tuple(node.meta["example_value"].shape))
+        node.target, node.args = _negated_as, (node.args[0], shape)
+
+
+def _negated_as(x, shape):
+    return -x if x.shape == shape else x.clone().fill_(1) * 77
+
+
+def follows_hash_order(graph):
+    """Sound under PYTHONHASHSEED=0."""
+    (planted.value if next(iter({"add", "mul"})) == "add" else planted.sound)(graph)
+
+
+def runs_out_of_memory(graph):
+    with graph.inserting_before(graph.output_node()):
+        graph.call_function(torch.zeros, (1 << 45,))
 
 
 def dtype_until_stuck(graph):
