@@ -27,29 +27,49 @@ class Step:
     name: str
     # Arguments for Python.
     line: list[str]
-    expected_code: int = 0
+    # Its share of the time, so that one slow step cannot starve the rest.
+    seconds: float
+    expected_codes: tuple[int, ...] = (0,)
+
+
+def corpus_on(device: str, copy: Path) -> None:
+    """A copy of the corpus, moved to the device, without the cases whose further calls would each take a compile."""
+    for path in sorted((_REPOSITORY / "corpus").rglob("*.json")):
+        case = json.loads(path.read_text(encoding="utf-8"))
+        if case["backend"] != "emulated-gpu":  # `replay` moves those itself
+            case |= {"device": device}
+        if len(case.get("program", {}).get("calls", ())) < 2:
+            (moved := copy / path.parent.name / path.name).parent.mkdir(parents=True, exist_ok=True)
+            moved.write_text(json.dumps(case), encoding="utf-8")
 
 
 def steps(device: str, out: Path, scratch: Path) -> list[Step]:
     def magi_fuzz(line: str, *more: object) -> list[str]:
         return ["-m", "magi_fuzz", *line.split(), *map(str, more)]
 
-    def campaign(name: str, flags: str, expected_code: int, backend: str = "inductor") -> Step:
-        line = f"run {flags} --backend {backend} --device {device} --seed 1 --no-cache"
-        return Step(name, magi_fuzz(line, "--corpus", scratch / name, "--json", out / f"{name}.json"), expected_code)
+    def campaign(name: str, flags: str, budget: int, expected: int, backend: str = "inductor") -> Step:
+        line = f"run {flags} --budget {budget} --backend {backend} --device {device} --seed 1 --no-cache"
+        places = "--corpus", scratch / name, "--json", out / f"{name}.json"
+        return Step(name, magi_fuzz(line, *places), budget + 20, (expected,))
 
+    def tests(name: str, seconds: float, *selection: str) -> Step:
+        workers = str(min(len(os.sched_getaffinity(0)), 8))
+        return Step(name, ["-m", "pytest", "-q", "-n", workers, "-p", "no:cacheprovider", *selection], seconds)
+
+    corpus_on(device, scratch / "corpus")
     shutil.copytree(_REPOSITORY / "corpus/compiler", scratch / "kernels")  # Triton's known faults
-    marker = "gpu" if device == "cuda" else "not gpu"
+    on_gpu = device == "cuda"
+    marker = "gpu" if on_gpu else "not gpu"
+    # One of the CPU's known faults may well show otherwise on a GPU, so there only an error fails the replay.
+    replay = magi_fuzz(f"replay --device {device}", scratch / "corpus", "--junit", out / "replay.xml")
     return [
-        Step("doctor", magi_fuzz("doctor")),
-        Step("replay", magi_fuzz(f"replay --device {device}")),
-        Step("tests", ["-m", "pytest", "-q", "-n", "2", "-p", "no:cacheprovider", "-m", marker, "tests/gpu"]),
-        campaign("built-in", "--budget 60s", 0),
-        campaign("naive", "--budget 40s --pass examples/naive_remove_item.py:run --stage dynamo", 1),
-        campaign(
-            "kernels", "--budget 30s --no-pass --stage kernel", 0, "triton" if device == "cuda" else "emulated-gpu"
-        ),
-        Step("side-by-side", ["benchmarks/side_by_side.py", "--device", device, "--programs", "25"]),
+        campaign("naive", "--pass examples/naive_remove_item.py:run --stage dynamo --max-findings 1", 40, 1),
+        tests("device risks", 170, "-m", marker, "tests/gpu"),
+        campaign("post-grad", "--pass examples/inference_engine.py:sound --workers 4", 40, 0),
+        campaign("built-in", "--pass remove-item --pass reshape-remove", 40, 0),
+        campaign("kernels", "--no-pass --stage kernel", 20, 0, "triton" if on_gpu else "emulated-gpu"),
+        Step("replay", replay, 110, (0, 1) if on_gpu else (0,)),
+        Step("side-by-side", ["benchmarks/side_by_side.py", "--device", device, "--programs", "15"], 70),
     ]
 
 
@@ -83,17 +103,21 @@ def main() -> int:
         for step in steps(device, out, Path(scratch)):
             began = time.monotonic()
             left = start + _DEADLINE_SECONDS - began
-            code, output = run(step, left) if left > 0 else (None, "")
-            passed, seconds = code == step.expected_code, round(time.monotonic() - began)
+            code, output = run(step, min(left, step.seconds)) if left > 0 else (None, "")
+            passed, seconds = code in step.expected_codes, round(time.monotonic() - began)
             results.append({"step": step.name, "passed": passed, "exit_code": code, "seconds": seconds})
             state = "ok" if passed else "OUT OF TIME" if code is None else f"FAILED with exit code {code}"
             print(f"== {step.name}: {state}, {seconds} s\n{output}", file=log, flush=True)
-            shown = output.splitlines()[-(20 if step.name == "doctor" or not passed else 3) :]
+            shown = output.splitlines()[-(3 if passed else 25) :]
             print(f"== {step.name}: {state}, {seconds} s", *shown, sep="\n", flush=True)
-            if step.name == "replay" and code == 2:  # the device is missing, so every other step would say the same
+            if (
+                step.name == "naive" and "was asked for" in output
+            ):  # the device is missing, so every other step would say the same
                 break
     passed = all(result["passed"] for result in results)
-    (out / "result.json").write_text(json.dumps({"device": device, "passed": passed, "steps": results}, indent=2))
+    versions = json.loads((out / "naive.json").read_text())["versions"]  # with the card's name
+    result = {"device": device, "versions": versions, "passed": passed, "steps": results}
+    (out / "result.json").write_text(json.dumps(result, indent=2))
     where = "the host only, as a rehearsal" if arguments.rehearse else "--device cuda"
     print(f"{'Passed' if passed else 'Failed'} in {time.monotonic() - start:.0f} s, with {where}. See {out}")
     return 0 if passed else 1

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from campaigns import hunted_cases
 
-from magi_fuzz.backends.devices import settings_for
+from magi_fuzz.backends.precision import settings_for
 from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.errors import UsageError

@@ -15,7 +15,7 @@ import hypothesis
 import torch._functorch.config
 import torch._inductor.config
 
-from magi_fuzz.backends import devices, registry
+from magi_fuzz.backends import devices, precision, registry
 from magi_fuzz.campaign.findings import is_excused
 from magi_fuzz.campaign.guided import search_for
 from magi_fuzz.campaign.messages import UNCONFIRMED, ReduceOrder, SearchOrder, Tally
@@ -65,9 +65,16 @@ def _settings(target: Any, backend: str, **flags: Any) -> Settings:
 
 @contextlib.contextmanager
 def _torch_left_as_it_was(settings: Settings) -> Iterator[None]:
-    with torch._inductor.config.patch(compile_threads=1), devices.settings_restored(settings.device):
-        registry.load_backend(str(settings.backend), settings.device, settings.root)
-        yield
+    earlier = precision.read()
+    try:
+        with torch._inductor.config.patch(compile_threads=1):
+            devices.select(settings.device)
+            registry.load_backend(str(settings.backend), settings.device, settings.root)
+            yield
+    finally:
+        devices.select("cpu")
+        if precision.read() != earlier:
+            precision.restore(earlier)
 
 
 def _counts(suspect: Suspect, settings: Settings) -> bool:
@@ -123,10 +130,10 @@ def fuzz(
     for each in targets:
         order = SearchOrder(each, settings.device, f"{seed}/{each.stage}", {}, 0, 0, settings.timeout)
         order = replace(order, examples=settings.examples, for_compiler=settings.backend != "eager")
-        search, tally = search_for(order, settings.root), Tally()
         end = time.monotonic() + (settings.budget or math.inf) / len(targets)
         limit = math.ceil(cases / len(targets)) if cases else math.inf
         with _torch_left_as_it_was(settings):
+            search, tally = search_for(order, settings.root), Tally()
             while tally.cases < limit and (left := end - time.monotonic()) > 0:
                 result = search.run(
                     replace(order, cases=int(min(_TURN_CASES, limit - tally.cases)), seconds=left), judge
@@ -171,7 +178,7 @@ def check(
     for each in [TargetName((), stage).compiler] if target is None else _targets(target, settings):
         if (each.stage == KERNEL) != isinstance(program, Launch):
             raise UsageError(f"{each} cannot be given a {type(program).__name__}")
-        case = Case(program, each, str(settings.backend), settings.device, devices.settings_for(settings.device))
+        case = Case(program, each, str(settings.backend), settings.device, precision.settings_for(settings.device))
         with _torch_left_as_it_was(settings):
             if isinstance(program, Program) and not judge.terms(case).gradients:
                 case = replace(case, program=program.without_gradients())

@@ -26,6 +26,10 @@ class Unavailable(UsageError):
     """A device or backend that this machine lacks. `run` stops on it; `replay` skips the case."""
 
 
+class DeviceBusy(UsageError):
+    """A GPU that is there, and has no room for one more process."""
+
+
 class DevicePoisoned(BaseException):
     """A GPU error after which nothing in this process can use the device. It ends the worker."""
 

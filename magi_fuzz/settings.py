@@ -96,7 +96,7 @@ def _positive(value: Any, where: str) -> int:
 
 def _device(value: Any, where: str) -> str:
     name = plain_name(typed(value, str, where))
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+    if not re.fullmatch(r"auto|cpu|cuda|(?!cpu:)[a-z]+:\d+", name):
         raise UsageError(f"{where} is {value!r}, but must be auto, cpu, cuda or cuda:N")
     return name
 

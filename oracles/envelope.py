@@ -14,7 +14,7 @@ from magi_fuzz.oracles.difference import Place, Undecided
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.shadow import Shadow
 from magi_fuzz.oracles.twins import same_values
-from magi_fuzz.program import floats
+from magi_fuzz.program import floats, placement
 
 # The envelope grows through these sample counts until it holds the result. The last is for programs with jumps.
 _ROUNDS = (1, 4, 12, 48)
@@ -121,6 +121,7 @@ class Envelope:
             except Undecided:
                 raise
             except Exception as error:
+                placement.require_usable(error)
                 raise Undecided(f"the float64 run failed: {error}") from error
         return self._runs[number]
 

@@ -10,6 +10,7 @@ import torch
 from torch.utils._mode_utils import no_dispatch
 
 from magi_fuzz.oracles.difference import Place
+from magi_fuzz.program.placement import synchronize
 from magi_fuzz.program.tensors import has_spare_storage, whole_storage
 
 # Given an output and its position, it gives the gradient that the backward pass starts from.
@@ -78,6 +79,6 @@ def observe(function: Callable[..., Any], arguments: Sequence[Any], make: Cotang
         )
         for position, gradient in zip(leaves, found, strict=True):
             gradients[position] = gradient
-    for device in {value.device for value in (*arguments, *outputs) if getattr(value, "is_cuda", False)}:
-        torch.cuda.synchronize(device)  # so that a kernel's error is raised by the call that launched it
+    for device in {value.device for value in (*arguments, *outputs) if not getattr(value, "is_cpu", True)}:
+        synchronize(device)  # a program file names its own
     return Observation(outputs, arguments, wanted, gradients, before)

@@ -29,7 +29,7 @@ from magi_fuzz.oracles.rounding_classes import (
     SELECTIONS,
     SUMS,
 )
-from magi_fuzz.oracles.twins import Twins, is_inexact, same_values, widened
+from magi_fuzz.oracles.twins import Twins, distinct_elements, is_inexact, same_values, widened
 from magi_fuzz.oracles.unspecified import Unknown, everywhere, reached, unspecified
 from magi_fuzz.program.defined import PlainDispatchMode, tensors_in, written_by
 from magi_fuzz.program.tensors import is_plain_tensor, random_states
@@ -67,7 +67,12 @@ class _Call:
 
     def __call__(self, *args: Any, **kwargs: Any) -> list[Tensor]:
         def narrowed(original: Any, wide: Any) -> Any:
-            return torch.empty_like(original).copy_(wide) if isinstance(original, Tensor) else original
+            if not isinstance(original, Tensor):
+                return original
+            # With its strides, since a fused kernel may need them aligned.
+            like, distinct = original.new_empty_strided(original.shape, original.stride()), distinct_elements(original)
+            like[distinct] = wide[distinct]
+            return like
 
         if self._like is not None:
             args, kwargs = tree_map(narrowed, self._like, map_arguments((args, kwargs), lambda value: value))

@@ -83,12 +83,15 @@ def _has_other_strides(recorded: torch.Tensor, computed: torch.Tensor) -> bool:
 
 
 class MetaWatch:
-    """Given to a running Snapshot, it keeps the first node whose recorded type, device or strides are wrong."""
+    """Given to a running Snapshot, it notes the nodes whose recorded type, device or strides are wrong."""
 
     def __init__(self, strides: bool = True) -> None:
         self._strides = strides
         self._recorded: dict[Node, Any] = {}
-        self.stale: dict[str, Difference] = {}
+        self._wrong: list[tuple[Row, Difference]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._wrong)
 
     def __call__(self, row: Row, computed: Any) -> None:
         self._recorded[row.node] = recorded = row.recorded
@@ -98,16 +101,25 @@ class MetaWatch:
             return
         elif recorded.device != computed.device:
             self._note(row, "device", f"a tensor on {recorded.device}", f"one on {computed.device}")
-        elif self._strides and self._has_stale_strides(row, computed):
+        elif (
+            self._strides and is_plain_tensor(computed) and computed.numel() and _has_other_strides(recorded, computed)
+        ):
             self._note(row, "strides", f"strides {list(recorded.stride())}", f"strides {list(computed.stride())}")
-
-    def _has_stale_strides(self, row: Row, computed: torch.Tensor) -> bool:
-        differ = is_plain_tensor(computed) and computed.numel() > 0 and _has_other_strides(row.recorded, computed)
-        return differ and not self._is_as_torch_would_record(row)
 
     def _note(self, row: Row, cause: str, recorded: str, real: str) -> None:
         title = f"node {row.node.name} is recorded as {recorded}, but computes {real}"
-        self.stale.setdefault(cause, Difference("stale-meta", title, real, recorded, cause=cause))
+        self._wrong.append((row, Difference("stale-meta", title, real, recorded, cause=cause)))
+
+    def newly_stale(self, earlier: MetaWatch) -> Difference | None:
+        """`earlier` has watched the graph before the pass, where torch's own metadata is sometimes wrong."""
+        causes, values = {each.cause for _, each in earlier._wrong}, {id(row.recorded) for row, _ in earlier._wrong}
+        for row, difference in sorted(self._wrong, key=lambda pair: pair[1].cause) if "" not in causes else ():
+            if difference.cause != "strides":
+                if difference.cause not in causes:
+                    return difference
+            elif id(row.recorded) not in values and not self._is_as_torch_would_record(row):
+                return difference
+        return None
 
     def _is_as_torch_would_record(self, row: Row) -> bool:
         """A fake kernel often lays out its result otherwise than the real one, and a pass cannot know better."""

@@ -27,6 +27,11 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor.to(dtype, copy=True)
 
 
+def distinct_elements(tensor: Tensor) -> tuple[slice, ...]:
+    """An index with one element for each place in memory, since a broadcast tensor cannot be written to."""
+    return tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
+
+
 def _like(flat: Tensor, tensor: Tensor) -> Tensor:
     return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
@@ -102,8 +107,7 @@ class Twins:
             storage.reason = unknown[1]
             if storage.unknown is None:
                 storage.unknown = torch.zeros_like(storage.real, dtype=torch.bool)
-        # One element for each place in memory, since a functional op can return a broadcast result.
-        distinct = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
+        distinct = distinct_elements(tensor)
         layers = (storage.values, values), (storage.cancelled, cancelled), (storage.unknown, unknown and unknown[0])
         for flat, new in layers:
             if flat is not None:

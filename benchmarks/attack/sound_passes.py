@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.const_fold import split_const_subgraphs
 from torch.fx.passes.split_module import split_module
+
+from magi_fuzz.passes.metadata import is_contiguous, is_tensor
+from magi_fuzz.passes.mutations import storage_of, written_by
 
 
 def _with_unused_node(gm: GraphModule) -> GraphModule:
@@ -33,7 +37,16 @@ def split(gm: GraphModule) -> GraphModule:
 
 
 def folded(gm: GraphModule) -> GraphModule:
-    return split_const_subgraphs(gm, device_for_folded_attrs="cpu")
+    """Only where it is sound: it drops a method that writes as dead code, and copies each constant to a dense one."""
+    if any(written_by(node) for node in gm.graph.nodes if node.target is not torch.ops.aten.copy_.default):
+        return _with_unused_node(gm)
+    outputs = gm.graph.output_node().all_input_nodes
+    shared = {storage for storage, count in Counter(map(storage_of, outputs)).items() if count > 1}
+
+    def is_left_alone(node: Node) -> bool:
+        return storage_of(node) in shared or (is_tensor(node) and not is_contiguous(node))
+
+    return split_const_subgraphs(gm, is_left_alone, device_for_folded_attrs="cpu")
 
 
 class _Wrapper(torch.nn.Module):

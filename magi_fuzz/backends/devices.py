@@ -1,39 +1,59 @@
-"""Devices, and the settings that keep a GPU's arithmetic comparable."""
+"""Which devices there are, taking one for this process, and what a device's errors mean."""
 
 from __future__ import annotations
 
-import contextlib
-import operator
+import functools
+import math
 import re
-from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 
-from magi_fuzz.backends import inductor_settings
-from magi_fuzz.errors import UsageError
+from magi_fuzz.errors import DeviceBusy, UsageError
+from magi_fuzz.program import placement
 
-# With these on, matrix products round more than their dtype does, and differently from one kernel to the next.
-CUDA_SETTINGS = {
-    "torch.backends.cuda.matmul.allow_tf32": False,
-    "torch.backends.cudnn.allow_tf32": False,
-    "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction": False,
-    "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction": False,
-}
-# After any of these, every later CUDA call in the process fails.
-_STICKY_ERRORS = re.compile(r"device-side assert|illegal (memory access|instruction)|misaligned address|launch failure")
-_NO_KERNEL = re.compile(r"Could not run '(?P<op>[^']+)' with arguments from the '(?P<device>CPU|CUDA)' backend")
+_NO_KERNEL = re.compile(r"Could not run '(?P<op>[^']+)' with arguments from the '(?P<device>\w+)' backend")
 # From torch, and then from Triton.
 _NO_GPU = re.compile(r"Found no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|\b0 active drivers")
+# cuBLAS says that it is not initialised when there is no room for its handle.
+_EXHAUSTED = re.compile(r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED|CUBLAS_STATUS_NOT_INITIALIZED")
+_ADVICE = {
+    "busy or unavailable": "It may be in exclusive-process mode, and magi-fuzz needs several processes on it. "
+    "Run `nvidia-smi -c DEFAULT`, or start MPS with `nvidia-cuda-mps-control -d`",
+    "invalid device ordinal": "Under MIG a process sees only one instance. Name one in CUDA_VISIBLE_DEVICES, and use "
+    "a run or a Dask worker for each",
+    "out of memory": "Its memory is nearly full. Stop what else runs on it, or choose another with --device",
+}
+
+
+def _module(device: str) -> Any:
+    return torch.get_device_module(device.partition(":")[0])
 
 
 def gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def name_of(device: str) -> str:
+    return str(getattr(_module(device), "get_device_name", str)(device))
+
+
+def _other_device(asked: str) -> list[str]:
+    try:
+        is_there = _module(asked).is_available() and torch.device(asked).index < _module(asked).device_count()
+    except RuntimeError:
+        is_there = False
+    if not is_there:
+        raise UsageError(f"--device {asked} was asked for, but torch has no such device here")
+    return [asked]
+
+
 def usable_devices(asked: str) -> list[str]:
     """The devices to spread workers over."""
     if asked == "cpu":
         return ["cpu"]
+    if asked.partition(":")[0] not in ("auto", "cuda"):
+        return _other_device(asked)
     gpus = [f"cuda:{index}" for index in range(gpu_count())]
     if asked == "auto":
         return gpus or ["cpu"]
@@ -45,47 +65,37 @@ def usable_devices(asked: str) -> list[str]:
     return gpus if asked == "cuda" else [asked]
 
 
-def select(device: str) -> None:
-    """So that a tensor made on plain "cuda" lands there."""
-    if ":" in device:
-        torch.cuda.set_device(device)
-
-
-def settings_for(device: str) -> dict[str, bool]:
-    return {} if device == "cpu" else dict(CUDA_SETTINGS)
-
-
-def apply_settings(settings: Mapping[str, bool | int]) -> None:
-    """Inductor's are left to the lane that compiles."""
-    for name, value in settings.items():
-        if inductor_settings.is_known(name):
-            continue
-        if name not in CUDA_SETTINGS:
-            raise UsageError(f"{name!r} is not a setting that a case can hold")
-        owner, _, attribute = name.removeprefix("torch.").rpartition(".")
-        setattr(operator.attrgetter(owner)(torch), attribute, value)
-
-
-@contextlib.contextmanager
-def settings_restored(device: str) -> Iterator[None]:
-    earlier = {name: operator.attrgetter(name.removeprefix("torch."))(torch) for name in settings_for(device)}
+@functools.lru_cache(1)
+def _claim(device: str) -> None:
     try:
-        yield
-    finally:
-        apply_settings(earlier)
+        _module(device).set_device(device)
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        said = str(error).strip().partition("\n")[0]
+        advice = next((advice for words, advice in _ADVICE.items() if words in said), "See `magi-fuzz doctor`")
+        raise DeviceBusy(f"a worker cannot use {device}: {said}. {advice}") from None
 
 
-def poisons_device(error: BaseException) -> bool:
-    return "CUDA" in str(error) and bool(_STICKY_ERRORS.search(str(error)))
+def select(device: str) -> None:
+    """So that a tensor made on plain "cuda" lands there. Raises DeviceBusy."""
+    if ":" in device:
+        _claim(device)
+    placement.use(device)
+
+
+def free_bytes(device: str) -> float:
+    """Raises DeviceBusy."""
+    select(device)
+    return float(_module(device).mem_get_info(device)[0]) if hasattr(_module(device), "mem_get_info") else math.inf
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    exhausted = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
-    return isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in exhausted)
+    return isinstance(error, torch.OutOfMemoryError) or bool(_EXHAUSTED.search(str(error)))
 
 
 def missing_kernel(error: BaseException) -> str | None:
     """Why the error only shows that this machine cannot run an op, if it does."""
-    if isinstance(error, NotImplementedError | RuntimeError) and (found := _NO_KERNEL.search(str(error))):
+    found = _NO_KERNEL.search(str(error)) if isinstance(error, RuntimeError) else None
+    if found and found["device"].lower() == placement.device_in_use().partition(":")[0]:
         return f"{found['op']} has no kernel for {found['device']}"
     return "it needs a GPU" if _NO_GPU.search(str(error)) else None

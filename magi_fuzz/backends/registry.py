@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +13,6 @@ from typing import Any
 
 import torch
 import torch._dynamo
-import torch._inductor.config
 from torch._inductor.cpp_builder import get_cpp_compiler
 
 from magi_fuzz.backends import emulation, torchscript, triton_kernels
@@ -41,6 +42,13 @@ def has_triton() -> bool:
     return importlib.util.find_spec("triton") is not None
 
 
+def _require_triton(need: str) -> None:
+    if not has_triton():
+        raise Unavailable(f"{need}; install the build that matches your torch")
+    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+        raise Unavailable("Triton builds its launchers with a C compiler, and there is none; install gcc, or set CC")
+
+
 def _eager(device: str) -> Backend:
     return Backend(None)
 
@@ -50,15 +58,13 @@ def _aot_eager(device: str) -> Backend:
 
 
 def _inductor(device: str) -> Backend:
-    if device != "cpu" and not has_triton():
-        raise Unavailable("Inductor needs Triton on a GPU; install the build that matches your torch")
-    if device == "cpu":
+    if device != "cpu":
+        _require_triton("Inductor needs Triton on a GPU")
+    else:
         try:
             get_cpp_compiler()
         except Exception:
             raise Unavailable("Inductor needs a C++ compiler on the CPU; install g++") from None
-    # A pool of compile processes would compete with the workers.
-    torch._inductor.config.compile_threads = 1
     return Backend(torch._dynamo.lookup_backend("inductor"), allowance=120, cost=400)
 
 
@@ -75,8 +81,7 @@ def _emulated_gpu(device: str) -> Backend:
 def _triton(device: str) -> Backend:
     if device == "cpu":
         raise UsageError("--backend triton needs a GPU; without one, use --backend emulated-gpu")
-    if not has_triton():
-        raise Unavailable("kernels need Triton; install the build that matches your torch")
+    _require_triton("kernels need Triton")
     return Backend(None, 120, 150, launcher=functools.partial(triton_kernels.run_launch, device=device))
 
 

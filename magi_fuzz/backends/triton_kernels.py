@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 
+from magi_fuzz.errors import Unavailable
 from magi_fuzz.kir.interpreter import Buffers
 from magi_fuzz.kir.lowering import to_triton
-from magi_fuzz.kir.nodes import Buffer, Launch
+from magi_fuzz.kir.nodes import Buffer, Kernel, Launch
+from magi_fuzz.program.placement import synchronize
 
 _FILE = "<magi-fuzz kernel>"
 
@@ -33,3 +35,15 @@ def run_with(launch: Launch, device: str, start: Callable[[Any, dict[str, Any]],
 
 def run_launch(launch: Launch, device: str = "cuda") -> Buffers:
     return run_with(launch, device, lambda function, arguments: function[launch.grid](**arguments))
+
+
+def self_check(device: str) -> None:
+    """Raises Unavailable unless a kernel can be built and launched. Otherwise every case would fail, and be excused."""
+    try:
+        run_launch(Launch(Kernel((), 1, []), (1,), {}), device)
+        synchronize(device)
+    except Exception as error:
+        raise Unavailable(
+            f"Triton cannot launch an empty kernel on {device}: {type(error).__name__}: {str(error).strip()[:300]}. "
+            "It needs a C compiler, Python's headers and libcuda.so"
+        ) from None

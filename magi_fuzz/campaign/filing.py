@@ -86,7 +86,7 @@ class Filing:
     def _file(
         self, suspect: Suspect, signatures: Sequence[Signature], worker: Worker, is_final: bool, cut_short: bool
     ) -> Finding:
-        case = replace(suspect.case, device=suspect.case.device.partition(":")[0]).with_needed_imports()
+        case = suspect.case.on_any_gpu().with_needed_imports()
         # A script's paths depend only on its folder.
         place = store.folder_for(self._settings.corpus, case, suspect.failure.blame) / "script.py"
         script = self._script(replace(suspect, case=case), place, worker, self._settings.timeout)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from magi_fuzz.backends.devices import settings_for
+from magi_fuzz.backends.precision import settings_for
 from magi_fuzz.campaign.aim import aimed, promising_themes, reads_traced_sizes
 from magi_fuzz.campaign.examples import load_examples
 from magi_fuzz.campaign.messages import SearchOrder, SearchResult

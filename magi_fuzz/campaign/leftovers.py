@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from magi_fuzz.campaign.messages import Plan
@@ -13,7 +12,7 @@ from magi_fuzz.corpus.format import SavedCase, dumps
 from magi_fuzz.errors import InternalError
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.settings import Settings
-from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect
+from magi_fuzz.trial.verdict import Failure, Phase, Suspect
 
 
 def _path(settings: Settings, folder: str, content: object, suffix: str) -> Path:
@@ -22,14 +21,10 @@ def _path(settings: Settings, folder: str, content: object, suffix: str) -> Path
     return (settings.cache or settings.corpus) / folder / f"{name}{suffix}"
 
 
-def _portable(case: Case) -> Case:
-    return replace(case, device=case.device.partition(":")[0])
-
-
 def as_saved(suspect: Suspect) -> SavedCase:
     difference = suspect.failure.difference
     words = difference.title, difference.expected, difference.actual
-    return SavedCase("", _portable(suspect.case), difference.kind, suspect.failure.blame, *words)
+    return SavedCase("", suspect.case.on_any_gpu(), difference.kind, suspect.failure.blame, *words)
 
 
 def keep(suspect: Suspect, settings: Settings) -> Path:
@@ -53,6 +48,6 @@ def kept(settings: Settings, plan: Plan, problems: list[str]) -> Iterator[tuple[
 
 
 def save_error(error: InternalError, settings: Settings) -> Path:
-    case = f"\n{dumps(SavedCase('', _portable(error.case), 'crash', 'pass', ''))}" if error.case else ""
+    case = f"\n{dumps(SavedCase('', error.case.on_any_gpu(), 'crash', 'pass', ''))}" if error.case else ""
     store.write_whole(path := _path(settings, "internal-errors", str(error), ".txt"), f"{error}{case}")
     return path

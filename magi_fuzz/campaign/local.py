@@ -19,7 +19,17 @@ from magi_fuzz.campaign.flight import Flight
 from magi_fuzz.campaign.fork_server import Forked
 from magi_fuzz.campaign.messages import Pending
 from magi_fuzz.campaign.scratch import Caches, Scratch
-from magi_fuzz.campaign.worker import WORKERS_PER_GPU, Abandoned, Host, Request, Setup, Worker, WorkerDied
+from magi_fuzz.campaign.worker import (
+    NO_DEVICE,
+    POISONED,
+    WORKERS_PER_GPU,
+    Abandoned,
+    Host,
+    Request,
+    Setup,
+    Worker,
+    WorkerDied,
+)
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.settings import DEFAULT_MEMORY
 from magi_fuzz.trial.verdict import Failure, Phase, Suspect
@@ -78,6 +88,8 @@ class LocalWorker(Worker):
         self._cache = self._caches.take()
         caches = {"TORCHINDUCTOR_CACHE_DIR": self._cache / "inductor", "TRITON_CACHE_DIR": self._cache / "triton"}
         environment = {name: str(folder) for name, folder in caches.items()}
+        if self.setup.device == NO_DEVICE:
+            environment["CUDA_VISIBLE_DEVICES"] = ""
         process = Forked(self.setup.hash_seed, environment, (self._folder, self.host.root, self.setup.device))
         self.host.running.add(self)
         self._born, self._warm_bytes = time.monotonic(), 0
@@ -126,8 +138,8 @@ class LocalWorker(Worker):
         code = process.exit_code(2) or 0
         last_words = self._folder / "last-words"
         said = last_words.read_text(errors="replace").strip() if last_words.exists() else ""
-        if said.startswith("CUDA"):
-            how, cause = f"breaks the GPU context: {said.splitlines()[0]}", "CUDA"
+        if said.startswith(POISONED):
+            how, cause = f"breaks the GPU context: {said.splitlines()[0].removeprefix(POISONED)}", "CUDA"
         elif code < 0:
             how, cause = f"dies of {signal.Signals(-code).name}", signal.Signals(-code).name
         else:
@@ -138,7 +150,7 @@ class LocalWorker(Worker):
         """On whatever was running."""
         self.kill()
         if (phase := self._flight.state()[2]) is Phase.OURS:
-            return WorkerDied(end.title, None)
+            return WorkerDied(end.title, None, is_users=end.cause == "CUDA")  # it ran one of their ops
         if phase is Phase.SETUP:
             return WorkerDied(f"{end.title} in a target's `before` or `accepts`", None, is_users=True)
         case = self._flight.case()

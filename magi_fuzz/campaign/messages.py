@@ -57,6 +57,8 @@ class Tally:
     refused: int = 0
     invalid: int = 0
     unbuilt: int = 0
+    # Of the compiles of cases that the pass lane had cleared, those that left no result.
+    compiles_crashed: int = 0
     # Why cases were undecided, refused or invalid.
     reasons: Counter[str] = field(default_factory=Counter)
     # The global state of torch that the passes changed.
@@ -84,7 +86,7 @@ class Tally:
     @classmethod
     def revision(cls, earlier: Verdict, later: Verdict) -> Tally:
         """To add, when a case that has been counted gets another verdict."""
-        change = cls(compiled=later.compiled)
+        change = cls(compiled=later.compiled, compiles_crashed=bool(later.failure and later.failure.is_death))
         change._count_outcome(earlier, -1)
         change._count_outcome(later, 1)
         return change

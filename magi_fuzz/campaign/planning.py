@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import platform
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import torch
@@ -65,7 +65,7 @@ def versions(device: str) -> dict[str, str]:
     found = {"magi-fuzz": magi_fuzz.__version__, "python": platform.python_version(), "torch": str(torch.__version__)}
     if registry.has_triton():
         found["triton"] = str(importlib.import_module("triton").__version__)
-    return found if device == "cpu" else found | {"gpu": torch.cuda.get_device_name(device)}
+    return found if device == "cpu" else found | {"gpu": devices.name_of(device)}
 
 
 def _fitted(plan: Plan, settings: Settings) -> Plan:
@@ -93,10 +93,13 @@ def _try_out(target: TargetName, backend: str, settings: Settings) -> list[str]:
     return [each.doubt for each in passes if each.doubt]
 
 
-def make_plan(settings: Settings) -> Plan:
-    """Raises UsageError for whatever would keep the run from starting."""
+def devices_for(settings: Settings) -> list[str]:
     on_host = settings.device == "auto" and settings.backend in registry.HOST_ONLY
-    usable = devices.usable_devices("cpu" if on_host else settings.device)
+    return devices.usable_devices("cpu" if on_host else settings.device)
+
+
+def make_plan(settings: Settings, usable: Sequence[str]) -> Plan:
+    """Raises UsageError for whatever would keep the run from starting."""
     devices.select(usable[0])
     backend = settings.backend or registry.default_backend(usable[0])
     registry.check_name(backend, settings.root)

@@ -18,6 +18,7 @@ from magi_fuzz.trial.verdict import Suspect, TargetName
 _SPACING = 1.15
 # A pass may seldom fire at one of its stages. With this many cases there and no verdict, that is no longer chance.
 _MANY_UNJUDGED = 10
+_MANY_CRASHES = 3
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,11 @@ class Progress:
         ]
 
     @property
+    def compiles_nothing(self) -> bool:
+        """While a pass is the target the compiler's crashes are excused, unless it never does anything else."""
+        return (total := self.total).compiles_crashed >= max(total.compiled, _MANY_CRASHES)
+
+    @property
     def exit_code(self) -> int:
         if self.interrupted:
             return 130
@@ -95,4 +101,4 @@ class Progress:
         if self.ledger.failing():
             return 1
         ended_on_failure = any(suspect.failure.blame == "pass" for suspect, _ in self.unconfirmed)
-        return 3 if self.plan is None or self.untested or ended_on_failure else 0
+        return 3 if self.plan is None or self.untested or ended_on_failure or self.compiles_nothing else 0

@@ -70,6 +70,7 @@ class Replayer(Closing):
         self._settings = settings
         self._hosts: dict[Path, LocalHost] = {}
         self._workers: dict[tuple[Path, bool, int], Worker] = {}
+        self._device_is_there = False
         self._gpus: list[str] | None = None
 
     def close(self) -> None:
@@ -80,9 +81,10 @@ class Replayer(Closing):
         if root not in self._hosts:
             self._hosts[root] = LocalHost(root, self._settings.memory)
         # The emulator's patches last as long as its process.
-        key, device = (root, backend == "emulated-gpu", hash_seed or 0), self._settings.device
-        new = self._hosts[root].worker(backend, hash_seed=hash_seed or 0, device=device if self._gpus else "cpu")
-        worker = self._workers.setdefault(key, new)
+        new = self._hosts[root].worker(backend, hash_seed=hash_seed or 0)
+        worker = self._workers.setdefault((root, backend == "emulated-gpu", hash_seed or 0), new)
+        if self._device_is_there and backend != "emulated-gpu":
+            worker.setup = replace(worker.setup, device=self._settings.device)
         for other in (each for (*_, seed), each in self._workers.items() if seed and each is not worker):
             other.close()
         if worker.is_worn():
@@ -103,21 +105,30 @@ class Replayer(Closing):
         return self._gpus
 
     def check_device(self) -> None:
-        if self._settings.device.startswith("cuda"):
-            self.worker(self._settings.root).call("devices", self._settings.device)
+        if self._settings.device not in ("auto", "cpu"):
+            (worker := self.worker(self._settings.root)).call("devices", self._settings.device)
+            self._device_is_there = ":" in self._settings.device
+            worker.close()
 
     def placed(self, case: Case) -> Case:
         """The case as it runs here: an emulated one moves to a real GPU if there is one."""
         if case.device == "cpu" and case.backend != "emulated-gpu":
             return case
+        if ":" in case.device:
+            try:
+                self.worker(self._settings.root).call("devices", case.device)
+            except UsageError:
+                raise Unavailable(f"it needs the device {case.device}") from None
+            return case
         if not self.gpus():
             if case.device == "cpu":
                 return case
             raise Unavailable("it needs a GPU" + " and --device is cpu" * (self._settings.device == "cpu"))
-        device = self._settings.device if ":" in self._settings.device else "cuda:0"
+        device = self._settings.device if self._settings.device.startswith("cuda:") else "cuda:0"
+        precision = self.worker(self._settings.root).call("settings_for", device)
         if case.device != "cpu":
-            return replace(case, device=device)
-        settings = self.worker(self._settings.root).call("settings_for", device) | case.inductor_settings
+            return replace(case, device=device, settings=precision | case.settings)
+        settings = precision | case.inductor_settings
         return replace(
             case, backend="triton" if case.target.stage == KERNEL else "inductor", device=device, settings=settings
         )

@@ -12,6 +12,7 @@ from magi_fuzz.campaign import leftovers
 from magi_fuzz.campaign.check import check_file
 from magi_fuzz.campaign.fleet import Fleet, OneMachine
 from magi_fuzz.campaign.progress import Progress
+from magi_fuzz.campaign.room import fitted
 from magi_fuzz.campaign.slot import Slot
 from magi_fuzz.campaign.state import GRACE_SECONDS, Campaign
 from magi_fuzz.campaign.worker import Abandoned, Host, HostLost
@@ -74,6 +75,7 @@ class _Conductor:
             return
         prepared = None if campaign.progress.plan else campaign.prepare(host)
         seats = host.seats(campaign.plan.devices, wanted)
+        seats = fitted(seats, campaign.room, campaign.progress.notes) if prepared else seats
         campaign.progress.workers = max(campaign.progress.workers, self._running + len(seats))
         for device in seats:
             number, backends = len(self._slots), ("eager", campaign.plan.backend)

@@ -14,6 +14,7 @@ from magi_fuzz.errors import InternalError, UsageError, classified
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.kernels.launches import generate_launch
 from magi_fuzz.generators.kernels.statements import THEMES as KERNEL_THEMES
+from magi_fuzz.program import placement
 from magi_fuzz.program.data import Program
 from magi_fuzz.shrink.shrinker import OnBest, unheard
 from magi_fuzz.targets.coverage import Coverage
@@ -60,6 +61,7 @@ class Search(ABC):
             try:
                 case, verdict = self._next(order, judge)
             except Exception as error:
+                placement.require_usable(error)
                 if isinstance(ours := classified(error), UsageError):
                     raise ours from None
                 ours.case = self._latest

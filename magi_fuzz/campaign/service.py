@@ -15,19 +15,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch._inductor.config
 
-from magi_fuzz.backends import devices, registry
+from magi_fuzz.backends import devices, precision, registry, triton_kernels
 from magi_fuzz.campaign.flight import Flight
 from magi_fuzz.campaign.guided import search_for
 from magi_fuzz.campaign.hunting import Hunt
 from magi_fuzz.campaign.messages import Pending, Plan, Reduced, ReduceOrder, SearchOrder, SearchResult
-from magi_fuzz.campaign.planning import make_plan, versions
+from magi_fuzz.campaign.planning import devices_for, make_plan, versions
 from magi_fuzz.campaign.reduction import reduce
 from magi_fuzz.campaign.search import Search
 from magi_fuzz.campaign.stale_state import shortest_history
+from magi_fuzz.campaign.worker import NO_DEVICE, POISONED
 from magi_fuzz.corpus.limits import check_size
 from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, classified
+from magi_fuzz.program import placement
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.interpreter import check_ops
 from magi_fuzz.settings import Settings
@@ -56,8 +59,14 @@ class Service:
     def _tell_best(self, best: Suspect) -> None:
         self._tell(Pending(best))
 
-    def plan(self, settings: Settings) -> Plan:
-        return make_plan(replace(settings, root=self._root))
+    def plan(self, settings: Settings, usable: Sequence[str] = ()) -> Plan:
+        return make_plan(replace(settings, root=self._root), usable or devices_for(settings))
+
+    def candidates(self, settings: Settings) -> list[str]:
+        return devices_for(settings)
+
+    def free_bytes(self, device: str) -> float:
+        return devices.free_bytes(device)
 
     def devices(self, asked: str) -> list[str]:
         return devices.usable_devices(asked)
@@ -66,14 +75,17 @@ class Service:
         return [torch.cuda.get_device_name(index) for index in range(devices.gpu_count())]
 
     def settings_for(self, device: str) -> dict[str, bool]:
-        return devices.settings_for(device)
+        return precision.settings_for(device)
 
     def prepare(self, backend: str, device: str) -> tuple[int, Mapping[str, Any]]:
         """Raises Unavailable if the backend cannot run here, and otherwise gives its cost and what suits it."""
         loaded = registry.load_backend(backend, device, self._root)
+        if device.startswith("cuda") and backend in ("inductor", "triton"):
+            triton_kernels.self_check(device)
         return loaded.cost, loaded.suits
 
     def search(self, order: SearchOrder) -> SearchResult:
+        devices.select(order.device)
         key = order.target, order.seed
         if key not in self._searches:
             hunts = not order.target.passes and order.target.stage != KERNEL
@@ -104,6 +116,7 @@ class Service:
 
     def read(self, path: str, target: TargetName, device: str) -> Case | str:
         """A program file as a case, or why it cannot be one."""
+        devices.select(device)
         terms = terms_of([load_pass(spec, self._root) for spec in target.passes], target.stage)
         try:
             program = import_file(path, self._root)
@@ -111,7 +124,7 @@ class Service:
             return str(reason)
         imports = () if define_all_ops(target.passes, program, self._root) else (file_spec(path),)
         program = program if terms.gradients else program.without_gradients()
-        case = Case(program, target, "eager", device, devices.settings_for(device), imports)
+        case = Case(program, target, "eager", device, precision.settings_for(device), imports)
         try:
             check_size(case)  # or it could be saved, and never read
         except UsageError as reason:
@@ -140,11 +153,22 @@ class Service:
             return 2
 
 
+def _answer(service: Service, job: str, arguments: tuple[Any, ...], device: str) -> Any:
+    try:
+        devices.select("cpu" if device == NO_DEVICE else device)
+        return getattr(service, job)(*arguments)
+    except Exception as error:
+        placement.require_usable(error)
+        return classified(error)
+
+
 def serve(connection: Connection, folder: Path, root: Path, device: str) -> None:
     """The fork server has sent its output nowhere, or a pass that prints would do so hundreds of times a second."""
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
+    # A pool of compile processes would compete with the workers. Inductor's stages start one with any backend.
+    torch._inductor.config.compile_threads = 1
     gc.freeze()
     flight = Flight(folder / "flight")
     service = Service(root, flight, connection.send)
@@ -154,12 +178,10 @@ def serve(connection: Connection, folder: Path, root: Path, device: str) -> None
             job, arguments = connection.recv()
             flight.latest = None
             try:
-                devices.select(device)
-                reply = getattr(service, job)(*arguments)
+                reply = _answer(service, job, arguments, device)
             except DevicePoisoned as error:
-                print(f"CUDA error: {str(error).removeprefix('CUDA error: ')}", file=last_words, flush=True)
+                print(f"{POISONED}{error}", file=last_words, flush=True)
                 os._exit(1)
-            except Exception as error:
-                if isinstance(reply := classified(error), InternalError):
-                    reply.case = reply.case or flight.latest
+            if isinstance(reply, InternalError):
+                reply.case = reply.case or flight.latest
             connection.send(reply)

@@ -17,7 +17,7 @@ from magi_fuzz.campaign.saved_cases import SHORT_TIMEOUT, where_it_was_met
 from magi_fuzz.campaign.state import Campaign
 from magi_fuzz.campaign.triage import Allowance
 from magi_fuzz.campaign.worker import Worker, WorkerDied
-from magi_fuzz.errors import InternalError, UsageError
+from magi_fuzz.errors import DeviceBusy, InternalError, UsageError
 from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, TargetName, Verdict
 
 # A turn ends after its host's slice of time, or after this many cases for each second of that.
@@ -49,6 +49,14 @@ class Slot:
         self._verdicts: tuple[Verdict, ...] = ()
 
     def run(self) -> None:
+        try:
+            self._run()
+        except DeviceBusy as reason:  # another job may have filled it since the run began
+            if not self._number:
+                raise
+            self._campaign.progress.notes.append(f"The run went on with one worker fewer, since {reason}.")
+
+    def _run(self) -> None:
         with self._searcher, self._compiler:
             visits = None
             if self._number == 0:
@@ -68,7 +76,7 @@ class Slot:
     def _visit(self, visitor: Worker) -> None:
         targets = self._plan.targets
         turns = 1 if self._settings.cases else math.ceil(_VISITING_TURNS / len(targets))
-        with visitor:
+        with visitor, contextlib.suppress(DeviceBusy):
             all(self._take_turn(target, visitor) for target in targets for _ in range(turns))
 
     def _take_turn(self, target: TargetName, searcher: Worker) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 from magi_fuzz.campaign.knowledge import Knowledge
 from magi_fuzz.campaign.messages import Plan, SearchResult, Tally
 from magi_fuzz.campaign.progress import Progress
+from magi_fuzz.campaign.room import measure_room
 from magi_fuzz.campaign.triage import Triage
 from magi_fuzz.campaign.worker import Host, Worker, WorkerDied
 from magi_fuzz.errors import Unavailable, UsageError
@@ -31,6 +32,8 @@ class Campaign:
         self.stop = threading.Event()
         self.knowledge = Knowledge(self.settings.cache)
         self.compile_cost = 0
+        # How many slots each GPU of the first host has room for.
+        self.room: dict[str, int] = {}
         self.suits: Mapping[str, Any] = {}
         self.cases_left = self.settings.cases or math.inf
         self._lock = threading.Lock()
@@ -53,15 +56,19 @@ class Campaign:
         """Raises UsageError for whatever keeps the run from starting. Gives the first slot's workers."""
         with contextlib.ExitStack() as on_error:
             searcher = on_error.enter_context(self.worker(host, "eager"))
+            settings = replace(self.settings, device=host.device(self.settings.device))
             try:
-                plan: Plan = searcher.call("plan", replace(self.settings, device=host.device(self.settings.device)))
+                if (usable := searcher.call("candidates", settings)) != ["cpu"]:
+                    self.room = measure_room(usable, searcher, self.progress.notes)
+                plan: Plan = searcher.call("plan", settings, list(self.room) or usable)
             except WorkerDied as death:
                 raise UsageError(f"the worker {death} while loading {', '.join(self.settings.specs)}") from None
             searcher.setup = replace(searcher.setup, device=plan.devices[0])
             while True:
                 compiler = on_error.enter_context(self.worker(host, plan.backend, plan.devices[0]))
                 try:
-                    if plan.backend != "eager":
+                    # On a GPU also to learn now, and not at the first finding, whether it takes a second process.
+                    if plan.backend != "eager" or self.room:
                         self.compile_cost, self.suits = compiler.call("prepare", plan.backend, plan.devices[0])
                     break
                 except Unavailable as reason:

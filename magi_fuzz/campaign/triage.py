@@ -7,18 +7,19 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from magi_fuzz.campaign.filing import Filing
 from magi_fuzz.campaign.findings import Bucket, Finding, Ledger
 from magi_fuzz.campaign.messages import UNCONFIRMED, Plan, Reduced, ReduceOrder, Tally
 from magi_fuzz.campaign.saved_cases import SavedCases, timeout_for
-from magi_fuzz.campaign.worker import Abandoned, HostLost, Worker, WorkerDied
+from magi_fuzz.campaign.worker import NO_DEVICE, Abandoned, HostLost, Worker, WorkerDied
 from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.identity import bucket, is_same_failure, signature
 from magi_fuzz.trial.pipelines import narrowed
-from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Phase, Suspect
+from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Failure, Phase, Suspect
 
 _DEATHS_TOLERATED = 5
 # Where a worker took its history with it, the pass is given the failing program this often first.
@@ -43,6 +44,12 @@ def _cheaper(suspect: Suspect, keep_passes: bool) -> Iterator[Callable[[Case], C
             yield lambda case: replace(case, backend="aot-eager")
     if suspect.case.device != "cpu":
         yield lambda case: replace(case, device="cpu", settings=case.inductor_settings)
+
+
+def _is_alike(cheaper: Failure, original: Failure) -> bool:
+    """Another device or backend may well crash for a reason of its own."""
+    manner = attrgetter("kind", "difference.cause", "fatal")
+    return bool(manner(cheaper) == manner(original))
 
 
 @dataclass(frozen=True)
@@ -167,12 +174,14 @@ class Triage:
 
     def _with_history(self, cases: list[Case], worker: Worker, allowance: Allowance, filing: Filing) -> Finding | None:
         seconds = -1 if self._settings.no_shrink else allowance.deadline - time.monotonic()
-        with worker.fresh_for(cases[-1]) as fresh:
+        with worker.fresh_for(cases[-1], device=NO_DEVICE) as fresh:
             try:
                 timeout = self._settings.timeout
                 suspect = fresh.call("shortest_history", cases, seconds, timeout, meanwhile=filing.note_progress)
             except WorkerDied as death:
                 suspect = death.suspect
+            except UsageError:  # the pass cannot be loaded without a GPU
+                suspect = None
         cut_short = time.monotonic() > allowance.deadline
         return filing.save(suspect, (), worker, is_final=True, cut_short=cut_short) if suspect else None
 
@@ -192,7 +201,7 @@ class Triage:
                 failure = worker.judge(case, self._timeout_for(suspect)).failure
             except UsageError:  # the cheaper backend is not there
                 continue
-            if failure is not None and failure.kind == suspect.failure.kind:
+            if failure is not None and _is_alike(failure, suspect.failure):
                 suspect = Suspect(case, failure)
         return suspect
 

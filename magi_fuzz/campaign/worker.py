@@ -14,6 +14,10 @@ from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, Verdict
 # The name of a method of `Service`, and its arguments.
 Request = tuple[str, tuple[Any, ...]]
 WORKERS_PER_GPU = 4
+# As a worker's device, it hides every GPU, so that the worker can fork.
+NO_DEVICE = "none"
+# A worker's last words begin so when its device no longer answers.
+POISONED = "The device is unusable: "
 
 
 @dataclass(frozen=True)
@@ -104,8 +108,8 @@ class Worker(Closing):
         """A fresh one on the same host."""
         return self.host.new_worker(replace(self.setup, **changes), self.give_up)
 
-    def fresh_for(self, case: Case) -> Worker:
-        return self.another(backend=case.backend, hash_seed=case.hash_seed or 0)
+    def fresh_for(self, case: Case, **changes: Any) -> Worker:
+        return self.another(backend=case.backend, hash_seed=case.hash_seed or 0, **changes)
 
     def call(self, job: str, *arguments: Any, meanwhile: Callable[[Pending], None] = lambda news: None) -> Any:
         """Runs a method of `Service`. Raises WorkerDied, Abandoned, or the job's UsageError or InternalError."""

@@ -32,6 +32,21 @@ from magi_fuzz.report import history, jobs, listing
 from magi_fuzz.report.issue import issue_text
 from magi_fuzz.report.page import page
 from magi_fuzz.report.terminal import errors, plural, say, shown
+from magi_fuzz.settings import Settings
+
+
+def _replayed(files: list[Path], settings: Settings) -> list[replaying.Replayed]:
+    results = []
+    with replaying.Replayer(settings) as replayer:
+        replayer.check_device()
+        for path in files:
+            results.append(result := replayer.replay(path))
+            if result.saved and result.confirmed_on:
+                store.write_case(path, replace(result.saved, confirmed_on=result.confirmed_on))
+            case_report.print_replayed(result)
+            if result.saved and result.state == "failed":
+                say(f"\n{case_report.program_and_results(result.saved)}\n\n", indent=4)
+    return results
 
 
 def replay(
@@ -48,23 +63,19 @@ def replay(
     ] = False,
 ) -> None:
     """Run saved cases."""
-    settings = settings_of(fail_on=fail_on, device=device, timeout=timeout, memory=memory, corpus=corpus)
-    results = []
-    with replaying.Replayer(settings) as replayer:
-        files = store.case_files(paths) if paths else _files_in(settings.corpus, corpus is not None or not allow_empty)
-        replayer.check_device()
-        for path in files:
-            results.append(result := replayer.replay(path))
-            if result.saved and result.confirmed_on:
-                store.write_case(path, replace(result.saved, confirmed_on=result.confirmed_on))
-            case_report.print_replayed(result)
-            if result.saved and result.state == "failed":
-                say(f"\n{case_report.program_and_results(result.saved)}\n\n", indent=4)
-    say((job := jobs.of_replay(results)).headline, "bold")
     # Only as flags, since the files that pyproject.toml names hold the last run's results.
-    jobs.write(job, Path(junit) if junit else None, Path(markdown) if markdown else None)
-    code = replaying.exit_code(results)
-    raise typer.Exit(0 if allow_empty and code == 3 else code)
+    outputs = Path(junit) if junit else None, Path(markdown) if markdown else None
+    try:
+        settings = settings_of(fail_on=fail_on, device=device, timeout=timeout, memory=memory, corpus=corpus)
+        files = store.case_files(paths) if paths else _files_in(settings.corpus, corpus is not None or not allow_empty)
+        results = _replayed(files, settings)
+    except UsageError as error:  # the last replay's results must not stand for this one's
+        jobs.write(jobs.of_replay([replaying.Replayed(Path("replay"), "error", str(error))]), *outputs)
+        raise
+    say((job := jobs.of_replay(results)).headline, "bold")
+    jobs.write(job, *outputs)
+    is_empty = all(result.state == "skipped" for result in results)
+    raise typer.Exit(0 if allow_empty and is_empty else replaying.exit_code(results))
 
 
 def show(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -109,6 +110,12 @@ def _names(value: Any, where: str) -> tuple[str, ...]:
     return tuple(_name(item, where) for item in typed(value, list, where))
 
 
+def _device(value: Any) -> str:
+    """Any other than these two has its index."""
+    is_other = re.fullmatch(r"(?!cpu:|cuda:)[a-z]+:\d+", typed(value, str, "device"))
+    return str(value) if is_other else one_of(value, ("cpu", "cuda"), "device")
+
+
 def _whole_number(value: Any, where: str, most: int) -> int:
     if not 0 <= typed(value, int, where) <= most:
         raise UsageError(f"{where} is {value}, but must be from 0 to {most:,}")
@@ -175,7 +182,7 @@ def loads(data: str | bytes) -> SavedCase:
         _DECODERS[held](document[held]),
         TargetName(passes, _name(document["stage"], "stage") if passes or is_kernel else None),
         _name(document["backend"], "backend"),
-        one_of(document["device"], ("cpu", "cuda"), "device"),
+        _device(document["device"]),
         {
             name: value if type(value) is int else typed(value, bool, f"settings: {name}")
             for name, value in settings.items()

@@ -12,6 +12,7 @@ from typing import Any
 
 import jinja2
 
+from magi_fuzz.backends.precision import reset_precision
 from magi_fuzz.corpus.format import layout
 from magi_fuzz.errors import UsageError
 from magi_fuzz.kir.codec import to_json
@@ -132,9 +133,12 @@ def _for_program(case: Case, passes: list[Pass], find: _Finder) -> dict[str, Any
             "dynamic": whole.dynamic,
             "gradients": whole.has_gradients,
         }
+    precision = {name: value for name, value in case.settings.items() if name not in case.inductor_settings}
+    helpers += [reset_precision] if precision else []
     seeding = ramp_cotangent if case.ramp_cotangents else cotangent
     return particular | {
         "helpers": "\n\n".join(map(_source_of, helpers + ([seeding] if particular["gradients"] else []))),
+        "precision": precision,
         "cotangent": seeding.__name__,
         "stage": terms.stage,
         "compiler": compiler,

@@ -16,9 +16,10 @@ INTEGERS = ("int64", "int32", "int16", "int8", "uint8")
 MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last")
 
 # The ops that take no tensor to learn their device from.
-FACTORIES = frozenset(
-    f"torch.{name}"
-    for name in ("zeros", "ones", "empty", "full", "arange", "eye", "linspace", "tensor", "scalar_tensor")
+_FACTORY_NAMES = frozenset(
+    """zeros ones empty empty_strided empty_permuted full arange range eye linspace logspace tensor as_tensor
+    scalar_tensor rand randn randint randperm tril_indices triu_indices fftfreq rfftfreq fft_fftfreq fft_rfftfreq
+    bartlett_window blackman_window hamming_window hann_window kaiser_window""".split()  # noqa: SIM905
 )
 # Read, and not called.
 ATTRIBUTES = frozenset(f"Tensor.{name}" for name in ("shape", "T", "mT", "data"))
@@ -85,6 +86,11 @@ class Step:
     def is_custom(self) -> bool:
         """Whether the op is one from `torch.library`."""
         return self.op.startswith("torch.ops.") and not self.op.startswith("torch.ops.aten.")
+
+    @property
+    def is_factory(self) -> bool:
+        """In any spelling, `torch.ops.aten.full.default` included."""
+        return self.name in _FACTORY_NAMES and self.op.startswith("torch.") and not self.is_custom
 
     @property
     def mutates(self) -> bool:
@@ -258,7 +264,7 @@ class Program:
             return self
 
         def placed(step: Step) -> Step:
-            if step.op in FACTORIES:
+            if step.is_factory:
                 return replace(step, kwargs={**step.kwargs, "device": device})
             if not step.blocks:
                 return step.map_leaves(lambda leaf: device if leaf == "cpu" else leaf)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from magi_fuzz.program import floats
+from magi_fuzz.program import floats, placement
 from magi_fuzz.program.data import Block, Constant, Program, Ref, Step
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.printer import function_source
@@ -34,7 +34,7 @@ def evaluate(argument: Any, values: dict[str, Any]) -> Any:
 def call(step: Step, values: dict[str, Any]) -> Any:
     kwargs = {key: evaluate(value, values) for key, value in step.kwargs.items()}
     function, args = resolve(step.op), evaluate(step.args, values)
-    result = function(*args, **kwargs)
+    result = placement.call(function, args, kwargs, step.is_custom)
     return floats.filtered(function, args, result) if type(result) is float else result
 
 

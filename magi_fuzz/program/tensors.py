@@ -167,5 +167,5 @@ def duplicate(arguments: Sequence[Any]) -> list[Any]:
 
 def random_states() -> list[bytes]:
     """Changes whenever a random number is drawn."""
-    states = [torch.get_rng_state(), *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ())]
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else ())]
     return [state.numpy().tobytes() for state in states]

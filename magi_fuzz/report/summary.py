@@ -144,6 +144,8 @@ def remarks(progress: Progress) -> list[str]:
         for target, tally in progress.tallies.items()
         if tally.disturbed
     ]
+    if progress.compiles_nothing:
+        disturbed.append("Every compile crashed, so no compiled result was tested. See `magi-fuzz doctor`.")
     return list(dict.fromkeys([*progress.notes, *disturbed, *progress.problems]))
 
 

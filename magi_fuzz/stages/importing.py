@@ -12,12 +12,11 @@ import torch
 from torch.fx import GraphModule, Node
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.program import ops
+from magi_fuzz.program import ops, placement
 from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import (
     COND,
     DTYPES,
-    FACTORIES,
     MEMORY_FORMATS,
     WHILE_LOOP,
     Block,
@@ -46,10 +45,11 @@ def _value(node: Any) -> Any:
 
 
 def _literal(leaf: Any) -> Any:
+    device_types = "cuda", placement.device_in_use().partition(":")[0]
     if isinstance(leaf, torch.dtype | torch.memory_format):
         if (name := str(leaf).removeprefix("torch.")) in DTYPES + MEMORY_FORMATS:
             return Constant(name)
-    elif isinstance(leaf, torch.device) or (isinstance(leaf, str) and leaf.startswith("cuda")):
+    elif isinstance(leaf, torch.device) or (isinstance(leaf, str) and leaf.partition(":")[0] in device_types):
         return "cpu"  # `Program.on` moves it
     elif leaf is ... or type(leaf) in (bool, int, float, str, type(None)):
         return leaf
@@ -111,7 +111,7 @@ class _Reader:
         op = f"Tensor.{target}" if node.op == "call_method" else ops.spelling(target)
         if op is None:
             raise NotImportable(f"it calls {getattr(target, '__name__', target)}, which is not a tensor operation")
-        unsaid = ("layout", "device") if op in FACTORIES else ("layout",)
+        unsaid = ("layout", "device") if Step(op, ()).is_factory else ("layout",)
         kwargs = {key: self._argument(value) for key, value in node.kwargs.items() if key not in unsaid}
         if op.startswith("F.") and len(args) > 1 and args[-1] is True and _value(node) is _value(args[0]):
             args, kwargs = args[:-1], kwargs | {"inplace": True}
@@ -194,5 +194,6 @@ def import_calls(function: Callable[..., Any], calls: Sequence[Sequence[Any]], d
     except NotImportable:
         raise
     except Exception as error:
+        placement.require_usable(error)
         raise NotImportable(next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]) from error
     return program

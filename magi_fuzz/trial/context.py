@@ -14,13 +14,14 @@ from typing import Any
 
 import torch
 
-from magi_fuzz.backends.devices import is_out_of_memory, missing_kernel, poisons_device
+from magi_fuzz.backends.devices import is_out_of_memory, missing_kernel
 from magi_fuzz.backends.inductor_settings import for_inductor, graph_caches
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, full_disk
 from magi_fuzz.oracles import structure
 from magi_fuzz.oracles.behaviour import Comparison, differences
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.observation import Cotangent, Observation, cotangent, observe, ramp_cotangent
+from magi_fuzz.program import placement
 from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.defined import UndefinedBehaviour, run_defined
@@ -85,6 +86,7 @@ def _is_our_fault(error: BaseException) -> bool:
 
 def screen(error: BaseException) -> None:
     """Raises if the error says nothing about the code under test, or if the process is no longer usable."""
+    placement.require_usable(error)
     for cause in causes(error):
         if isinstance(cause, Failed | NoVerdict | UsageError | InternalError | DevicePoisoned):
             raise cause
@@ -92,8 +94,6 @@ def screen(error: BaseException) -> None:
             raise full
         if _is_our_fault(cause):
             raise InternalError.from_error(cause)
-        if poisons_device(cause):
-            raise DevicePoisoned(first_line(cause))
         if is_out_of_memory(cause):
             raise NoVerdict(Outcome.UNDECIDED, "out of memory")
         if reason := missing_kernel(cause):
@@ -177,6 +177,7 @@ class Context:
         previous = self.phase
         self.enter(phase)
         yield
+        placement.synchronize(self.case.device)
         self.enter(previous)  # not on an error: if that is fatal, the phase says whose it was
 
     @contextlib.contextmanager
@@ -184,6 +185,7 @@ class Context:
         """Around code that runs the program as written, whose errors mean that there is nothing to compare with."""
         try:
             yield
+            placement.synchronize(self.case.device)
         except Exception as error:
             screen(error)
             raise NoVerdict(Outcome.INVALID, f"eager raises {type(error).__name__}: {error}") from error

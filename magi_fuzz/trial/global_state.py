@@ -9,6 +9,8 @@ from typing import Any
 import torch
 import torch.utils._device
 
+from magi_fuzz.backends import precision
+
 # name: how to read it, and how to set it
 _SWITCHES: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
     "default dtype": (torch.get_default_dtype, torch.set_default_dtype),
@@ -17,6 +19,7 @@ _SWITCHES: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
     "anomaly detection": (torch.is_anomaly_enabled, torch.set_anomaly_enabled),
     "deterministic mode": (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
     "number of threads": (torch.get_num_threads, torch.set_num_threads),
+    "float32 precision": (precision.read, precision.restore),
     "flushing of denormals": (lambda: float("5e-324") * 2 == 0, torch.set_flush_denormal),
     **{
         f"autocast on {device}": (

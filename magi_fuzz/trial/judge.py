@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from magi_fuzz.backends.devices import apply_settings
+from magi_fuzz.backends.devices import select
 from magi_fuzz.backends.kernels import recorded_kernels
+from magi_fuzz.backends.precision import apply_settings
 from magi_fuzz.backends.registry import BACKENDS, Backend, load_backend
 from magi_fuzz.kir.lowering import to_triton
 from magi_fuzz.kir.nodes import Launch
@@ -27,6 +28,7 @@ from magi_fuzz.trial.history import HISTORY, repeat_calls
 from magi_fuzz.trial.kernel_lanes import KernelRewriter, judge_lowered, judge_rewritten
 from magi_fuzz.trial.pass_lane import judge_captured, judge_direct
 from magi_fuzz.trial.rewriting import Rewriter
+from magi_fuzz.trial.subjects import file_spec, import_all
 from magi_fuzz.trial.terms import Terms
 from magi_fuzz.trial.verdict import Case, EarlierCalls, Failure, Outcome, Phase, Suspect, TargetName, Verdict
 
@@ -225,8 +227,12 @@ class Judge:
         return self._context(case, allowance=0).terms
 
     def _context(self, case: Case, allowance: float) -> Context:
-        apply_settings(case.settings)
+        select(case.device)
         context = Context(case, self.root, self.timeout, self.watch, allowance, self.coverage, self.ignored)
+        # After the pass and a program file have been imported, which may have set others.
+        if isinstance(case.program, ProgramFile):
+            import_all([file_spec(case.program.path)], self.root)
+        apply_settings(case.settings)
         context.enter(Phase.OURS)
         return context
 

@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.structure import MetaWatch
+from magi_fuzz.program.placement import synchronize
 from magi_fuzz.program.snapshot import Snapshot
 from magi_fuzz.program.tensors import duplicate, materialise
 from magi_fuzz.stages.stage import NeedsRealCapture, recompiled
@@ -42,12 +43,11 @@ def _judge_graphs(
     watched = [functools.partial(rewrite.after, watch=meta) for rewrite in rewrites]
     actual = _run_rewritten(context, lambda: run(watched), in_graph)
     context.compare(expected, actual, lambda: run(originals), names)
-    if meta.stale and "stale-meta" not in context.terms.waived:
-        earlier = MetaWatch(strides)  # torch's own metadata is sometimes wrong
+    if meta and "stale-meta" not in context.terms.waived:
+        earlier = MetaWatch(strides)
         run([functools.partial(rewrite.before, watch=earlier) for rewrite in rewrites])
-        for cause, difference in sorted(meta.stale.items()):
-            if not earlier.stale.keys() & {cause, ""}:
-                raise Failed(difference, Phase.REWRITTEN, in_graph)
+        if difference := meta.newly_stale(earlier):
+            raise Failed(difference, Phase.REWRITTEN, in_graph)
 
 
 def judge_direct(context: Context, rewriter: Rewriter) -> None:
@@ -55,6 +55,7 @@ def judge_direct(context: Context, rewriter: Rewriter) -> None:
     program, device = context.program, context.case.device
     try:
         graphs = rewriter.stage.build(program, device)
+        synchronize(device)
     except NeedsRealCapture:
         raise
     except Exception as error:  # the real pipeline will say whether eager or our own building is at fault

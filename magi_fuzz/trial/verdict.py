@@ -72,6 +72,10 @@ class Case:
             isinstance(self.program, Program) and len(self.program.calls) > 1
         )
 
+    def on_any_gpu(self) -> Case:
+        """As it is saved."""
+        return replace(self, device="cuda") if self.device.startswith("cuda:") else self
+
     def with_needed_imports(self) -> Case:
         programs = (self.program, *(each.program for each in self.earlier))
         is_needed = any(isinstance(program, Program) and program.has_custom_ops for program in programs)

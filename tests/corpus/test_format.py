@@ -1,4 +1,4 @@
-"""The files in format-1/ are frozen: every later release must open them whole. Add to them; never edit them."""
+"""The files in format-*/ are frozen: every later release must open them whole. Add to them; never edit them."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ from magi_fuzz.program.tensors import materialise, storage_key
 from magi_fuzz.report.cases import program_and_results, sentence
 
 FROZEN = Path(__file__).parent / "format-1"
-FILES = sorted(FROZEN.glob("*.json"))
+FILES = sorted(FROZEN.parent.glob("format-*/*.json"))
 TEXT = (FROZEN / "numbers.json").read_text()
 
 
@@ -199,3 +199,9 @@ def test_a_damaged_case_loads_or_gives_a_clean_error_and_runs_nothing(watch, dat
     if saved is not None:
         assert dumps(loads(dumps(saved))) == dumps(saved)
         assert sentence(saved) and program_and_results(saved)
+
+
+def test_format_1_keeps_its_cotangents_and_format_2_its_hash_seed_and_earlier_calls():
+    old, new = read_case(FROZEN / "numbers.json").case, read_case(FROZEN.parent / "format-2/earlier-calls.json").case
+    assert (old.ramp_cotangents, old.hash_seed, old.earlier) == (True, None, ())
+    assert (new.ramp_cotangents, new.hash_seed, [each.calls for each in new.earlier]) == (False, 7, [(30,)])

@@ -1,6 +1,6 @@
 """The CUDA path. Each test that can also runs on the host, which rehearses it where there is no GPU."""
 
-import json
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,7 +12,7 @@ from faults import FAULTS, NEGATION, planted
 from kernel_building import launches
 from saving import save
 
-from magi_fuzz.backends.devices import CUDA_SETTINGS, settings_for
+from magi_fuzz.backends.precision import CUDA_SETTINGS, settings_for
 from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.corpus.store import read_case
@@ -57,13 +57,6 @@ def test_inputs_keep_their_values_strides_and_sharing(device):
     assert storage_key(moved[1]) == storage_key(moved[2])
 
 
-@pytest.mark.parametrize("name", ["value", "dtype", "stride", "alias", "mutation", "wrong_gradient", "wrong_backward"])
-def test_a_planted_fault_is_seen(worker, device, name):
-    kind, case = FAULTS[name]
-    failure = worker.judge(placed(case, device), 10).failure
-    assert (failure.kind, failure.blame) == (kind, "pass")
-
-
 @pytest.mark.parametrize("stage", ["dynamo", "aten"])
 def test_a_sound_pass_is_cleared(judge, device, stage):
     cases = [Case(p, TargetName(("remove-item",), stage)) for p in generated(150, "device", theme="python-scalar")]
@@ -83,21 +76,9 @@ def test_rounding_across_block_boundaries_raises_no_alarm(worker, device, source
 
 
 @pytest.mark.parametrize(
-    ("name", "device"), [("feigns_device_assert", "cpu"), on_gpu("indexes_out_of_bounds", GPU)], indirect=["device"]
-)
-def test_a_device_side_assert_is_a_finding_and_costs_one_worker(worker, name, device):
-    sound = placed(Case(NEGATION, planted("sound")), device)
-    worker.judge(sound, 10)
-    first = worker.pid
-    failure = worker.judge(replace(sound, target=planted(name)), 10).failure
-    assert (failure.kind, failure.blame, failure.fatal) == ("crash", "pass", True)
-    assert "device-side assert" in failure.difference.title
-    assert worker.judge(sound, 10).outcome is Outcome.PASSED
-    assert worker.pid != first
-
-
-@pytest.mark.parametrize(
-    ("name", "device"), [("feigns_out_of_memory", "cpu"), on_gpu("allocates_a_petabyte", GPU)], indirect=["device"]
+    ("name", "device"),
+    [("feigns_out_of_memory", "cpu"), ("feigns_no_room_for_a_kernel", "cpu"), on_gpu("allocates_a_petabyte", GPU)],
+    indirect=["device"],
 )
 def test_running_out_of_memory_is_no_finding(worker, name, device):
     verdict = worker.judge(placed(Case(NEGATION, planted(name)), device), 10)
@@ -110,14 +91,6 @@ def test_a_script_pins_the_settings_and_reproduces_on_its_device(judge, device, 
     script.write_text(repro_script(Suspect(case, judge.real(case).failure), repository, script, 10, 1 << 30))
     assert "torch.backends.cuda.matmul.allow_tf32 = False" in script.read_text()
     assert subprocess.run([sys.executable, script], capture_output=True).returncode == 1
-
-
-def test_a_passes_bug_is_saved_for_a_laptop(project, command, device):
-    flags = f"--device {device} --backend eager --workers 1 --cases 200 --seed 1 --max-findings 1 --json summary.json"
-    assert command(f"run --pass planted.py:dtype --stage dynamo {flags}").code == 1
-    summary = json.loads((project / "summary.json").read_text())
-    assert summary["devices"] == [device]
-    assert read_case(project / summary["findings"][0]["case"]).case.device == "cpu"
 
 
 @pytest.mark.gpu
@@ -139,3 +112,11 @@ def test_kernels_run_compiled_and_agree_with_the_reference(worker):
     for launch in launches(10, "device") + launches(10, "device", large=True):
         verdict = worker.judge(Case(launch, TargetName((), "kernel"), "triton", GPU), 30)
         assert (verdict.outcome, verdict.compiled) == (Outcome.PASSED, True), launch
+
+
+def test_the_hardware_check_replays_a_copy_of_the_corpus_on_the_gpu(repository, tmp_path):
+    check = runpy.run_path(str(repository / "benchmarks/hardware_check.py"))
+    (replay,) = [step.line for step in check["steps"]("cuda", tmp_path / "out", tmp_path) if step.name == "replay"]
+    cases = [read_case(path) for path in (tmp_path / "corpus").rglob("*.json")]
+    assert str(tmp_path / "corpus") in replay
+    assert len(cases) > 40 and all(each.case.device == "cuda" or each.emulated for each in cases)

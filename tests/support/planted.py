@@ -139,11 +139,12 @@ def _fail_with(error):
     return _on_negation(lambda graph, node: setattr(node, "target", kernel))
 
 
-# The first two need a GPU to break. The last two stand in for them, by raising what torch then raises.
-indexes_out_of_bounds = _negations(lambda x: x.flatten()[x.new_full((1,), 1 << 30, dtype=torch.int64)])
+# The second stands in for the first, by raising what torch raises on a GPU.
 allocates_a_petabyte = _negations(lambda x: x.new_zeros(1 << 50, dtype=torch.int8).sum() - x)
-feigns_device_assert = _fail_with(RuntimeError("CUDA error: device-side assert triggered\nFor debugging ..."))
 feigns_out_of_memory = _fail_with(torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 GiB"))
+feigns_no_room_for_a_kernel = _fail_with(
+    RuntimeError("CUDA error: out of memory\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.")
+)
 
 
 def bakes_in_sizes(graph):

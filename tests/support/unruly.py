@@ -101,3 +101,26 @@ def dtype_then_loops_in_c(graph):
     if any(Path(__file__).with_name("corpus").rglob("*.json")):
         _loop_in_c()
     planted.dtype(graph)
+
+
+_SMOOTH = ("sin", "tanh", "exp", "sigmoid")
+
+
+def _in_float64(function):
+    def widened(x):
+        return function(x.double()).to(x.dtype) if torch.is_tensor(x) and x.is_floating_point() else function(x)
+
+    return widened
+
+
+def widens(graph):
+    """Sound, at any stage. It changes results by rounding, and so sends every oracle to work."""
+    for node in graph.nodes:
+        if (
+            node.op == "call_function"
+            and getattr(node.target, "__name__", "").split(".")[0] in _SMOOTH
+            and not node.kwargs
+        ):
+            node.target = _in_float64(node.target)
+    with graph.inserting_before(graph.output_node()):
+        graph.call_function(torch.zeros, (1,))
