@@ -19,6 +19,7 @@ from magi_fuzz.campaign.worker import Abandoned, Host, HostLost
 from magi_fuzz.corpus.store import remove_stale_drafts, require_writable
 from magi_fuzz.errors import InternalError, UsageError, classified
 from magi_fuzz.settings import Settings
+from magi_fuzz.trial.identity import resembles
 
 _TICK_SECONDS = 0.1
 # How long the slots get to notice a stop. One that waits for torch to load is left behind.
@@ -115,7 +116,11 @@ def _save_leftovers(progress: Progress) -> None:
     settings, ledger = progress.settings, progress.ledger
     with ledger.lock:
         unconfirmed = [each for each in ledger.unconfirmed.values() if each.failure.kind != "signed-zero"]
-        errors = list(ledger.errors.values())
+        errors, failing = list(ledger.errors.values()), ledger.failing()
+    if failing >= (settings.max_findings or math.inf):
+        unconfirmed = []
+    elif failing:  # the run is red anyway, and each worker has most likely met the same faults
+        unconfirmed = [each for each in unconfirmed if not resembles(each, ledger.known())]
     progress.unconfirmed = [(suspect, None) for suspect in unconfirmed]
     if not settings.file:
         progress.unconfirmed = [(suspect, leftovers.keep(suspect, settings)) for suspect in unconfirmed]

@@ -187,7 +187,8 @@ def _bound(row: Row) -> tuple[Any, Any]:
 
 
 def _type_of(tensor: torch.Tensor) -> Hashable:
-    strides = tensor.stride() if tensor.layout is torch.strided else ()
+    pairs = zip(tensor.shape, tensor.stride(), strict=True) if tensor.layout is torch.strided else ()
+    strides = [stride for size, stride in pairs if type(size) is not int or size > 1]
     return str((tensor.shape, strides)), tensor.dtype, tensor.device
 
 

@@ -22,7 +22,7 @@ def features_of(coverage, *arguments):
 
 
 def test_each_condition_of_one_line_is_a_step_forward():
-    coverage, reached = Coverage(read_dictionary([guarded]).code), set()
+    coverage, reached = Coverage(read_dictionary([guarded])), set()
     for arguments in ((1, 1), (2, 1), (2, 2), (12, 2)):
         features = features_of(coverage, *arguments)
         assert features - reached
@@ -31,7 +31,7 @@ def test_each_condition_of_one_line_is_a_step_forward():
 
 
 def test_it_names_the_lines_not_reached_and_leaves_a_debugger_in_place():
-    coverage, before = Coverage(read_dictionary([guarded]).code), sys.gettrace()
+    coverage, before = Coverage(read_dictionary([guarded])), sys.gettrace()
     idle = features_of(coverage, 1, 1)
     assert coverage.unreached(idle) == {__file__: {guarded.__code__.co_firstlineno + 2}}
     assert coverage.unreached(idle | features_of(coverage, 12, 2)) == {__file__: set()}

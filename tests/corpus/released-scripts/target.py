@@ -1,0 +1,119 @@
+# value fault in frozen_passes.py:target at dynamo:
+# output 0 is wrong
+# Written by magi-fuzz. Exits 1 while the fault is there, 0 when it is gone, and 2 when it cannot run.
+import functools
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+
+try:
+    import torch
+    import torch._dynamo
+    import torch._inductor.config
+    from torch._inductor.virtualized import V
+
+    from magi_fuzz.targets.loading import as_pass
+except ImportError:
+    traceback.print_exc()
+    sys.exit(2)
+
+
+def program(x):
+    return -x
+
+
+def example_inputs():
+    x = torch.tensor([1.0, 2.0])
+    return (x,)
+
+
+@functools.cache
+def load_file(path):
+    spec = importlib.util.spec_from_file_location("under_test" if path.stem in sys.modules else path.stem, path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def load(source, folders):
+    here = Path(__file__).resolve().parent
+    for folder in folders:
+        sys.path.insert(0, str(here / folder))
+    return load_file(here / source) if source.endswith(".py") else importlib.import_module(source)
+
+
+def apply(passes, module):
+    for function in passes:
+        with V.set_fake_mode(torch._guards.TracingContext.get().fake_mode):
+            module = function(module)
+    module.graph.lint()
+    module.recompile()
+    return module
+
+
+def backend_with(passes):
+    def rewrite(module):
+        module = apply(passes, module)
+        return module
+
+    def hook(module, example_inputs):
+        module = rewrite(module)
+        return module.forward
+
+    return hook
+
+
+def observe(backend):
+    def traced(function):
+        return torch.compile(function, backend=backend, fullgraph=True)
+
+    torch._dynamo.reset()
+    function = traced(program) if backend else program
+    inputs = example_inputs()
+    outputs = function(*inputs)
+    outputs = outputs if isinstance(outputs, tuple | list) else (outputs,)
+    return outputs[0]
+
+
+def agree(expected, actual):
+    if type(expected) is not type(actual):
+        return False
+    if not isinstance(expected, torch.Tensor):
+        expected, actual = (torch.tensor(v, dtype=type(v)) for v in (expected, actual))
+    if expected.dtype != actual.dtype or expected.shape != actual.shape:
+        return False
+    same = (expected == actual) | (expected.isnan() & actual.isnan())
+    return bool(same.all())
+
+
+def main():
+    try:
+        torch._dynamo.config.capture_scalar_outputs = True
+        torch._dynamo.config.capture_dynamic_output_shape_ops = True
+        source_0 = load('frozen_passes.py', ['.'])
+        passes = [
+            as_pass(source_0.target).with_neighbours,
+        ]
+        backend = backend_with(passes)
+        torch._inductor.config.patch(source_0.target.inductor).__enter__()
+        expected = observe(backend_with([]))
+    except Exception:
+        traceback.print_exc()
+        return 2
+    try:
+        actual = observe(backend)
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        print("The fault is there.")
+        return 1
+    print(f"expected: {expected!r}\nactual:   {actual!r}")
+    if not agree(expected, actual):
+        print("The fault is there.")
+        return 1
+    print("The fault is gone.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
