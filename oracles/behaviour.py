@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,8 +15,8 @@ from torch import Tensor
 from magi_fuzz.oracles.difference import Difference, Place, Undecided
 from magi_fuzz.oracles.envelope import Envelope, Fit, as_tensor
 from magi_fuzz.oracles.observation import Observation
-from magi_fuzz.oracles.twins import same_values
-from magi_fuzz.program.tensors import bytes_touched, dtype_name, significant_strides, storage_key
+from magi_fuzz.oracles.twins import is_inexact, same_values
+from magi_fuzz.program.tensors import bytes_touched, dtype_name, is_plain_tensor, significant_strides, storage_key
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -44,6 +45,22 @@ class Comparison:
     @cached_property
     def rounding_and_zero_signs(self) -> Envelope:
         return Envelope(self.rerun, self.fused, flip_zeros=True)
+
+    def usual_size(self, place: Place) -> float:
+        """Of the gradients, for a gradient, and otherwise of the inputs."""
+        return self._usual_sizes[place.part == "gradient"]
+
+    @cached_property
+    def _usual_sizes(self) -> list[float]:
+        def usual(values: Sequence[Any]) -> float:
+            tensors = [
+                as_tensor(each) for each in values if is_plain_tensor(each) and is_inexact(each) and each.numel()
+            ]
+            return statistics.median_low(
+                [float(each.double().abs().nan_to_num(0, 0).mean()) for each in tensors] or [0]
+            )
+
+        return [usual(self.expected.inputs), usual(self.expected.gradients)]
 
     def name(self, place: Place) -> str:
         if place.part == "output":
@@ -126,7 +143,7 @@ def _numbers(comparison: Comparison, kind: str, place: Place, only: Tensor | Non
     if (close | same_values(expected, actual)).all():
         return
     try:
-        fit = comparison.rounding.fit(place, expected, actual)
+        fit = comparison.rounding.fit(place, expected, actual, comparison.usual_size(place))
         fit = replace(fit, outside=fit.outside & ~close, slack=fit.slack.maximum(allowed))
         if not fit.outside.any():
             if (fit.undecided & ~close).any():

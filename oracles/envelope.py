@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from magi_fuzz.oracles.difference import Place, Undecided
+from magi_fuzz.oracles.noise import MASKING_FACTOR
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.shadow import Shadow
 from magi_fuzz.oracles.twins import same_values
@@ -22,6 +23,10 @@ _ROUNDS = (1, 4, 12, 48)
 _TOO_WIDE, _TOO_FAR = 0.25, 0.1
 # Results this many steps of their dtype apart agree, however wide the range.
 _NEAR_STEPS = 4
+# So do results that differ by a few times eager's own worst error, if that is a small share of the tensor's largest.
+_TIMES_EAGERS_ERROR, _SMALL_SHARE = 4, 0.05
+# Where the true result cancels to zero, what is left is all rounding. It may be this many steps of other tensors.
+_RESIDUE_STEPS = 64
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,21 @@ def _scales(expected: Tensor) -> Tensor:
     return sizes.clamp(min=sizes[sizes > 0].median()) if sizes.any() else sizes
 
 
-def _fit(samples: list[Tensor], expected: Tensor, actual: Tensor, exact: bool) -> Fit:
+def _agree(expected: Tensor, actual: Tensor, true: Tensor, usual_size: float) -> Tensor:
+    """The elements that are too close to hide a plain fault. A deep model's range is far wider than its real errors."""
+    wanted, limits = expected.double(), torch.finfo(expected.dtype)
+    distance, sizes = (actual.double() - wanted).abs(), wanted.abs().nan_to_num(0.0, 0.0)
+    is_usual = wanted.isfinite() & true.isfinite() & (sizes <= MASKING_FACTOR * _scales(expected).min())
+    worst_error, largest = (each.where(is_usual, 0.0).max() for each in ((wanted - true).abs(), sizes))
+    residue = min(_RESIDUE_STEPS * limits.eps, _SMALL_SHARE) * usual_size
+    return wanted.isfinite() & (
+        (distance <= _NEAR_STEPS * limits.eps * sizes + min(limits.tiny, limits.eps**2))
+        | (distance <= min(_TIMES_EAGERS_ERROR * worst_error, _SMALL_SHARE * largest))
+        | ((true.abs() <= limits.eps * distance) & (distance <= residue))
+    )
+
+
+def _fit(samples: list[Tensor], expected: Tensor, actual: Tensor, exact: bool, usual_size: float) -> Fit:
     wanted, got = expected.double(), actual.double()
     narrow = torch.stack([expected, *(sample.to(expected.dtype) for sample in samples)])
     seen = same_values(narrow, actual).any(0)
@@ -58,9 +77,8 @@ def _fit(samples: list[Tensor], expected: Tensor, actual: Tensor, exact: bool) -
     margin, is_near = high - low, same_values(expected, actual)
     if expected.is_floating_point() and not exact:
         limits = torch.finfo(expected.dtype)
-        floor = min(limits.tiny, limits.eps**2)
-        margin = margin + 2 * limits.eps * torch.maximum(low.abs(), high.abs()) + floor
-        is_near |= wanted.isfinite() & ((got - wanted).abs() <= _NEAR_STEPS * limits.eps * wanted.abs() + floor)
+        margin = margin + 2 * limits.eps * torch.maximum(low.abs(), high.abs()) + min(limits.tiny, limits.eps**2)
+        is_near |= _agree(expected, actual, samples[0].double(), usual_size)
     # Samples that disagree about overflow or NaN leave an element free.
     free = ~agreed & ~margin.isfinite()
     within = (margin > 0) & margin.isfinite() & (got >= low - margin) & (got <= high + margin)
@@ -81,13 +99,14 @@ class Envelope:
     def reads_zero_signs(self) -> bool:
         return any(shadow.reads_zero_signs for shadow, _ in self._runs)
 
-    def fit(self, place: Place, expected: Tensor, actual: Tensor) -> Fit:
+    def fit(self, place: Place, expected: Tensor, actual: Tensor, usual_size: float = 0.0) -> Fit:
+        """`usual_size` is that of the values in the tensors beside this one."""
         for count in _ROUNDS:
             samples = [self.sample(number, place) for number in range(count)]
             if any(sample.shape != expected.shape for sample in samples):
                 raise Undecided("rounding can change a size")
             plain = self._runs[0][0]
-            fit = _fit(samples, expected, actual, plain.exact)
+            fit = _fit(samples, expected, actual, plain.exact, usual_size)
             for shadow, observation in self._runs[:count]:
                 if unknown := shadow.unknown(observation.at(place)):
                     fit = _without(fit, *unknown, differs=~same_values(expected, actual))

@@ -22,7 +22,7 @@ from magi_fuzz.oracles.twins import is_inexact
 from magi_fuzz.program.defined import tensors_in
 
 # A factor this large makes a mask of an exact zero. No sound rewrite moves it into the terms that gave the zero.
-_MASKING_FACTOR = 1024
+MASKING_FACTOR = 1024
 
 
 class Call(Protocol):
@@ -85,7 +85,7 @@ def _magnitude(call: Call, name: str, args: Any, kwargs: Any, cancelled: Sequenc
         left, right = (torch.as_tensor(term, dtype=torch.float64, device=device).abs() for term in args[:2])
         whole = [own if more is None else own + more for own, more in zip((left, right), cancelled, strict=False)]
         if name == "mul":
-            masks = ((left == 0) & (right >= _MASKING_FACTOR)) | ((right == 0) & (left >= _MASKING_FACTOR))
+            masks = ((left == 0) & (right >= MASKING_FACTOR)) | ((right == 0) & (left >= MASKING_FACTOR))
             return (whole[0] * whole[1]).where(~masks, left * right)
         magnitude: Tensor = (whole[0] + whole[1]) * max(abs(args[2]) if len(args) > 2 else factors.get("alpha", 1), 1)
         return magnitude

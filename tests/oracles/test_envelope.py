@@ -167,3 +167,19 @@ def test_complex_numbers_round_too():
 
     assert verdict(spectrum, widened(spectrum, torch.float64), wave(30)) == "rounding"
     assert verdict(spectrum, lambda x: spectrum(x) + 0.01, wave(30)) == "value"
+
+
+def test_a_gradient_that_cancels_to_zero_is_decided():
+    def scores(x, shift):
+        return (x + shift).softmax(0)
+
+    def respelled(x, shift):
+        return (x + shift).log_softmax(0).exp()
+
+    x, shift = (wave(9) * 3).requires_grad_(), torch.tensor(0.3, requires_grad=True)
+    assert (
+        verdict(
+            lambda *a: scores(*a[:2]) * a[2], lambda *a: respelled(*a[:2]) * a[2], x, shift, x.detach().requires_grad_()
+        )
+        == "rounding"
+    )
