@@ -1,7 +1,9 @@
 """What keeps a run from starting, and the commands that need no campaign."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -51,6 +53,15 @@ def test_help_does_not_import_torch(arguments):
     assert child.returncode == 0
     assert b" magi_fuzz.cli" in child.stderr
     assert b" torch" not in child.stderr
+
+
+def test_a_terminal_that_cannot_show_a_letter_gets_its_escape(tmp_path):
+    case = (Path(__file__).parent / "corpus/format-2/earlier-calls.json").read_text()
+    (tmp_path / "case.json").write_text(case.replace("output 0", "Zoë"), encoding="utf-8")
+    listing = [sys.executable, "-m", "magi_fuzz", "corpus", "list", "--corpus", tmp_path]
+    child = subprocess.run(listing, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert child.returncode == 0
+    assert rb"Zo\xeb" in child.stdout
 
 
 def test_doctor_reports_versions_devices_backends_and_a_target_that_does_not_load(project, command):

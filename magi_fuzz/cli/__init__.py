@@ -1,5 +1,6 @@
 """The `magi-fuzz` command. It parses, calls and prints; torch is only ever imported by the workers."""
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -44,6 +45,8 @@ def _interrupt(*_: object) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # One that is ignored stays so, as under nohup.
     earlier = {n: signal.signal(n, _interrupt) for n in _STOPPING if signal.getsignal(n) != signal.SIG_IGN}
     try:
