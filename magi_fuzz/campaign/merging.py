@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -10,12 +11,13 @@ from pathlib import Path
 from magi_fuzz.campaign.findings import Finding, Ledger, is_own_failure
 from magi_fuzz.campaign.replay import Replayer
 from magi_fuzz.campaign.saved_cases import SavedCases
+from magi_fuzz.campaign.worker import Worker, WorkerDied
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.format import SavedCase, dumps
 from magi_fuzz.errors import UsageError
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.identity import signature
-from magi_fuzz.trial.verdict import Suspect
+from magi_fuzz.trial.verdict import Case, Failure, Suspect
 
 
 @dataclass(frozen=True)
@@ -76,13 +78,22 @@ class _Merge:
         self._ids.add(saved.id)
         return finding
 
+    def _failure(self, saved: SavedCase, case: Case, worker: Worker) -> Failure | None:
+        """The case was confirmed when it was saved, so the same failure needs no second real capture."""
+        if case.backend == "eager" and saved.kind not in ("hang", "crash") and not case.earlier:
+            with contextlib.suppress(WorkerDied):
+                failure: Failure | None = worker.call("suspicion", case, self._settings.timeout)
+                if failure and (failure.kind, failure.difference.title) == (saved.kind, saved.title):
+                    return failure
+        return worker.judge(case, self._settings.timeout).failure
+
     def take(self, source: Path, saved: SavedCase) -> Merged:
         if same := self._by_content.get(_content(saved)):
             return self._fold(source, saved, same)
         try:
             case = self._replayer.placed(saved.case)
             worker = self._replayer.worker(self._settings.root, case.backend, case.hash_seed)
-            failure, why_not = worker.judge(case, self._settings.timeout).failure, "it does not fail here"
+            failure, why_not = self._failure(saved, case, worker), "it does not fail here"
         except UsageError as error:
             failure, why_not = None, str(error)
         if failure is None:

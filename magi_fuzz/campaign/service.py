@@ -41,7 +41,7 @@ from magi_fuzz.trial.history import HISTORY
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.subjects import file_spec, import_file
 from magi_fuzz.trial.terms import terms_of
-from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Phase, Suspect, TargetName, Verdict
+from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Failure, Phase, Suspect, TargetName, Verdict
 
 # A script compiles up to three times.
 _SCRIPT_ALLOWANCE = 300.0
@@ -113,6 +113,15 @@ class Service:
             check_ops(case.program)
         # Sorts hold torch's own objects, and the parent would import torch to read them.
         return replace(judge.real(case, explain=explain), sorts=frozenset())
+
+    def suspicion(self, case: Case, timeout: float) -> Failure | None:
+        """The failure on a directly built graph, which takes a tenth of the time of a real capture."""
+        judge = self._judge(timeout, case.device)
+        judge.terms(case)
+        if isinstance(case.program, Program):
+            check_ops(case.program)
+        verdict = judge.direct(case)
+        return verdict.failure if verdict else None
 
     def read(self, path: str, target: TargetName, device: str) -> Case | str:
         """A program file as a case, or why it cannot be one."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import difflib
+import functools
 import hashlib
 import importlib
 import importlib.util
@@ -55,7 +56,9 @@ class Location:
     module: str | Path
 
 
-def _deepest_relative_import(file: Path) -> int:
+@functools.cache
+def _deepest_relative_import(file: Path, modified: int) -> int:
+    """`modified` is there for the cache."""
     try:
         nodes = ast.walk(ast.parse(file.read_bytes()))
     except (SyntaxError, ValueError, OSError):  # importing it will say what is wrong
@@ -71,7 +74,7 @@ def locate(spec: str, root: Path) -> Location:
     if not file.is_file():
         raise UsageError(f"cannot load {spec}: there is no file {file}")
     folder = file.parent
-    if depth := _deepest_relative_import(file):
+    if depth := _deepest_relative_import(file, file.stat().st_mtime_ns):
         # A package needs no __init__.py. In the project it is named from the root, as its neighbours would name it.
         top = root / "src" if file.is_relative_to(root / "src") else root
         is_inside = file.is_relative_to(top) and len(file.relative_to(top).parts) > depth

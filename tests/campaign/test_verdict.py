@@ -11,7 +11,7 @@ from saving import save
 
 from magi_fuzz.campaign import state
 from magi_fuzz.campaign.filing import Filing
-from magi_fuzz.campaign.worker import Abandoned
+from magi_fuzz.campaign.worker import Abandoned, Worker
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.store import read_case
 
@@ -237,6 +237,15 @@ def test_merging_reads_the_corpus_once(project, command, monkeypatch):
     monkeypatch.setattr(store, "case_files", lambda paths: scans.append(paths) or case_files(paths))
     assert "4 cases added" in command("corpus merge shard").out
     assert len(scans) == 2
+
+
+def test_merging_needs_no_real_capture_for_a_case_that_fails_as_it_did(project, command, monkeypatch):
+    flags = "--pass planted.py:value --stage dynamo --backend eager --cases 200 --max-findings 1 --corpus shard"
+    assert command(f"run {flags}").code == 1
+    monkeypatch.setattr(Worker, "judge", lambda *arguments: pytest.fail("a real capture"))
+    merged = command("corpus merge shard")
+    assert "1 case added" in merged.out
+    assert "by its text" not in merged.out
 
 
 @pytest.mark.parametrize(
