@@ -154,7 +154,8 @@ def corrupt(count: int, seed: int) -> int:
         print(f"{name:40} {outcome:20} {number}")
     totals = Counter(outcome for _, outcome in results.elements())
     print(f"{count} plainly wrong: {dict(totals)}. Left out: {unobservable} whose results keep every bit.")
-    passed = sum(totals[outcome] for outcome in (Outcome.PASSED.value, Outcome.IDLE.value, "only a signed zero"))
+    # A signed zero is reported, so it is no pass. It does not fail a run, so it is no finding either.
+    passed = totals[Outcome.PASSED.value] + totals[Outcome.IDLE.value]
     return int(totals["finding"] < 0.99 * count or passed > 0)
 
 

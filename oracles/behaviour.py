@@ -149,6 +149,8 @@ def _numbers(comparison: Comparison, kind: str, place: Place, only: Tensor | Non
             if (fit.undecided & ~close).any():
                 raise Undecided(fit.reason)
         elif _may_follow_from_zero_signs(comparison, place, expected, actual):
+            if not comparison.rounding_and_zero_signs.has_met(place, actual, fit.outside):
+                raise Undecided("the sign of a zero could change the result entirely")
             comparison.zero_signs.append(_worst(comparison, "signed-zero", place, expected, actual, fit))
         else:
             yield _worst(comparison, kind, place, expected, actual, fit)

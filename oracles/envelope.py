@@ -25,8 +25,9 @@ _TOO_WIDE, _TOO_FAR = 0.25, 0.1
 _NEAR_STEPS = 4
 # So do results that differ by a few times eager's own worst error, if that is a small share of the tensor's largest.
 _TIMES_EAGERS_ERROR, _SMALL_SHARE = 4, 0.05
-# Where the true result cancels to zero, what is left is all rounding. It may be this many steps of other tensors.
-_RESIDUE_STEPS = 64
+# Where the true result cancels to zero, what is left is all rounding. It may be this many steps of other tensors,
+# and this many times what is left in eager's.
+_RESIDUE_STEPS, _TIMES_EAGERS_RESIDUE = 64, 32
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,12 @@ def _agree(expected: Tensor, actual: Tensor, true: Tensor, usual_size: float) ->
     wanted, limits = expected.double(), torch.finfo(expected.dtype)
     distance, sizes = (actual.double() - wanted).abs(), wanted.abs().nan_to_num(0.0, 0.0)
     is_usual = wanted.isfinite() & true.isfinite() & (sizes <= MASKING_FACTOR * _scales(expected).min())
-    worst_error, largest = (each.where(is_usual, 0.0).max() for each in ((wanted - true).abs(), sizes))
+    worst_error, largest = (float(each.where(is_usual, 0.0).max()) for each in ((wanted - true).abs(), sizes))
     residue = min(_RESIDUE_STEPS * limits.eps, _SMALL_SHARE) * usual_size
     return wanted.isfinite() & (
         (distance <= _NEAR_STEPS * limits.eps * sizes + min(limits.tiny, limits.eps**2))
         | (distance <= min(_TIMES_EAGERS_ERROR * worst_error, _SMALL_SHARE * largest))
-        | ((true.abs() <= limits.eps * distance) & (distance <= residue))
+        | ((true.abs() <= limits.eps * distance) & (distance <= min(_TIMES_EAGERS_RESIDUE * worst_error, residue)))
     )
 
 
@@ -114,6 +115,15 @@ class Envelope:
             if not fit.outside.any() or (settled and not self._flip_zeros):
                 break
         return fit
+
+    def has_met(self, place: Place, actual: Tensor, elements: Tensor) -> bool:
+        """Whether each of those elements is close to some sample. A range holds much that no run would give."""
+        for number in range(_ROUNDS[-1]):
+            sample = self.sample(number, place).to(actual.dtype)
+            elements = elements & ~torch.isclose(actual.double(), sample.double(), _TOO_FAR, 0, equal_nan=True)
+            if not elements.any():
+                return True
+        return False
 
     def doubt_about_sizes(self) -> str:
         """Why a result may rightly have another shape, if it may."""

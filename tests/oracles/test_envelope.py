@@ -183,3 +183,17 @@ def test_a_gradient_that_cancels_to_zero_is_decided():
         )
         == "rounding"
     )
+
+
+def test_a_residue_where_eager_leaves_none_is_not_agreed():
+    def cancelled(x, y):
+        return torch.hypot(x, y) - torch.hypot(x, y)
+
+    x, y = (torch.tensor(each, dtype=torch.bfloat16) for each in ([122.5, -101.2], [300.0, 2.5]))
+    bump = torch.tensor([3.0, 0.0], dtype=torch.bfloat16)
+    assert verdict(cancelled, lambda x, y: cancelled(x, y) + bump, x, y) == "undecided"
+
+
+def test_only_what_a_flipped_zero_gives_is_put_down_to_its_sign():
+    assert verdict(lambda x: 1 / (x * 0), lambda x: 1 / -(x * 0), torch.ones(4)) == "signed-zero"
+    assert verdict(lambda x: 1 / (x * 0), torch.ones_like, torch.ones(4)) == "undecided"
