@@ -37,14 +37,17 @@ def split(gm: GraphModule) -> GraphModule:
 
 
 def folded(gm: GraphModule) -> GraphModule:
-    """Only where it is sound: it drops a method that writes as dead code, and copies each constant to a dense one."""
+    """Only where it is sound.
+
+    It drops a method that writes as dead code, and turns each constant, even a number or a tuple, into a dense tensor.
+    """
     if any(written_by(node) for node in gm.graph.nodes if node.target is not torch.ops.aten.copy_.default):
         return _with_unused_node(gm)
     outputs = gm.graph.output_node().all_input_nodes
     shared = {storage for storage, count in Counter(map(storage_of, outputs)).items() if count > 1}
 
     def is_left_alone(node: Node) -> bool:
-        return storage_of(node) in shared or (is_tensor(node) and not is_contiguous(node))
+        return storage_of(node) in shared or not (is_tensor(node) and is_contiguous(node))
 
     return split_const_subgraphs(gm, is_left_alone, device_for_folded_attrs="cpu")
 
