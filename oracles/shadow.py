@@ -22,6 +22,7 @@ from magi_fuzz.oracles.rounding_classes import (
     ADDITIONS,
     CASTS,
     COMPARISONS,
+    EXTREMES,
     JUMPS,
     PRODUCT_SUMS,
     READS_ZERO_SIGNS,
@@ -188,7 +189,7 @@ class Shadow(PlainDispatchMode):
         tensors = [like, *tensors_in(args)]
         dtypes = [tensor.dtype for tensor in tensors if is_inexact(tensor)]
         args, kwargs = map_arguments((args, kwargs), self._widen)
-        if noise.runs_as_eager():
+        if noise.runs_as_eager() and name not in EXTREMES:
             return in_own_dtypes(*args, **kwargs), None
         if name in ("softmax", "log_softmax"):
             args[2] = False  # half_to_float

@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from magi_fuzz.oracles.behaviour import Comparison, first_difference
+from magi_fuzz.oracles.difference import Place
+from magi_fuzz.oracles.envelope import Envelope
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.program.tensors import duplicate
 
@@ -197,3 +199,9 @@ def test_a_residue_where_eager_leaves_none_is_not_agreed():
 def test_only_what_a_flipped_zero_gives_is_put_down_to_its_sign():
     assert verdict(lambda x: 1 / (x * 0), lambda x: 1 / -(x * 0), torch.ones(4)) == "signed-zero"
     assert verdict(lambda x: 1 / (x * 0), torch.ones_like, torch.ones(4)) == "undecided"
+
+
+def test_rounding_never_makes_a_nan_of_a_maximums_gradient():
+    inputs = [each.bfloat16().requires_grad_() for each in (wave(10, 20), wave(10, 20).cos())]
+    envelope = Envelope(lambda: observe(lambda x, y: (x * y + x).amax(1), duplicate(inputs)), fused=True)
+    assert not any(envelope.sample(number, Place("gradient", 0)).isnan().any() for number in range(48))
