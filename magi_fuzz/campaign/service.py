@@ -7,11 +7,13 @@ import gc
 import logging
 import os
 import platform
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -154,10 +156,12 @@ class Service:
         """Its exit code. The process is of no use afterwards."""
         is_pass = suspect.failure.phase is Phase.PASS and suspect.failure.kind != "hang"
         self._flight.announce(suspect.case, Phase.PASS if is_pass else Phase.COMPILER, timeout + _SCRIPT_ALLOWANCE)
-        scope: dict[str, Any] = {"__name__": "repro", "__file__": str(path)}
+        # Dynamo imports a function's module by name to find its globals.
+        module = sys.modules["magi_fuzz_repro"] = ModuleType("magi_fuzz_repro")
+        module.__file__ = str(path)
         try:
-            exec(compile(script, path, "exec"), scope)
-            return int(scope["main"]())
+            exec(compile(script, path, "exec"), vars(module))
+            return int(module.main())
         except (Exception, SystemExit):
             return 2
 
