@@ -148,7 +148,7 @@ def test_a_script_that_does_not_fail_is_pointed_out(project, fuzz):
     (project / "mine.py").write_text(
         "import sys, planted\n"
         "def run(graph):\n"
-        "    (planted.sound if sys._getframe(1).f_globals['__name__'] == 'repro' else planted.value)(graph)\n"
+        "    (planted.sound if sys._getframe(1).f_globals['__name__'].endswith('repro') else planted.value)(graph)\n"
     )
     result, summary = fuzz(f"--pass mine.py:run {QUICK} --cases 200 --max-findings 1")
     assert (summary["findings"][0]["repro_exit_code"], "script does not fail" in result.out) == (0, True)
