@@ -57,6 +57,7 @@ def has_own_call(module: Any) -> bool:
 class Snapshot:
     def __init__(self, module: GraphModule, meta_key: str) -> None:
         self.meta_key, self._copies = meta_key, dict[int, Any]()
+        self._storages: dict[int, torch.UntypedStorage] = {}
         # Such a module is run as its user would, and its rows only describe it.
         self.called = module if has_own_call(module) else None
         self.rows = [
@@ -75,7 +76,7 @@ class Snapshot:
         found = operator.attrgetter(str(node.target))(module)
         if id(found) not in self._copies:
             is_graph = isinstance(found, GraphModule)
-            self._copies[id(found)] = Snapshot(found, self.meta_key) if is_graph else copy_state(found)
+            self._copies[id(found)] = Snapshot(found, self.meta_key) if is_graph else copy_state(found, self._storages)
         return self._copies[id(found)]
 
     def all_rows(self) -> Iterator[Row]:
@@ -166,11 +167,11 @@ class Snapshot:
         return retyped or self.form(with_state=True) != other.form(with_state=True)
 
 
-def copy_state(attribute: Any) -> Any:
+def copy_state(attribute: Any, storages: dict[int, torch.UntypedStorage] | None = None) -> Any:
     """A constant or a layer that a pass could change in place. Anything else is given back as it is."""
     with _disable_current_modes():
         if is_plain_tensor(attribute):
-            (twin,) = duplicate([attribute])
+            (twin,) = duplicate([attribute], storages)
             is_parameter = isinstance(attribute, torch.nn.Parameter)
             return torch.nn.Parameter(twin, attribute.requires_grad) if is_parameter else twin
         is_layer = isinstance(attribute, torch.nn.Module) and type(attribute).__module__.startswith("torch.nn.")

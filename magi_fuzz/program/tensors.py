@@ -149,9 +149,9 @@ def bytes_touched(tensor: torch.Tensor) -> torch.Tensor:
     return every_byte.as_strided((*tensor.shape, width), (*strides, 1), tensor.storage_offset() * width).flatten()
 
 
-def duplicate(arguments: Sequence[Any]) -> list[Any]:
-    """Copies with the same strides, offsets and storage sharing."""
-    storages: dict[int, torch.UntypedStorage] = {}
+def duplicate(arguments: Sequence[Any], copied: dict[int, torch.UntypedStorage] | None = None) -> list[Any]:
+    """Copies with the same strides, offsets and storage sharing. `copied` carries that sharing from call to call."""
+    storages = {} if copied is None else copied
 
     def copy(tensor: torch.Tensor) -> torch.Tensor:
         key = storage_key(tensor)

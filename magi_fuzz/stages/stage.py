@@ -102,7 +102,8 @@ def _copy_one(module: GraphModule) -> GraphModule:
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {}))
     read = {str(node.target) for node in graph.nodes if node.op in ("get_attr", "call_module")}
-    copy = as_module(graph, {name: copy_state(operator.attrgetter(name)(module)) for name in read})
+    storages: dict[int, torch.UntypedStorage] = {}
+    copy = as_module(graph, {name: copy_state(operator.attrgetter(name)(module), storages) for name in read})
     copy.meta.update(module.meta)
     return copy
 

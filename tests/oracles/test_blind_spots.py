@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from building import at_sizes, parse
 from faults import NEGATION
+from torch._inductor.constant_folding import constant_fold
 from torch.fx.experimental.const_fold import split_const_subgraphs
 from torch.fx.passes.split_module import split_module
 
@@ -245,3 +246,8 @@ def test_a_pass_that_makes_a_program_uncompilable_is_blamed(judge, stage):
     the_pass = retarget(operator.neg if stage == "dynamo" else aten.neg.default, negate)
     failure = judge.real(case_of(judge, NEGATION, the_pass, stage, "aot-eager")).failure
     assert (failure.kind, failure.blame, "refuses" in failure.difference.title) == ("crash", "pass", True)
+
+
+def test_constants_that_share_storage_still_do_when_they_are_judged():
+    program = parse("a = torch.tensor([1.0, 2.0])\nreturn x + 1, a, a.narrow(0, 1, 1)", x=[1.0])
+    assert check(program, Target(constant_fold), stage="aten")
