@@ -100,7 +100,7 @@ def _raise_for(suspect: Suspect, settings: Settings, seconds: float, remark: str
 
 
 def _untested(name: str, tally: Tally) -> NothingTested:
-    if not tally.fired and 2 * tally.unjudged < tally.cases:
+    if tally.is_idle:
         return NothingTested(f"{name} changed none of {tally.cases:,} graphs; try another stage, or examples")
     reasons = "; ".join(f"{count:,}: {reason}" for reason, count in tally.reasons.most_common(3))
     return NothingTested(f"none of {tally.cases:,} cases of {name} got a verdict. {reasons}")

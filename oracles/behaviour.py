@@ -305,7 +305,3 @@ def differences(comparison: Comparison) -> Iterator[Difference]:
         if difference.place is None:  # the outputs cannot be paired
             return
         comparison.faulted.add(difference.place)
-
-
-def first_difference(comparison: Comparison) -> Difference | None:
-    return next(differences(comparison), None)

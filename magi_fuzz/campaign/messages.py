@@ -68,6 +68,11 @@ class Tally:
     def unjudged(self) -> int:
         return self.undecided + self.refused + self.invalid
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether the pass never fired, though most of its cases gave it the chance."""
+        return not self.fired and 2 * self.unjudged < self.cases
+
     def count_case(self, verdict: Verdict) -> None:
         self.cases += 1
         self.fired += verdict.fired

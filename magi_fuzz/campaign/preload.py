@@ -19,6 +19,8 @@ from magi_fuzz.campaign.fork_server import NUMBER
 
 # Threads do not survive a fork, and each worker has a core to itself.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# SymPy's own 1,000 expressions do not last from one compile to the next.
+_DEFAULTS = {"SYMPY_CACHE_SIZE": "20000"}
 _LARGEST_REQUEST = 1 << 20
 
 
@@ -31,9 +33,7 @@ def _import_torch() -> None:
 
 
 def _load() -> None:
-    os.environ.update(_ONE_THREAD)
-    # SymPy's own 1,000 expressions do not last from one compile to the next.
-    os.environ.setdefault("SYMPY_CACHE_SIZE", "20000")
+    os.environ.update(_DEFAULTS | dict(os.environ) | _ONE_THREAD)
     parent, is_loaded = os.getppid(), threading.Event()
 
     def end_if_orphaned() -> None:
@@ -66,7 +66,7 @@ def _become_worker(request: bytes, connection: int, lifeline: int) -> None:
     folder, sys.path[:], environment, arguments = pickle.loads(request)
     os.chdir(folder)
     os.environ.clear()
-    os.environ.update({"SYMPY_CACHE_SIZE": "20000"} | environment | _ONE_THREAD)
+    os.environ.update(_DEFAULTS | environment | _ONE_THREAD)
     from magi_fuzz.campaign.service import serve
 
     serve(Connection(connection), *arguments)

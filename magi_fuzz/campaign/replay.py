@@ -174,12 +174,8 @@ class Replayer(Closing):
 
 def exit_code(results: Collection[Replayed]) -> int:
     states = {result.state for result in results}
-    return (
-        2
-        if "error" in states
-        else 1
-        if "failed" in states
-        else 3
-        if states <= {"skipped"} or "undecided" in states
-        else 0
-    )
+    if "error" in states:
+        return 2
+    if "failed" in states:
+        return 1
+    return 3 if states <= {"skipped"} or "undecided" in states else 0

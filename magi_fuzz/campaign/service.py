@@ -58,6 +58,14 @@ class Service:
         devices.select(device)
         return Judge(self._root, timeout, self._flight.announce)
 
+    def _judge_for(self, case: Case, timeout: float) -> Judge:
+        """Raises UsageError if the program has an op that is not defined once its passes are loaded."""
+        judge = self._judge(timeout, case.device)
+        if isinstance(case.program, Program):
+            judge.terms(case)
+            check_ops(case.program)
+        return judge
+
     def _tell_best(self, best: Suspect) -> None:
         self._tell(Pending(best))
 
@@ -109,20 +117,13 @@ class Service:
         return shortest_history(cases, self._judge(timeout, "cpu"), seconds, self._tell_best)
 
     def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
-        judge = self._judge(timeout, case.device)
-        if isinstance(case.program, Program):
-            judge.terms(case)
-            check_ops(case.program)
+        judge = self._judge_for(case, timeout)
         # Sorts hold torch's own objects, and the parent would import torch to read them.
         return replace(judge.real(case, explain=explain), sorts=frozenset())
 
     def suspicion(self, case: Case, timeout: float) -> Failure | None:
         """The failure on a directly built graph, which takes a tenth of the time of a real capture."""
-        judge = self._judge(timeout, case.device)
-        judge.terms(case)
-        if isinstance(case.program, Program):
-            check_ops(case.program)
-        verdict = judge.direct(case)
+        verdict = self._judge_for(case, timeout).direct(case)
         return verdict.failure if verdict else None
 
     def read(self, path: str, target: TargetName, device: str) -> Case | str:

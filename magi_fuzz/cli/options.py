@@ -52,10 +52,14 @@ MarkdownOption = Annotated[
 CaseArgument = Annotated[str, typer.Argument(metavar="CASE", help="A case file, or a case's id.")]
 
 
+def _as_typed(flags: dict[str, Any]) -> dict[str, Any]:
+    return {plain_name(name.rstrip("_")): value for name, value in flags.items()}
+
+
 def settings_of(**flags: Any) -> Settings:
-    return load_settings({plain_name(name.rstrip("_")): value for name, value in flags.items()})
+    return load_settings(_as_typed(flags))
 
 
 def outputs_of(**flags: Any) -> Settings:
     """Only where results go, however wrong the other settings are."""
-    return load_outputs({plain_name(name.rstrip("_")): value for name, value in flags.items()})
+    return load_outputs(_as_typed(flags))

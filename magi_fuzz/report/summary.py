@@ -224,20 +224,16 @@ def why_untested(target: TargetName, progress: Progress) -> str:
     if not tally.cases:
         remedy = "Raise --cases" if progress.settings.cases else "Starting takes some seconds, so raise --budget"
         return f"no case of {target} was run to its end. {remedy}"
-    if _is_idle(tally):
+    if tally.is_idle:
         return f"{target.name} {'did not change the' if progress.settings.file else 'never changed a'} graph"
     reason = next(iter(tally.reasons.most_common(1)), ("", 0))[0]
     return f"no case of {target} got a verdict" + (f" ({reason})" if reason else "")
 
 
-def _is_idle(tally: Tally) -> bool:
-    return not tally.fired and 2 * tally.unjudged < tally.cases
-
-
 def _print_untested(progress: Progress) -> None:
     for reason in dict.fromkeys(why_untested(target, progress) for target in progress.untested):
         say(f"{'Not' if progress.total.decided else 'Nothing was'} tested: {reason}.", "bold yellow")
-    if not progress.settings.file and any(_is_idle(progress.tally_of(each.name)) for each in progress.untested):
+    if not progress.settings.file and any(progress.tally_of(each.name).is_idle for each in progress.untested):
         say(
             "Things to try:\n"
             "  - another --stage: `dynamo` graphs call torch.add, operator.add and methods; `aten` graphs call\n"

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from magi_fuzz.oracles.behaviour import Comparison, first_difference
+from magi_fuzz.oracles.behaviour import Comparison, differences
 from magi_fuzz.oracles.difference import Place
 from magi_fuzz.oracles.envelope import Envelope
 from magi_fuzz.oracles.observation import observe
@@ -20,7 +20,7 @@ def verdict(original, changed, *inputs, fused=False):
     same = all(a is b or (torch.equal(a, b) and torch.equal(a.signbit(), b.signbit())) for a, b in pairs)
     assert not same, "the two sides must differ for this test to mean anything"
     comparison = Comparison(expected, actual, "xyz", rerun, fused)
-    difference = first_difference(comparison)
+    difference = next(differences(comparison), None)
     return difference.kind if difference else "undecided" if comparison.undecided else "rounding"
 
 

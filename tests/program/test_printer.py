@@ -5,7 +5,7 @@ import pytest
 import torch
 from building import generated, parse
 
-from magi_fuzz.oracles.behaviour import Comparison, first_difference
+from magi_fuzz.oracles.behaviour import Comparison, differences
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.program import interpreter, tensors
 from magi_fuzz.program.printer import function_source, input_lines
@@ -51,4 +51,4 @@ def test_printed_programs_do_what_the_interpreter_does(count, large):
 
         actual = observe(printed["program"], printed["example_inputs"]())
         comparison = Comparison(interpret(), actual, program.parameters, interpret)
-        assert first_difference(comparison) is None and comparison.undecided is None, str(program)
+        assert next(differences(comparison), None) is None and comparison.undecided is None, str(program)

@@ -2,7 +2,7 @@
 
 import torch
 
-from magi_fuzz.oracles.behaviour import Comparison, first_difference
+from magi_fuzz.oracles.behaviour import Comparison, differences
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.passes.calls import op_name
 from magi_fuzz.program.snapshot import Snapshot, graph_modules
@@ -61,7 +61,7 @@ def before_and_after(the_pass, program, *inputs, stage="dynamo", dynamic=False, 
     torch._dynamo.reset()
     actual = observe(compile_function(program, STAGES[stage].hook(compiler), dynamic), duplicate(inputs))
     comparison = Comparison(expected, actual, "xyzw", eagerly)
-    assert (first_difference(comparison), comparison.undecided) == (None, None)
+    assert (next(differences(comparison), None), comparison.undecided) == (None, None)
     return seen[0]
 
 
