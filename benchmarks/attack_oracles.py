@@ -164,7 +164,7 @@ def sound(count: int, seed: int, only: list[str]) -> int:
     for name, stage in itertools.product(only, ("dynamo", "aten")):
         flags = {"pass": f"{_HERE / 'attack/sound_passes.py'}:{name}", "stage": stage, "backend": "eager"}
         progress = campaign(seed, flags | {"cases": count // (2 * len(only))})
-        total, findings = progress.total, progress.ledger.met
+        total, findings = progress.total, progress.index.met
         print(f"{name} at {stage}: {total.cases} cases, {total.decided} decided, {len(findings)} blamed", flush=True)
         for finding in findings:
             print(f"--- {finding.saved.title} ({finding.hits} hits)\n{program_and_results(finding.saved)}", flush=True)

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from magi_fuzz.campaign.local import LocalHost
-from magi_fuzz.campaign.messages import SearchOrder
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.run import run
+from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.settings import load_settings
 from magi_fuzz.trial.verdict import Case, TargetName
+from magi_fuzz.workers.local import LocalHost
 
 
 def campaign(seed: int, flags: Mapping[str, Any]) -> Progress:

@@ -21,11 +21,11 @@ from pathlib import Path
 import torch
 from campaigns import hunted_cases
 
-from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.program.tensors import materialise
 from magi_fuzz.stages.pipeline import compile_function
 from magi_fuzz.trial.verdict import Case
+from magi_fuzz.workers.local import LocalHost
 
 _BATCH, _WARM_UP = 40, 10
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from campaigns import campaign
 from unguarded import GUARDS, OUT_OF_REACH
 
-from magi_fuzz.campaign.findings import Finding
+from magi_fuzz.findings.index import Finding
 
 _UNGUARDED = Path(__file__).with_name("unguarded.py")
 
@@ -20,7 +20,7 @@ _UNGUARDED = Path(__file__).with_name("unguarded.py")
 def first_finding(name: str, seed: int, budget: str) -> Finding | None:
     flags = {"pass": f"{_UNGUARDED}:{name}", "budget": budget, "backend": "eager", "max-findings": 1, "no-shrink": True}
     progress = campaign(seed, flags)
-    return next((finding for finding in progress.ledger.met if finding.fails_run), None)
+    return next((finding for finding in progress.index.met if finding.fails_run), None)
 
 
 def main() -> int:

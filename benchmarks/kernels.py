@@ -23,11 +23,11 @@ def faults(arguments: argparse.Namespace) -> bool:
     for name in names:
         flags = {"pass": f"{_PLANTED}:{name}", "budget": "60s", "backend": "eager", "max-findings": 1}
         progress = campaign(arguments.seed, flags)
-        for finding in progress.ledger.met:
+        for finding in progress.index.met:
             saved, caught = finding.saved, caught + 1
             print(f"{name:28} {finding.found_after:4.1f} s  {saved.case.size} statements  {saved.kind}: {saved.title}")
             print(program_and_results(saved) + "\n" if arguments.show else "", end="", flush=True)
-        print(f"{name:28} MISSED\n" * (not progress.ledger.met), end="")
+        print(f"{name:28} MISSED\n" * (not progress.index.met), end="")
     print(f"{caught} of {len(names)} found within 60 s")
     return caught == len(names)
 
@@ -37,9 +37,9 @@ def triton(arguments: argparse.Namespace) -> bool:
     progress = campaign(arguments.seed, flags)
     total = progress.total
     print(f"{total.compiled} of {total.cases} kernels compiled and ran, in {progress.seconds:.0f} s")
-    for finding in progress.ledger.met:
+    for finding in progress.index.met:
         print(f"{finding.hits} times: {finding.saved.title}\n{program_and_results(finding.saved)}\n")
-    return total.compiled == total.cases and not progress.ledger.buckets
+    return total.compiled == total.cases and not progress.index.buckets
 
 
 def speed(arguments: argparse.Namespace) -> bool:

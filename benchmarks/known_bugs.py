@@ -28,7 +28,7 @@ def main() -> int:
             if column not in row:
                 parser.error(f"the index does not say what fails on torch {torch.__version__}")
             progress = campaign(1, flags | {"file": str(_HERE / folder / f"{row['name']}.py")})
-            found = [finding.saved for finding in progress.ledger.met]
+            found = [finding.saved for finding in progress.index.met]
             wanted = row["kind"].split(",") if folder == "torch_bugs" and row[column] == "yes" else []
             is_right = bool(found) == bool(wanted) and all(saved.kind in wanted for saved in found)
             wrong += not is_right

@@ -23,7 +23,7 @@ from pathlib import Path
 
 import distributed
 
-from magi_fuzz.campaign.cluster.agent import LEASE_SECONDS
+from magi_fuzz.workers.cluster.agent import LEASE_SECONDS
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SCHEDULER_HOST, WORKER_HOSTS = "10.77.0.1", {"kept": "10.77.0.2", "lost": "10.77.0.3"}

@@ -16,12 +16,13 @@ from pathlib import Path
 
 import torch
 
-from magi_fuzz.campaign.guided import search_for
-from magi_fuzz.campaign.local import LocalHost, LocalWorker
-from magi_fuzz.campaign.messages import SearchOrder, Tally
 from magi_fuzz.program.data import Program
+from magi_fuzz.search.guided import search_for
+from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.trial.judge import Judge
+from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Case, Phase, TargetName
+from magi_fuzz.workers.local import LocalHost, LocalWorker
 
 _ROUNDS = 10
 _SLICE = 40

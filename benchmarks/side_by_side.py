@@ -16,11 +16,11 @@ from pathlib import Path
 from campaigns import hunted_cases
 
 from magi_fuzz.backends.precision import settings_for
-from magi_fuzz.campaign.local import LocalHost
-from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
 from magi_fuzz.trial.verdict import Case, TargetName, Verdict
+from magi_fuzz.workers.local import LocalHost
+from magi_fuzz.workers.worker import Worker
 
 _WARM_UP = 5
 # Verdicts that say nothing against either side. Eager itself gives other zero signs from one device to the next,

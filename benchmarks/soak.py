@@ -15,8 +15,8 @@ import psutil
 
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.run import run
-from magi_fuzz.campaign.scratch import bytes_in
 from magi_fuzz.settings import load_settings
+from magi_fuzz.workers.scratch import bytes_in
 
 # One is faulty, so that triage goes on throughout.
 PASSES = ["remove-item", "reshape-remove", "examples/naive_remove_item.py:run"]
@@ -79,7 +79,7 @@ def main() -> int:
 
         flags = {**target, "budget": f"{minutes}m", "workers": 1, "seed": 1}
         progress = run(load_settings(flags | {"corpus": corpus, "no-cache": True}), on_tick)
-    print(f"{progress.total.cases:,} cases and {len(progress.ledger.met)} findings in {progress.seconds:.1f} s")
+    print(f"{progress.total.cases:,} cases and {len(progress.index.met)} findings in {progress.seconds:.1f} s")
     print("| Up to minute |", " | ".join(figures(samples)), "|")
     for part in split(samples, ROWS):
         print(f"| {part[-1].seconds / 60:.0f} |", " | ".join(f"{value:.0f}" for value in figures(part).values()), "|")

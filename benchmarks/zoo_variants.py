@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from magi_fuzz.campaign import guided, seeds, themes
 from magi_fuzz.generators import programs
 from magi_fuzz.generators.motifs import THEMES, basic, production, structures
 from magi_fuzz.program.data import Program
+from magi_fuzz.search import guided, seeds, themes
 from magi_fuzz.targets.spec import import_object
 
 _HERE = Path(__file__).parent

@@ -13,8 +13,11 @@ from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.inputs import Shape
 from magi_fuzz.program.checked import check_restructuring, checked_call
-from magi_fuzz.program.data import DTYPES, FLOATS, RESTRUCTURING, Block, Program, Ref, Scalar, Shared, Step, TensorInput
+from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
+from magi_fuzz.program.dtypes import DTYPES, FLOATS
+from magi_fuzz.program.inputs import Scalar, Shared, TensorInput
+from magi_fuzz.program.steps import RESTRUCTURING, Block, Ref, Step
 from magi_fuzz.program.tensors import EXPLICIT_LIMIT, storage_key, storage_of, view_of
 
 ANY_RANK = range(5)

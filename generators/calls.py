@@ -10,7 +10,10 @@ from typing import Any
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.data import FLOATS, Call, Input, Program, Ref, Shared, Step, TensorInput
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import FLOATS
+from magi_fuzz.program.inputs import Call, Input, Shared, TensorInput
+from magi_fuzz.program.steps import Ref, Step
 
 _FLOATS = (0.5, 2.0, 1.0, 0.0, -1.5, 3.0, 0.25, 9.0)
 

@@ -10,7 +10,9 @@ from typing import Any
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.builder import ANY_RANK, Builder, Rejected, Value
 from magi_fuzz.generators.inputs import Shape
-from magi_fuzz.program.data import DTYPES, FLOATS, INTEGERS, Constant, Scalar
+from magi_fuzz.program.dtypes import DTYPES, FLOATS, INTEGERS
+from magi_fuzz.program.inputs import Scalar
+from magi_fuzz.program.steps import Constant
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 NOT_0D = range(1, 5)

@@ -7,7 +7,8 @@ import random
 from dataclasses import replace
 
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.program.data import FLOATS, Fill, Scalar, TensorInput, dense_strides, row_major
+from magi_fuzz.program.dtypes import FLOATS
+from magi_fuzz.program.inputs import Fill, Scalar, TensorInput, dense_strides, row_major
 from magi_fuzz.program.tensors import EXPLICIT_LIMIT
 
 Shape = tuple[int, ...]

@@ -16,7 +16,8 @@ from magi_fuzz.generators.motifs.custom_ops import custom_op
 from magi_fuzz.generators.motifs.patterns import registered_pattern
 from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.generators.table import GROUPS
-from magi_fuzz.program.data import DTYPES, FLOATS, Program
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import DTYPES, FLOATS
 
 _DTYPE_WEIGHTS = {"float32": 16, "float16": 4, "bfloat16": 4, "float64": 3, "int64": 4, "int32": 2}
 _WRITING_THEMES = ("write", "write-to-out", "write-through-view", "read-then-write", "restructure")

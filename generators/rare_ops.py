@@ -9,7 +9,7 @@ from magi_fuzz.generators import families as f
 from magi_fuzz.generators import layers
 from magi_fuzz.generators.families import Arguments, Draw, Family
 from magi_fuzz.generators.table import BINARY, NUMBERS, SIGNED, TENSOR_BINARY, UNARY, Op
-from magi_fuzz.program.data import DTYPES, FLOATS, INTEGERS
+from magi_fuzz.program.dtypes import DTYPES, FLOATS, INTEGERS
 
 _IMAGES = range(4, 5)
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.program.data import MEMORY_FORMATS, Constant
+from magi_fuzz.program.steps import MEMORY_FORMATS, Constant
 
 _WORDS = {
     "rounding_mode": ("floor", "trunc"),

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.kernels.launches import generate_launch
 from magi_fuzz.generators.programs import Options, generate
-from magi_fuzz.kir.nodes import Launch
-from magi_fuzz.program.data import DTYPES, Program
+from magi_fuzz.kir.kernel import Launch
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.tensors import dtype_name
 
 

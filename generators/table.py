@@ -9,7 +9,8 @@ from functools import cached_property
 from magi_fuzz.generators import families as f
 from magi_fuzz.generators import layers
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.program.data import DTYPES, FLOATS, INTEGERS, Constant
+from magi_fuzz.program.dtypes import DTYPES, FLOATS, INTEGERS
+from magi_fuzz.program.steps import Constant
 
 NUMBERS = FLOATS + INTEGERS
 BITS = (*INTEGERS, "bool")

@@ -16,22 +16,24 @@ import torch._functorch.config
 import torch._inductor.config
 
 from magi_fuzz.backends import devices, precision, registry
-from magi_fuzz.campaign.findings import is_excused
-from magi_fuzz.campaign.guided import search_for
-from magi_fuzz.campaign.messages import UNCONFIRMED, ReduceOrder, SearchOrder, Tally
-from magi_fuzz.campaign.planning import targets_of
-from magi_fuzz.campaign.reduction import reduce
 from magi_fuzz.corpus.format import SavedCase
+from magi_fuzz.domains.files.loading import import_file
 from magi_fuzz.errors import FaultFound, NothingTested, UsageError
-from magi_fuzz.kir.nodes import Launch
+from magi_fuzz.findings.index import is_excused
+from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.program.data import Program
+from magi_fuzz.reduce.orders import ReduceOrder
+from magi_fuzz.reduce.reducer import reduce
 from magi_fuzz.report.cases import program_and_results, sentence
+from magi_fuzz.search.guided import search_for
+from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.settings import Settings, load_settings
 from magi_fuzz.stages.importing import import_calls
 from magi_fuzz.targets.loading import name_pass
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.subjects import import_file
+from magi_fuzz.trial.tally import UNCONFIRMED, Tally
 from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Phase, Suspect, TargetName, Verdict
+from magi_fuzz.workers.planning import targets_of
 
 _SHRINK_SECONDS = 30.0
 _TURN_CASES = 40
@@ -180,7 +182,7 @@ def check(
             raise UsageError(f"{each} cannot be given a {type(program).__name__}")
         case = Case(program, each, str(settings.backend), settings.device, precision.settings_for(settings.device))
         with _torch_left_as_it_was(settings):
-            if isinstance(program, Program) and not judge.terms(case).gradients:
+            if isinstance(program, Program) and not judge.contract(case).gradients:
                 case = replace(case, program=program.without_gradients())
             verdict: Verdict = (case.backend == "eager" and judge.direct(case, True)) or judge.real(case)
             if verdict.outcome is Outcome.INVALID:

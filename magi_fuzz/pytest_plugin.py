@@ -13,7 +13,7 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.recognition import is_case
 
 if TYPE_CHECKING:
-    from magi_fuzz.campaign.replay import Replayer
+    from magi_fuzz.findings.replay import Replayer
 
 _REPLAYER: pytest.StashKey[Replayer] = pytest.StashKey()
 
@@ -36,7 +36,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 def _replayer(config: pytest.Config) -> Replayer:
     if _REPLAYER not in config.stash:
-        from magi_fuzz.campaign.replay import Replayer
+        from magi_fuzz.findings.replay import Replayer
         from magi_fuzz.settings import load_settings
 
         flags = {"fail-on": config.getoption("--magi-fuzz-fail-on")}

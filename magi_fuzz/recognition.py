@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.oracles.difference import KINDS
+from magi_fuzz.oracles.kinds import KINDS
 
 _NAME = re.compile(rf"({'|'.join(KINDS)})-[0-9a-f]{{6}}")
 _REQUIRED = {"format", "id", "status", "failure", "target", "stage", "backend", "device"}

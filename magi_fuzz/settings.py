@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.program.fields import conflict_in, one_of, plain_name, typed
+from magi_fuzz.fields import conflict_in, one_of, plain_name, typed
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.targets.spec import normalise, portable, suggestion
 
 DEFAULT_BUDGET, DEFAULT_MEMORY = 60.0, 4 << 30
@@ -107,7 +108,8 @@ def _texts(value: Any, where: str) -> list[str]:
 
 def _fail_on(value: Any, where: str) -> tuple[str, ...]:
     names = [plain_name(name) for item in _texts(value, where) for name in item.split(",")]
-    return tuple(one_of(name, ("compiler", "signed-zero"), where) for name in names)
+    allowed = ("compiler", *(kind.name for kind in KINDS.values() if kind.is_excused))
+    return tuple(one_of(name, allowed, where) for name in names)
 
 
 def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:

@@ -4,23 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-KINDS = (
-    "value",
-    "dtype",
-    "shape",
-    "type",
-    "stride",
-    "alias",
-    "mutation",
-    "gradient",
-    "signed-zero",
-    "invalid-graph",
-    "stale-meta",
-    "guard",
-    "crash",
-    "hang",
-    "unstable",
-)
+from magi_fuzz.oracles.kinds import KINDS
 
 
 @dataclass(frozen=True)
@@ -45,6 +29,10 @@ class Difference:
     cause: str = ""
     # For a `guard` fault, the kind that the wrong call shows.
     symptom: str = ""
+
+    @property
+    def is_excused(self) -> bool:
+        return KINDS[self.kind].is_excused
 
 
 class Undecided(Exception):

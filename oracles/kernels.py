@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from magi_fuzz.kir.interpreter import Buffers, KernelFault, run
-from magi_fuzz.kir.nodes import Kernel, Launch
+from magi_fuzz.kir.kernel import Kernel, Launch
 from magi_fuzz.kir.traversal import with_plain_names
 from magi_fuzz.kir.verifier import InvalidKernel, verify
 from magi_fuzz.oracles.difference import Difference

@@ -10,7 +10,8 @@ from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.kernels.statements import THEMES, Writer
 from magi_fuzz.generators.kernels.values import FLOATS, INTEGERS, SLACK, Values
 from magi_fuzz.kir.interpreter import KernelFault, Machine
-from magi_fuzz.kir.nodes import Buffer, Kernel, Launch, Number, Scope, Type, Var
+from magi_fuzz.kir.kernel import Kernel, Launch
+from magi_fuzz.kir.nodes import Buffer, Number, Scope, Type, Var
 from magi_fuzz.kir.traversal import without_unused_parameters
 
 _MOTIFS, _WEIGHTS = zip(*THEMES.values(), strict=True)

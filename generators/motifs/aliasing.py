@@ -11,7 +11,9 @@ from magi_fuzz.generators import inputs
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.motifs.basic import apply, one_of, write
 from magi_fuzz.generators.motifs.structures import on
-from magi_fuzz.program.data import FLOATS, INTEGERS, Constant, Shared, TensorInput
+from magi_fuzz.program.dtypes import FLOATS, INTEGERS
+from magi_fuzz.program.inputs import Shared, TensorInput
+from magi_fuzz.program.steps import Constant
 
 _COPIES = ("select_scatter", "slice_scatter", "index_put", "scatter", "index_add", "clone", "flip", "roll", "to")
 

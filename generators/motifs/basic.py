@@ -8,7 +8,7 @@ from typing import Any
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.families import Draw
 from magi_fuzz.generators.table import GROUPS, OPS, Op
-from magi_fuzz.program.data import DTYPES
+from magi_fuzz.program.dtypes import DTYPES
 
 Motif = Callable[[Builder], Any]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.program.checked import is_plain
-from magi_fuzz.program.data import COND, WHILE_LOOP, Constant
+from magi_fuzz.program.steps import COND, WHILE_LOOP, Constant
 
 # Adds a few steps to the block under construction.
 Filler = Callable[[Builder], None]

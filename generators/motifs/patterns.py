@@ -12,7 +12,8 @@ from torch._inductor import pattern_matcher as matcher
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.schemas import plain_argument
 from magi_fuzz.program import ops
-from magi_fuzz.program.data import DTYPES, FLOATS, MEMORY_FORMATS, Constant
+from magi_fuzz.program.dtypes import DTYPES, FLOATS
+from magi_fuzz.program.steps import MEMORY_FORMATS, Constant
 
 _WRAPPERS = (torch.ops.higher_order.auto_functionalized, torch.ops.higher_order.auto_functionalized_v2)
 

@@ -10,7 +10,8 @@ from typing import Any
 from magi_fuzz.generators.builder import Builder, Rejected
 from magi_fuzz.generators.motifs.basic import apply
 from magi_fuzz.generators.motifs.terms import Term, call
-from magi_fuzz.program.data import FLOATS, Constant
+from magi_fuzz.program.dtypes import FLOATS
+from magi_fuzz.program.steps import Constant
 
 
 class _Model:

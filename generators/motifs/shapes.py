@@ -9,7 +9,8 @@ from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.families import Draw
 from magi_fuzz.generators.motifs.basic import apply, consume
 from magi_fuzz.generators.motifs.near_misses import near_miss
-from magi_fuzz.program.data import DTYPES, Constant
+from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.steps import Constant
 
 _FILLED = ("full", "ones", "zeros", "full", "tensor", "full_like", "zeros_like", "new_ones", "new_full")
 _SHAPE_OPS = ("expand", "expand", "broadcast_to", "reshape", "view", "unsqueeze", "squeeze", "flatten")

@@ -8,7 +8,7 @@ from typing import Any
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.motifs.basic import apply, pick_op
 from magi_fuzz.generators.table import GROUPS, OPS, Op
-from magi_fuzz.program.data import Ref, map_leaves
+from magi_fuzz.program.steps import Ref, map_leaves
 
 _FUNCTIONAL = [op for op in OPS if op.spellings and op.name != "setitem"]
 _JOINING = [*GROUPS["arithmetic"], *(op for op in GROUPS["join"] if op.name in ("cat", "stack"))]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Value
-from magi_fuzz.program.data import map_leaves
+from magi_fuzz.program.steps import map_leaves
 
 _SWAPPED = 0.15
 

@@ -14,7 +14,8 @@ from magi_fuzz.generators.variation.inputs import INPUT_EDITS
 from magi_fuzz.generators.variation.scene import Scene
 from magi_fuzz.generators.variation.steps import GROWING_EDITS, STEP_EDITS
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.data import FLOATS, Program
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import FLOATS
 
 _SPARE_STEPS = 12
 _MOTIFS, _MOTIF_WEIGHTS = zip(*THEMES.values(), strict=True)

@@ -12,7 +12,10 @@ from magi_fuzz.generators.builder import Rejected
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.programs import Options
 from magi_fuzz.generators.resizing import resized, with_shape
-from magi_fuzz.program.data import FLOATS, INTEGERS, Constant, Program, Shared, TensorInput
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import FLOATS, INTEGERS
+from magi_fuzz.program.inputs import Shared, TensorInput
+from magi_fuzz.program.steps import Constant
 
 Edit = Callable[[Choices, Program, Options], Program]
 

@@ -8,7 +8,9 @@ from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.table import ROW_OF, Op
-from magi_fuzz.program.data import Program, Ref, Shared, Step, TensorInput, leaves, map_leaves
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.inputs import Shared, TensorInput
+from magi_fuzz.program.steps import Ref, Step, leaves, map_leaves
 
 
 def _masks(step: Step, args: Any) -> list[Value]:

@@ -16,7 +16,8 @@ from magi_fuzz.generators.motifs.structures import again, join, on
 from magi_fuzz.generators.schemas import optional_parameters, plain_argument
 from magi_fuzz.generators.table import GROUPS, OPS, ROW_OF, Op
 from magi_fuzz.generators.variation.scene import Scene
-from magi_fuzz.program.data import DTYPES, MEMORY_FORMATS, Constant, Ref, Step
+from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.steps import MEMORY_FORMATS, Constant, Ref, Step
 
 Edit = Callable[[Scene, Step], None]
 

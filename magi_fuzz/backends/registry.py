@@ -18,7 +18,7 @@ from torch._inductor.cpp_builder import get_cpp_compiler
 from magi_fuzz.backends import emulation, torchscript, triton_kernels
 from magi_fuzz.errors import Unavailable, UsageError
 from magi_fuzz.kir.interpreter import Buffers
-from magi_fuzz.kir.nodes import Launch
+from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.targets.spec import import_object, suggestion
 
 
@@ -33,7 +33,7 @@ class Backend:
     # Errors that mean that the backend cannot run a program, and not that it is wrong.
     limits: tuple[type[Exception], ...] = ()
     # Options of the generator under which it has something to do.
-    suits: Mapping[str, Any] = field(default_factory=dict)
+    generator_options: Mapping[str, Any] = field(default_factory=dict)
     # Runs a kernel of the `kernel` stage.
     launcher: Callable[[Launch], Buffers] | None = None
 
@@ -89,8 +89,13 @@ def _torchscript_onednn(device: str) -> Backend:
     if device != "cpu":
         raise UsageError("--backend torchscript-onednn runs on the host; use it with --device cpu")
     torchscript.self_check()
-    suits = {"dtypes": ("float32", "bfloat16"), "item_dtypes": (), "gradients": False, "control_flow": False}
-    return Backend(torchscript.compile_graph, 20, 50, (torchscript.NotFused,), suits)
+    generator_options = {
+        "dtypes": ("float32", "bfloat16"),
+        "item_dtypes": (),
+        "gradients": False,
+        "control_flow": False,
+    }
+    return Backend(torchscript.compile_graph, 20, 50, (torchscript.NotFused,), generator_options)
 
 
 BACKENDS = {

@@ -1,1 +1,1 @@
-"""Spends a budget across worker processes. `service`, `planning`, `search` and `reduction` run in them, with torch."""
+"""Spends a budget across workers. It runs in the parent process, which never imports torch."""

@@ -8,15 +8,15 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from magi_fuzz.campaign.hash_seeds import Visitor
-from magi_fuzz.campaign.messages import UNCONFIRMED, Tally
 from magi_fuzz.campaign.state import Campaign
-from magi_fuzz.campaign.triage import Allowance
-from magi_fuzz.campaign.worker import Host, Worker, WorkerDied
 from magi_fuzz.errors import UsageError
+from magi_fuzz.findings.triage import Allowance
+from magi_fuzz.oracles.kinds import family
 from magi_fuzz.program.data import ProgramFile
 from magi_fuzz.settings import DEFAULT_BUDGET
-from magi_fuzz.trial.identity import family
+from magi_fuzz.trial.tally import UNCONFIRMED, Tally
 from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Suspect, TargetName, Verdict
+from magi_fuzz.workers.worker import Host, Worker, WorkerDied
 
 # Of the budget, what is kept for confirming the shrunk case.
 _CONFIRMING_SHARE = 0.1
@@ -44,10 +44,10 @@ def _check_target(campaign: Campaign, path: str, target: TargetName, worker: Wor
         imported: Case | str = worker.call("read", path, target, device)
     except WorkerDied as death:
         raise UsageError(f"{path} {death}, with no compiler at all") from None
-    failing, seen = progress.ledger.failing(), set()
+    failing, seen = progress.index.failing(), set()
     if isinstance(imported, Case):
         verdict, tally = _judge(campaign, replace(imported, backend=backend), worker)
-        if progress.ledger.failing() > failing or (verdict.failure and verdict.failure.is_death):
+        if progress.index.failing() > failing or (verdict.failure and verdict.failure.is_death):
             return tally
         seen = {family(verdict.failure.kind)} if verdict.failure and tally.decided else set()
     # A Program holds one graph, and so leaves out what Dynamo does around it.
@@ -69,10 +69,10 @@ def _under_other_hash_seeds(campaign: Campaign, path: str, searcher: Worker) -> 
     progress = campaign.progress
     for visitor in [Visitor(searcher, 0, number) for number in range(_OTHER_HASH_SEEDS)]:
         with visitor.ready() as worker:
-            for target in campaign.plan.targets if not progress.ledger.failing() else ():
+            for target in campaign.plan.targets if not progress.index.failing() else ():
                 counted = progress.tallies[target]
                 tally = _check_target(campaign, path, target, worker, "eager")
-                progress.tallies[target] = tally if progress.ledger.failing() else counted
+                progress.tallies[target] = tally if progress.index.failing() else counted
 
 
 def check_file(campaign: Campaign, path: str, host: Host) -> None:
@@ -83,5 +83,5 @@ def check_file(campaign: Campaign, path: str, host: Host) -> None:
             if target.stage == KERNEL:
                 raise UsageError("a program file has no kernel; use `magi-fuzz run` for stage kernel")
             campaign.progress.tallies[target] = _check_target(campaign, path, target, compiler, campaign.plan.backend)
-        if campaign.plan.has_sets and not campaign.progress.ledger.failing():
+        if campaign.plan.has_sets and not campaign.progress.index.failing():
             _under_other_hash_seeds(campaign, path, searcher)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from magi_fuzz.campaign.messages import Plan
-from magi_fuzz.campaign.replay import Replayer
-from magi_fuzz.campaign.worker import WorkerDied
 from magi_fuzz.errors import UsageError
-from magi_fuzz.program.data import Program, Ref, Step, TensorInput
+from magi_fuzz.findings.replay import Replayer
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.inputs import TensorInput
+from magi_fuzz.program.steps import Ref, Step
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName
+from magi_fuzz.workers.messages import Plan
+from magi_fuzz.workers.worker import WorkerDied
 
 _PROBE = Program(
     ({"x": TensorInput("float32", (3,), (1.0, 2.0, 3.0))},),

@@ -6,7 +6,7 @@ import contextlib
 import random
 import threading
 
-from magi_fuzz.campaign.worker import Worker
+from magi_fuzz.workers.worker import Worker
 
 # A pass with sets in its code gets this many seeds early. The gap is in seconds, or in cases if the run counts those.
 _EARLY_VISITS = 6

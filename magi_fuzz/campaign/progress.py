@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from magi_fuzz.campaign.findings import Ledger
-from magi_fuzz.campaign.messages import Plan, Source, Tally
 from magi_fuzz.errors import InternalError, UsageError
+from magi_fuzz.findings.index import FindingIndex
+from magi_fuzz.search.orders import Source
 from magi_fuzz.settings import Settings
+from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Suspect, TargetName
+from magi_fuzz.workers.messages import Plan
 
 # A timeline's moments are this much further apart each time, so that a night needs few.
 _SPACING = 1.15
@@ -44,7 +46,7 @@ class Progress:
     # The failures that the run ended on, and where each is kept for the next.
     unconfirmed: list[tuple[Suspect, Path | None]] = field(default_factory=list)
     timeline: list[Moment] = field(default_factory=list)
-    ledger: Ledger = field(default_factory=Ledger)
+    index: FindingIndex = field(default_factory=FindingIndex)
     notes: list[str] = field(default_factory=list)
     # Saved cases that could not be read or replayed.
     problems: list[str] = field(default_factory=list)
@@ -98,7 +100,7 @@ class Progress:
             return 130
         if self.error is not None:
             return 2
-        if self.ledger.failing():
+        if self.index.failing():
             return 1
         ended_on_failure = any(suspect.failure.blame == "pass" for suspect, _ in self.unconfirmed)
         return 3 if self.plan is None or self.untested or ended_on_failure or self.compiles_nothing else 0

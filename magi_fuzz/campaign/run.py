@@ -8,18 +8,18 @@ import threading
 import time
 from collections.abc import Callable
 
-from magi_fuzz.campaign import leftovers
 from magi_fuzz.campaign.check import check_file
-from magi_fuzz.campaign.fleet import Fleet, OneMachine
 from magi_fuzz.campaign.progress import Progress
-from magi_fuzz.campaign.room import fitted
 from magi_fuzz.campaign.slot import Slot
 from magi_fuzz.campaign.state import GRACE_SECONDS, Campaign
-from magi_fuzz.campaign.worker import Abandoned, Host, HostLost
 from magi_fuzz.corpus.store import remove_stale_drafts, require_writable
 from magi_fuzz.errors import InternalError, UsageError, classified
+from magi_fuzz.findings import leftovers
+from magi_fuzz.reduce.identity import resembles
 from magi_fuzz.settings import Settings
-from magi_fuzz.trial.identity import resembles
+from magi_fuzz.workers.fleet import Fleet, OneMachine
+from magi_fuzz.workers.gpu_memory import fitted
+from magi_fuzz.workers.worker import Abandoned, Host, HostLost
 
 _TICK_SECONDS = 0.1
 # How long the slots get to notice a stop. One that waits for torch to load is left behind.
@@ -32,7 +32,7 @@ def _fleet(settings: Settings) -> Fleet:
     if settings.cluster is None:
         return OneMachine(settings)
     try:
-        from magi_fuzz.campaign.cluster.coordinator import Cluster
+        from magi_fuzz.workers.cluster.coordinator import Cluster
     except ModuleNotFoundError as error:
         raise UsageError(f"--cluster needs Dask: pip install distributed ({error})") from None
     return Cluster(settings)
@@ -113,14 +113,14 @@ def _check_places(settings: Settings) -> None:
 
 
 def _save_leftovers(progress: Progress) -> None:
-    settings, ledger = progress.settings, progress.ledger
-    with ledger.lock:
-        unconfirmed = [each for each in ledger.unconfirmed.values() if each.failure.kind != "signed-zero"]
-        errors, failing = list(ledger.errors.values()), ledger.failing()
+    settings, index = progress.settings, progress.index
+    with index.lock:
+        unconfirmed = [each for each in index.unconfirmed.values() if not each.failure.is_excused]
+        errors, failing = list(index.errors.values()), index.failing()
     if failing >= (settings.max_findings or math.inf):
         unconfirmed = []
     elif failing:  # the run is red anyway, and each worker has most likely met the same faults
-        unconfirmed = [each for each in unconfirmed if not resembles(each, ledger.known())]
+        unconfirmed = [each for each in unconfirmed if not resembles(each, index.known())]
     progress.unconfirmed = [(suspect, None) for suspect in unconfirmed]
     if not settings.file:
         progress.unconfirmed = [(suspect, leftovers.keep(suspect, settings)) for suspect in unconfirmed]
@@ -154,7 +154,7 @@ def run(settings: Settings, on_tick: Callable[[Progress], None] = lambda progres
     try:
         if progress.plan is not None:
             _save_leftovers(progress)
-            campaign.knowledge.save()
+            campaign.search_cache.save()
     except UsageError as error:
         progress.error = progress.error or error
     on_tick(progress)

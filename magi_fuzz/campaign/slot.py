@@ -10,15 +10,17 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from magi_fuzz.campaign import leftovers
 from magi_fuzz.campaign.hash_seeds import Visits
-from magi_fuzz.campaign.messages import Pending, SearchOrder, SearchResult, Tally
-from magi_fuzz.campaign.saved_cases import SHORT_TIMEOUT, where_it_was_met
 from magi_fuzz.campaign.state import Campaign
-from magi_fuzz.campaign.triage import Allowance
-from magi_fuzz.campaign.worker import Worker, WorkerDied
 from magi_fuzz.errors import DeviceBusy, InternalError, UsageError
+from magi_fuzz.findings import leftovers
+from magi_fuzz.findings.saved_cases import SHORT_TIMEOUT, where_it_was_met
+from magi_fuzz.findings.triage import Allowance
+from magi_fuzz.search.orders import SearchOrder, SearchResult
+from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, TargetName, Verdict
+from magi_fuzz.workers.messages import Pending
+from magi_fuzz.workers.worker import Worker, WorkerDied
 
 # A turn ends after its host's slice of time, or after this many cases for each second of that.
 _CASES_A_SECOND, _LARGEST_BATCH = 160, 40
@@ -107,21 +109,21 @@ class Slot:
             self._errors_in_a_row += 1
             if self._errors_in_a_row > _ERRORS_TOLERATED:
                 raise
-            self._campaign.progress.ledger.note_error(error)
+            self._campaign.progress.index.note_error(error)
 
     def _confirm_leftovers(self) -> None:
         """The failures that an earlier run ended on."""
-        ledger, here = self._campaign.progress.ledger, self._device
+        index, here = self._campaign.progress.index, self._device
         for path, kept in leftovers.kept(self._settings, self._plan, self._campaign.progress.problems):
             backend = self._plan.backend_for(kept.case.target)
             case = where_it_was_met(kept.case, replace(kept.case, backend=backend, device=here))
             if case.backend == "eager" and not case.target.passes:
                 continue
             with self._surviving(), self._searcher.fresh_for(case) as worker:
-                ledger.unconfirmed[self] = kept
+                index.unconfirmed[self] = kept
                 failure = worker.judge(case, self._settings.timeout).failure
                 try:
-                    del ledger.unconfirmed[self]
+                    del index.unconfirmed[self]
                     if failure is not None:
                         self._triage(Suspect(case, failure), worker, None)
                 finally:  # if this run ends on it too, it is kept anew
@@ -135,11 +137,11 @@ class Slot:
         self._inspected = time.monotonic()
         # A new searcher makes other cases, and a run that is counted must not depend on the clock.
         for worker in (self._compiler,) if self._settings.cases else (self._compiler, self._searcher):
-            if worker.is_worn():
+            if worker.needs_restart():
                 worker.close()
 
     def _has_found_enough(self) -> bool:
-        return self._campaign.progress.ledger.failing(drafts=False) >= (self._settings.max_findings or math.inf)
+        return self._campaign.progress.index.failing(drafts=False) >= (self._settings.max_findings or math.inf)
 
     @contextlib.contextmanager
     def _charged_to(self, account: str) -> Iterator[None]:
@@ -204,9 +206,9 @@ class Slot:
                     self._triage(Suspect(case, verdict.failure), self._compiler, target)
 
     def _search(self, target: TargetName, cases: int, searcher: Worker) -> SearchResult:
-        campaign, knowledge, key = self._campaign, self._campaign.knowledge, str(target)
-        ledger, hash_seed, is_visitor = (
-            campaign.progress.ledger,
+        campaign, search_cache, key = self._campaign, self._campaign.search_cache, str(target)
+        index, hash_seed, is_visitor = (
+            campaign.progress.index,
             searcher.setup.hash_seed,
             searcher is not self._searcher,
         )
@@ -215,35 +217,35 @@ class Slot:
             target,
             self._device,
             seed=f"{self._settings.seed}/{hash_seed}/{searcher.life}/{target.stage}",
-            themes=knowledge.themes.get(key, {}),
+            themes=search_cache.themes.get(key, {}),
             cases=cases,
             seconds=self._slice if not self._settings.cases else math.inf,
-            timeout=SHORT_TIMEOUT if target in ledger.hanging else self._settings.timeout,
+            timeout=SHORT_TIMEOUT if target in index.hanging else self._settings.timeout,
             for_compiler=not is_visitor and self._compile_is_due(target),
             shuffled=self._plan.shuffles(target),
-            suits=campaign.suits,
+            generator_options=campaign.generator_options,
             examples=self._settings.examples,
-            remembered=() if has_begun else knowledge.kept.get(key, ()),
-            offered=knowledge.offers(key, self._number),
+            remembered=() if has_begun else search_cache.kept.get(key, ()),
+            offered=search_cache.offers(key, self._number),
             backend=self._plan.backend_for(target),
             verdicts=self._verdicts,
         )
 
         def note_failure(news: Pending) -> None:
             if news.best is not None:
-                ledger.unconfirmed[self] = replace(news.best, case=replace(news.best.case, hash_seed=hash_seed))
+                index.unconfirmed[self] = replace(news.best, case=replace(news.best.case, hash_seed=hash_seed))
 
         try:
             result: SearchResult = searcher.call("search", order, meanwhile=note_failure)
         except WorkerDied as death:
-            ledger.unconfirmed.pop(self, None)
+            index.unconfirmed.pop(self, None)
             self._lost_in_a_row += death.suspect is None
             if self._lost_in_a_row > _LOST_WORKERS_TOLERATED:
                 error = UsageError if death.is_users else InternalError
                 raise error(f"worker after worker {death}, outside the code under test") from None
             (tally := Tally()).count_case(death.verdict)
             return SearchResult(tally, order.themes, death.suspect)
-        ledger.unconfirmed.pop(self, None)
+        index.unconfirmed.pop(self, None)
         self._lost_in_a_row = 0
         # A visitor has had too few cases to know what is worth keeping.
         campaign.learn(target, self._number, replace(result, kept=()) if is_visitor else result)

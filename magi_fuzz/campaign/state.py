@@ -10,14 +10,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from magi_fuzz.campaign.knowledge import Knowledge
-from magi_fuzz.campaign.messages import Plan, SearchResult, Tally
 from magi_fuzz.campaign.progress import Progress
-from magi_fuzz.campaign.room import measure_room
-from magi_fuzz.campaign.triage import Triage
-from magi_fuzz.campaign.worker import Host, Worker, WorkerDied
+from magi_fuzz.campaign.search_cache import SearchCache
 from magi_fuzz.errors import Unavailable, UsageError
+from magi_fuzz.findings.triage import Triage
+from magi_fuzz.search.orders import SearchResult
+from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import KERNEL, TargetName
+from magi_fuzz.workers.gpu_memory import measure_room
+from magi_fuzz.workers.messages import Plan
+from magi_fuzz.workers.worker import Host, Worker, WorkerDied
 
 # A failure met near the end may overrun the budget by this much to be confirmed.
 GRACE_SECONDS = 3.0
@@ -30,11 +32,11 @@ class Campaign:
         self.progress, self.settings = progress, progress.settings
         self.deadline = progress.started + (self.settings.budget or math.inf)
         self.stop = threading.Event()
-        self.knowledge = Knowledge(self.settings.cache)
+        self.search_cache = SearchCache(self.settings.cache)
         self.compile_cost = 0
         # How many slots each GPU of the first host has room for.
         self.room: dict[str, int] = {}
-        self.suits: Mapping[str, Any] = {}
+        self.generator_options: Mapping[str, Any] = {}
         self.cases_left = self.settings.cases or math.inf
         self._lock = threading.Lock()
 
@@ -43,7 +45,7 @@ class Campaign:
 
     def reserve(self) -> float:
         """How long before the deadline the search stops, so that a healthy run does not end on a failure."""
-        if self.progress.ledger.failing() or not self.settings.budget:
+        if self.progress.index.failing() or not self.settings.budget:
             return 0.0
         longest = self.triage.longest_acquittal
         wanted = 2 * longest or (_FIRST_RESERVE if self._has_known_faults else 0)
@@ -69,7 +71,9 @@ class Campaign:
                 try:
                     # On a GPU also to learn now, and not at the first finding, whether it takes a second process.
                     if plan.backend != "eager" or self.room:
-                        self.compile_cost, self.suits = compiler.call("prepare", plan.backend, plan.devices[0])
+                        self.compile_cost, self.generator_options = compiler.call(
+                            "prepare", plan.backend, plan.devices[0]
+                        )
                     break
                 except Unavailable as reason:
                     if (
@@ -83,7 +87,7 @@ class Campaign:
                     plan = replace(plan, backend="inductor")
             self.plan = self.progress.plan = plan
             self.progress.notes += plan.notes
-            self.triage = Triage(self.settings, plan, self.progress.ledger, self.progress.elapsed)
+            self.triage = Triage(self.settings, plan, self.progress.index, self.progress.elapsed)
             self.progress.problems = self.triage.corpus.problems
             saved = [finding.saved for finding in self.triage.corpus.findings]
             self._has_known_faults = any(
@@ -105,9 +109,9 @@ class Campaign:
             self.progress.tallies[target] += tally
 
     def learn(self, target: TargetName, slot: int, result: SearchResult) -> None:
-        self.knowledge.learn(str(target), slot, result)
+        self.search_cache.learn(str(target), slot, result)
         for error in result.errors:
-            self.progress.ledger.note_error(error)
+            self.progress.index.note_error(error)
         with self._lock:
             self.progress.delegates |= result.delegates
             for file, source in result.sources.items():

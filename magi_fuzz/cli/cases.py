@@ -8,8 +8,6 @@ from typing import Annotated
 
 import typer
 
-from magi_fuzz.campaign import replay as replaying
-from magi_fuzz.campaign.merging import merge_cases
 from magi_fuzz.cli.options import (
     CaseArgument,
     CorpusOption,
@@ -25,8 +23,10 @@ from magi_fuzz.cli.options import (
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.format import STATUSES
 from magi_fuzz.errors import UsageError
-from magi_fuzz.oracles.difference import KINDS
-from magi_fuzz.program.fields import one_of
+from magi_fuzz.fields import one_of
+from magi_fuzz.findings import replay as replaying
+from magi_fuzz.findings.merging import merge_cases
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.report import cases as case_report
 from magi_fuzz.report import history, jobs, listing
 from magi_fuzz.report.issue import issue_text

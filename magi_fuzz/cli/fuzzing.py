@@ -60,7 +60,7 @@ def _conduct(flags: dict[str, Any]) -> None:
     progress = _run(flags)
     settings = progress.settings
     try:
-        if settings.file is None or progress.error is None or progress.ledger.met:
+        if settings.file is None or progress.error is None or progress.index.met:
             summary.print_summary(progress)
     finally:  # the terminal may be gone
         _write_results(progress)

@@ -5,9 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from magi_fuzz.campaign.local import LocalHost
-from magi_fuzz.campaign.messages import Plan
-from magi_fuzz.campaign.worker import WorkerDied
 from magi_fuzz.cli.options import (
     BackendOption,
     CorpusOption,
@@ -23,6 +20,9 @@ from magi_fuzz.report.terminal import say, shown
 from magi_fuzz.scaffold import requirement, table, workflows
 from magi_fuzz.scaffold.project import Project
 from magi_fuzz.settings import Settings
+from magi_fuzz.workers.local import LocalHost
+from magi_fuzz.workers.messages import Plan
+from magi_fuzz.workers.worker import WorkerDied
 
 
 def _plan(settings: Settings) -> Plan:

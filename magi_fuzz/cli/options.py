@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from magi_fuzz.program.fields import plain_name
+from magi_fuzz.fields import plain_name
 from magi_fuzz.settings import Settings, load_outputs, load_settings
 
 

@@ -10,13 +10,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from magi_fuzz.corpus import limits
+from magi_fuzz.domains.tensor_programs import codec
 from magi_fuzz.errors import UsageError
+from magi_fuzz.fields import conflict_in, one_of, plain_name, record, typed
 from magi_fuzz.kir.codec import from_json, to_json
-from magi_fuzz.kir.nodes import Launch
-from magi_fuzz.oracles.difference import KINDS
-from magi_fuzz.program import codec
+from magi_fuzz.kir.kernel import Launch
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.program.data import Program, ProgramFile
-from magi_fuzz.program.fields import conflict_in, one_of, plain_name, record, typed
 from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Origin, TargetName
 
 # Format 2 adds `hash_seed` and `earlier`, and has other cotangents. A case stays in the format that it was saved in.

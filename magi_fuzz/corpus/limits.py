@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.kir.nodes import Launch
+from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.program.data import Program
 from magi_fuzz.trial.verdict import Case
 

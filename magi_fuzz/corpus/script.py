@@ -14,16 +14,18 @@ import jinja2
 
 from magi_fuzz.backends.precision import reset_precision
 from magi_fuzz.corpus.format import layout
+from magi_fuzz.domains.files.loading import open_file
+from magi_fuzz.domains.files.whole import WholeProgram
 from magi_fuzz.errors import UsageError
 from magi_fuzz.kir.codec import to_json
-from magi_fuzz.kir.nodes import Launch
+from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.oracles.observation import cotangent, ramp_cotangent
 from magi_fuzz.passes import KERNEL_PASSES
 from magi_fuzz.program import tensors
-from magi_fuzz.program.data import Fill, Program, ProgramFile
+from magi_fuzz.program.data import Program, ProgramFile
+from magi_fuzz.program.inputs import Fill
 from magi_fuzz.program.printer import literal, program_source
 from magi_fuzz.program.snapshot import has_own_call
-from magi_fuzz.program.whole import WholeProgram
 from magi_fuzz.stages import inductor_hooks
 from magi_fuzz.stages.export import Export, exporting
 from magi_fuzz.stages.inductor import InductorStage
@@ -32,8 +34,7 @@ from magi_fuzz.targets.calling import call_pass
 from magi_fuzz.targets.loading import Pass, load_pass
 from magi_fuzz.targets.spec import locate
 from magi_fuzz.targets.target import Target
-from magi_fuzz.trial.subjects import open_file
-from magi_fuzz.trial.terms import terms_of
+from magi_fuzz.trial.contract import contract_of
 from magi_fuzz.trial.verdict import Case, Phase, Suspect
 
 _STOCK_BACKENDS = {"aot-eager": "aot_eager", "inductor": "inductor"}
@@ -97,7 +98,7 @@ def _earlier_source(case: Case) -> str:
 
 
 def _for_program(case: Case, passes: list[Pass], find: _Finder) -> dict[str, Any]:
-    program, terms = case.program, terms_of(passes, case.target.stage)
+    program, contract = case.program, contract_of(passes, case.target.stage)
     compiler = None
     if case.backend in _STOCK_BACKENDS:
         compiler = f"torch._dynamo.lookup_backend({_STOCK_BACKENDS[case.backend]!r})"
@@ -106,13 +107,13 @@ def _for_program(case: Case, passes: list[Pass], find: _Finder) -> dict[str, Any
     elif case.backend != "eager":
         compiler = find(case.backend)
     helpers: list[Any] = [call_pass] * (not all(isinstance(each.named, Target) for each in passes))
-    if isinstance(terms.stage, InductorStage):
+    if isinstance(contract.stage, InductorStage):
         hooks = inductor_hooks
         helpers += [hooks.rewrite_in_place, hooks.at_hook]
         helpers += [hooks.with_rewrite] if compiler else [hooks.compute_symbols, hooks.stopping_after]
     elif compiler and passes:
         helpers += [has_own_call, rebuilt, afresh]
-    helpers += [exporting] * isinstance(terms.stage, Export)
+    helpers += [exporting] * isinstance(contract.stage, Export)
     if isinstance(program, Program):
         programs = [program, *(each.program for each in case.earlier if isinstance(each.program, Program))]
         has_fill = any(isinstance(spec.data, Fill) for each in programs for spec in each.tensor_inputs)
@@ -126,7 +127,7 @@ def _for_program(case: Case, passes: list[Pass], find: _Finder) -> dict[str, Any
     else:
         assert isinstance(program, ProgramFile)
         helpers.append(WholeProgram)
-        whole = open_file(program.path, find.root, terms.gradients)
+        whole = open_file(program.path, find.root, contract.gradients)
         particular = {
             "source": "",
             "file": find.loading(f"{program.path}:"),
@@ -140,7 +141,7 @@ def _for_program(case: Case, passes: list[Pass], find: _Finder) -> dict[str, Any
         "helpers": "\n\n".join(map(_source_of, helpers + ([seeding] if particular["gradients"] else []))),
         "precision": precision,
         "cotangent": seeding.__name__,
-        "stage": terms.stage,
+        "stage": contract.stage,
         "compiler": compiler,
         "own_backend": _OWN_BACKENDS.get(case.backend),
         "imports": list(map(find.loading, case.imports)),

@@ -2,6 +2,7 @@
 
 from magi_fuzz.kir.codec import from_json, to_json
 from magi_fuzz.kir.interpreter import KernelFault, run
+from magi_fuzz.kir.kernel import Kernel, Launch
 from magi_fuzz.kir.lowering import to_triton
 from magi_fuzz.kir.mutator import MutationError, Mutator
 from magi_fuzz.kir.nodes import (
@@ -13,9 +14,7 @@ from magi_fuzz.kir.nodes import (
     Expression,
     ForLoop,
     IfThenElse,
-    Kernel,
     Lanes,
-    Launch,
     Let,
     Load,
     ProgramId,

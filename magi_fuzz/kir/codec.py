@@ -6,11 +6,11 @@ from dataclasses import fields
 from typing import Any
 
 from magi_fuzz.errors import UsageError
+from magi_fuzz.fields import decode_number, encode_element, one_of, record, typed
 from magi_fuzz.kir import nodes
-from magi_fuzz.kir.nodes import DTYPES, NUMBERS, Buffer, Const, Kernel, Launch, Number, Type, Var
+from magi_fuzz.kir.kernel import Kernel, Launch
+from magi_fuzz.kir.nodes import DTYPES, NUMBERS, Buffer, Const, Number, Type, Var
 from magi_fuzz.kir.verifier import InvalidKernel, verify_launch
-from magi_fuzz.program.codec import decode_number, encode_element
-from magi_fuzz.program.fields import one_of, record, typed
 
 # After its tag come a node's fields, in order. Both are part of the corpus format.
 _NODES: dict[str, Any] = {

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from magi_fuzz.kir import nodes
-from magi_fuzz.kir.nodes import Buffer, Launch, Scope
+from magi_fuzz.kir.kernel import Launch
+from magi_fuzz.kir.nodes import Buffer, Scope
 
 Buffers = dict[str, NDArray[Any]]
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from magi_fuzz.kir import nodes
-from magi_fuzz.kir.nodes import Buffer, Const, Kernel, Statement, Store
+from magi_fuzz.kir.kernel import Kernel
+from magi_fuzz.kir.nodes import Buffer, Const, Statement, Store
 from magi_fuzz.kir.printer import INFIX, Printed, Printer
 from magi_fuzz.kir.traversal import names_read, statements
 from magi_fuzz.program.printer import ATOM, BINARY

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from magi_fuzz.kir.nodes import Kernel, Scope, Statement
+from magi_fuzz.kir.kernel import Kernel
+from magi_fuzz.kir.nodes import Scope, Statement
 from magi_fuzz.kir.printer import Printer
 from magi_fuzz.kir.visitor import Visitor
 

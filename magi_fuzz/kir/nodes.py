@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -232,31 +231,3 @@ class IfThenElse:
 
 Statement = Let | Assign | Store | ForLoop | IfThenElse
 Scope = list[Statement]
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """What a pass is given. `block` is the number of lanes, a power of two."""
-
-    parameters: tuple[Buffer | Var, ...]
-    block: int
-    body: Scope
-
-    def __str__(self) -> str:
-        from magi_fuzz.kir.printer import Printer
-
-        return Printer().kernel(self)
-
-
-@dataclass(frozen=True)
-class Launch:
-    """A kernel with its grid, and by name a number for each scalar parameter and the contents of each buffer."""
-
-    kernel: Kernel
-    grid: tuple[int, ...]
-    arguments: Mapping[str, Number | tuple[Number, ...]]
-
-    def __str__(self) -> str:
-        from magi_fuzz.kir.printer import argument_lines
-
-        return "\n".join([str(self.kernel), *argument_lines(self)]) + "\n"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from magi_fuzz.kir import nodes
-from magi_fuzz.kir.nodes import Buffer, Kernel, Launch, Scope, Statement
+from magi_fuzz.kir.nodes import Buffer, Scope, Statement
 from magi_fuzz.program import printer as python
 
 _PYTHON_NAMES = {"and": "and_", "or": "or_"}
@@ -19,12 +19,11 @@ Printed = tuple[str, int]
 class Printer:
     """It also prints kernels that do not verify, so that a broken one can be shown."""
 
-    def kernel(self, kernel: Kernel) -> str:
-        parameters = ", ".join(
-            f"{each.name}: {f'{each.dtype}[]' if isinstance(each, Buffer) else each.type.dtype}"
-            for each in kernel.parameters
+    def kernel(self, parameters: Sequence[Buffer | nodes.Var], body: Scope) -> str:
+        declared = ", ".join(
+            f"{each.name}: {f'{each.dtype}[]' if isinstance(each, Buffer) else each.type.dtype}" for each in parameters
         )
-        return "\n".join([f"def kernel({parameters}):", *self.scope(kernel.body)]) + "\n"
+        return "\n".join([f"def kernel({declared}):", *self.scope(body)]) + "\n"
 
     def scope(self, scope: Scope) -> Iterator[str]:
         lines = [] if scope else ["pass"]
@@ -94,9 +93,3 @@ class Printer:
             case nodes.Load(buffer, index, mask, other):
                 return self.element(buffer, index, mask, other), python.ATOM
         return repr(node), python.ATOM
-
-
-def argument_lines(launch: Launch) -> list[str]:
-    given = ((parameter.name, launch.arguments[parameter.name]) for parameter in launch.kernel.parameters)
-    lines = [f"{name} = {list(value) if isinstance(value, tuple) else value}" for name, value in given]
-    return [f"grid = {list(launch.grid)}; lanes = range({launch.kernel.block})", *lines]

@@ -7,7 +7,8 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar
 
-from magi_fuzz.kir.nodes import Assign, Expression, ForLoop, Kernel, Launch, Let, Load, Scope, Statement, Store, Var
+from magi_fuzz.kir.kernel import Kernel, Launch
+from magi_fuzz.kir.nodes import Assign, Expression, ForLoop, Let, Load, Scope, Statement, Store, Var
 
 Node = TypeVar("Node", bound=Expression | Statement)
 

@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
 from magi_fuzz.kir import nodes
-from magi_fuzz.kir.nodes import DTYPES, INTEGERS, NUMBERS, Buffer, Kernel, Launch, Let, Statement, Type, Var
+from magi_fuzz.kir.kernel import Kernel, Launch
+from magi_fuzz.kir.nodes import DTYPES, INTEGERS, NUMBERS, Buffer, Let, Statement, Type, Var
 from magi_fuzz.kir.printer import Printer
 
 LARGEST_BLOCK = 1024

@@ -6,7 +6,8 @@ import operator
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
-from magi_fuzz.kir.nodes import Assign, ForLoop, IfThenElse, Kernel, Let, Scope, Statement, Store
+from magi_fuzz.kir.kernel import Kernel
+from magi_fuzz.kir.nodes import Assign, ForLoop, IfThenElse, Let, Scope, Statement, Store
 from magi_fuzz.kir.traversal import scopes_of, statements
 
 _HANDLERS = {

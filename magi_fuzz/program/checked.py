@@ -10,8 +10,11 @@ import torch
 from torch import Tensor
 
 from magi_fuzz.program import control, interpreter
-from magi_fuzz.program.data import COND, DTYPES, RESTRUCTURING, Block, Call, Program, Step, row_major
+from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import UndefinedBehaviour, check_scalar, run_defined, tensors_in
+from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.inputs import Call, row_major
+from magi_fuzz.program.steps import COND, RESTRUCTURING, Block, Step
 from magi_fuzz.program.tensors import dtype_name, materialise, storage_key
 
 

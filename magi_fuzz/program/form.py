@@ -6,8 +6,9 @@ import re
 from collections.abc import Sequence
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.program.data import ATTRIBUTES, BUILT_INS, COND, WHILE_LOOP, Block, Program, Ref, Step
+from magi_fuzz.program.data import Program
 from magi_fuzz.program.printer import OPERATORS
+from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, COND, WHILE_LOOP, Block, Ref, Step
 
 
 def _check_step(step: Step, where: str) -> None:

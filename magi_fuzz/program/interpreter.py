@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from magi_fuzz.program import floats, placement
-from magi_fuzz.program.data import Block, Constant, Program, Ref, Step
+from magi_fuzz.program.data import Program
 from magi_fuzz.program.ops import resolve
-from magi_fuzz.program.printer import function_source
+from magi_fuzz.program.steps import Block, Constant, Ref, Step
 
 Caller = Callable[[Step, dict[str, Any]], Any]
 
@@ -57,19 +57,3 @@ def run(program: Program, arguments: Sequence[Any]) -> tuple[Any, ...]:
     for step in program.steps:
         bind(step, call(step, values), values)
     return tuple(values[name] for name in program.outputs)
-
-
-def check_ops(program: Program) -> None:
-    """Raises UsageError if a step names anything but a tensor operation."""
-    for step in program.all_steps:
-        resolve(step.op)
-
-
-def as_function(program: Program) -> Callable[..., Any]:
-    """The printed source as a function, so that `torch.compile` sees what the repro script holds."""
-    check_ops(program)
-    # No `__name__`: Dynamo would import that module when it inlines a function.
-    scope: dict[str, Any] = {"torch": torch, "F": torch.nn.functional}
-    exec(compile(function_source(program), "<program>", "exec"), scope)
-    function: Callable[..., Any] = scope["program"]
-    return function

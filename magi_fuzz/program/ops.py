@@ -5,15 +5,15 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program import control
-from magi_fuzz.program.data import ATTRIBUTES, BUILT_INS
 from magi_fuzz.program.printer import OPERATORS
+from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, Step, walk
 
 # Dispatcher ops that reach outside their tensors.
 _FORBIDDEN = frozenset({"from_file", "_print", "backward", "_backward"})
@@ -95,3 +95,19 @@ def spelling(function: Any) -> str | None:
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return f"torch.ops.{function}"
     return _spellings().get(function)
+
+
+def check_ops(steps: Sequence[Step]) -> None:
+    """Raises UsageError if a step names anything but a tensor operation."""
+    for step in walk(steps):
+        resolve(step.op)
+
+
+def as_function(source: str, steps: Sequence[Step]) -> Callable[..., Any]:
+    """The printed source of these steps as a function, so that `torch.compile` sees what the repro script holds."""
+    check_ops(steps)
+    # No `__name__`: Dynamo would import that module when it inlines a function.
+    scope: dict[str, Any] = {"torch": torch, "F": torch.nn.functional}
+    exec(compile(source, "<program>", "exec"), scope)
+    function: Callable[..., Any] = scope["program"]
+    return function

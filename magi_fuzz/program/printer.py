@@ -8,20 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from magi_fuzz.program.data import (
-    ATTRIBUTES,
-    COND,
-    Block,
-    Call,
-    Constant,
-    Fill,
-    Input,
-    Program,
-    Ref,
-    Shared,
-    Step,
-    TensorInput,
-)
+from magi_fuzz.program.inputs import Call, Fill, Input, Shared, TensorInput
+from magi_fuzz.program.steps import ATTRIBUTES, COND, Block, Constant, Ref, Step, placed_on
 
 COMPARISON, UNARY, POWER, ATOM = 1, 8, 9, 10
 # name: (symbol, Python's precedence)
@@ -52,6 +40,17 @@ OPERATORS = dict.fromkeys([*BINARY, *AUGMENTED, "getitem"], 2) | dict.fromkeys(P
 BLOCK_ROLES = (("test", "body"), ("then", "otherwise"))
 
 _LONGEST_INLINED = 44
+
+
+@dataclass(frozen=True, slots=True)
+class Printable:
+    """The fields of a Program, which prints itself with this module."""
+
+    calls: tuple[Call, ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[str, ...]
+    # Whether it is compiled with symbolic sizes.
+    dynamic: bool = False
 
 
 @dataclass(frozen=True)
@@ -183,9 +182,9 @@ def _define(signature: str, lines: list[str]) -> str:
     return "\n    ".join([f"def {signature}:", *lines]) + "\n"
 
 
-def function_source(program: Program) -> str:
-    body = _Body(program.steps, program.outputs)
-    return _define(f"program({', '.join(program.parameters)})", body.finish(program.outputs))
+def function_source(program: Printable, device: str = "cpu") -> str:
+    body = _Body(placed_on(device, program.steps), program.outputs)
+    return _define(f"program({', '.join(program.calls[0])})", body.finish(program.outputs))
 
 
 def _nested(values: list[Any], shape: tuple[int, ...]) -> Any:
@@ -237,12 +236,12 @@ def input_lines(call: Call, device: str = "cpu") -> list[str]:
     return lines + [f"{name} = {value(name, spec)}" for name, spec in call.items()]
 
 
-def program_source(program: Program, device: str = "cpu") -> str:
+def program_source(program: Printable, device: str = "cpu") -> str:
     """A program file: `program`, `example_inputs` and, where they apply, `earlier_calls` and `DYNAMIC`."""
-    arguments = f"({', '.join(program.parameters)}{',' * (len(program.parameters) == 1)})"
+    arguments = f"({', '.join(program.calls[0])}{',' if len(program.calls[0]) == 1 else ''})"
     *earlier, last = program.calls
     parts = [
-        function_source(program.on(device)),
+        function_source(program, device),
         _define("example_inputs()", [*input_lines(last, device), f"return {arguments}"]),
     ]
     if earlier:

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.utils._mode_utils import no_dispatch
 
-from magi_fuzz.program.data import DTYPES, Call, Fill, Input, Scalar, Shared, TensorInput, dense_strides, row_major
+from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.inputs import Call, Fill, Input, Scalar, Shared, TensorInput, dense_strides, row_major
 
 # Above this many elements, explicit values would drown a case file.
 EXPLICIT_LIMIT = 256

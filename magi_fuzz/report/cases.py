@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from magi_fuzz.campaign.replay import Replayed
 from magi_fuzz.corpus.format import SavedCase
-from magi_fuzz.kir.nodes import Launch
-from magi_fuzz.kir.printer import argument_lines
+from magi_fuzz.findings.replay import Replayed
+from magi_fuzz.kir.kernel import Launch, argument_lines
 from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.program.printer import function_source, input_lines
 from magi_fuzz.report.terminal import plural, say, shown
@@ -48,7 +47,7 @@ def _program_lines(program: Program | ProgramFile | Launch, device: str) -> list
         return [f"# {program.path}, as it is written"]
     if isinstance(program, Launch):
         return [str(program.kernel), *_cut(argument_lines(program))]
-    lines = [function_source(program.on(device)).rstrip()] + [""] * bool(program.parameters)
+    lines = [function_source(program, device).rstrip()] + [""] * bool(program.parameters)
     lines += ["# compiled with dynamic=True"] * program.dynamic
     for number, call in enumerate(program.calls, 1):
         lines += [f"# call {number}"] * (len(program.calls) > 1) + _cut(input_lines(call, device))

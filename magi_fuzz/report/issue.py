@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from magi_fuzz.campaign.replay import Evidence
+from magi_fuzz.findings.replay import Evidence
 from magi_fuzz.report.cases import program_lines
 from magi_fuzz.report.markdown import block, inline
 

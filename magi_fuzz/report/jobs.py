@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from magi_fuzz.campaign.findings import Finding
-from magi_fuzz.campaign.leftovers import as_saved
 from magi_fuzz.campaign.progress import Progress
-from magi_fuzz.campaign.replay import Replayed
 from magi_fuzz.corpus.store import write_whole
 from magi_fuzz.errors import UsageError
+from magi_fuzz.findings.index import Finding
+from magi_fuzz.findings.leftovers import as_saved
+from magi_fuzz.findings.replay import Replayed
 from magi_fuzz.report import summary
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.report.markdown import block, inline
@@ -56,16 +56,16 @@ def _of_finding(finding: Finding) -> Entry:
 
 def _outcome(progress: Progress) -> str:
     words = {0: "No new fault", 2: "Stopped by an error", 3: "Nothing was tested", 130: "Interrupted"}
-    if progress.unconfirmed or progress.ledger.flaky:
+    if progress.unconfirmed or progress.index.flaky:
         words |= {0: "No fault was confirmed"} | ({3: "A failure was not confirmed"} if progress.unconfirmed else {})
-    failing = [plural(progress.ledger.failing(), "finding")] * bool(progress.ledger.failing())
+    failing = [plural(progress.index.failing(), "finding")] * bool(progress.index.failing())
     return ", with ".join([words[progress.exit_code], *failing]) if progress.exit_code in words else failing[0]
 
 
 def of_run(progress: Progress) -> Job:
     """It holds a failure or an error whenever the exit code is not 0."""
-    entries = [_of_finding(finding) for finding in progress.ledger.met]
-    for each in progress.ledger.flaky.values():
+    entries = [_of_finding(finding) for finding in progress.index.met]
+    for each in progress.index.flaky.values():
         entries.append(
             Entry(each.target.name, f"flaky {each.kind}", "skipped", f"flaky in {each.target}: {each.title}")
         )

@@ -16,9 +16,9 @@ from typing import Any
 
 import jinja2
 
-from magi_fuzz.campaign.findings import is_excused
-from magi_fuzz.campaign.replay import Replayed, Replayer
 from magi_fuzz.corpus.format import SavedCase
+from magi_fuzz.findings.index import is_excused
+from magi_fuzz.findings.replay import Replayed, Replayer
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.printer import function_source
 from magi_fuzz.report import charts, drawing

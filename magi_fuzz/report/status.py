@@ -27,7 +27,7 @@ def status_line(progress: Progress) -> str:
     parts = [time, f"{plural(total.cases, 'case')}, {rate:,.{1 if rate < 10 else 0}f}/s"]
     if not settings.no_pass:
         parts.append(f"{total.fired / max(total.cases, 1):.0%} fired")
-    return " | ".join([*parts, f"{total.compiled:,} compiled", plural(len(progress.ledger.met), "finding")])
+    return " | ".join([*parts, f"{total.compiled:,} compiled", plural(len(progress.index.met), "finding")])
 
 
 class Status:

@@ -8,14 +8,15 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from magi_fuzz.campaign.findings import Finding
-from magi_fuzz.campaign.leftovers import as_saved
-from magi_fuzz.campaign.messages import Tally
 from magi_fuzz.campaign.progress import Progress
+from magi_fuzz.findings.index import Finding
+from magi_fuzz.findings.leftovers import as_saved
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.report import listing
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.report.terminal import plural, quoted, say
 from magi_fuzz.targets.spec import portable
+from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Suspect, TargetName
 
 SUMMARY_FORMAT = 1
@@ -56,7 +57,7 @@ def _counted(tally: Tally) -> dict[str, Any]:
 
 
 def as_json(progress: Progress) -> dict[str, Any]:
-    total, plan, flaky = progress.total, progress.plan, list(progress.ledger.flaky.values())
+    total, plan, flaky = progress.total, progress.plan, list(progress.index.flaky.values())
     exit_code = progress.exit_code  # first, since it gives every target a tally
     return {
         "format": SUMMARY_FORMAT,
@@ -78,7 +79,7 @@ def as_json(progress: Progress) -> dict[str, Any]:
             }
             for target, tally in progress.tallies.items()
         ],
-        "findings": [_finding_entry(finding, progress) for finding in progress.ledger.met],
+        "findings": [_finding_entry(finding, progress) for finding in progress.index.met],
         "flaky": [
             {"target": each.target.name, "kind": each.kind, "title": each.title, "hits": each.count} for each in flaky
         ],
@@ -119,15 +120,15 @@ def _print_finding(finding: Finding) -> None:
 
 
 def _print_findings(progress: Progress) -> None:
-    met = progress.ledger.met
+    met = progress.index.met
     acknowledged = [finding for finding in met if finding.saved.status in ("known", "ignored")]
     apart = [finding for finding in met if not finding.fails_run and finding not in acknowledged]
     if apart:
-        reasons = dict.fromkeys("signed-zero" if f.saved.kind == "signed-zero" else "compiler" for f in apart)
+        reasons = dict.fromkeys(f.saved.kind if KINDS[f.saved.kind].is_excused else "compiler" for f in apart)
         say(f"\nListed apart. These fail the run only with --fail-on {','.join(reasons)}.", "yellow")
     for finding in apart:
         _print_finding(finding)
-    if apart and progress.ledger.failing():
+    if apart and progress.index.failing():
         say("\nThese fail the run.", "red")
     for finding in met:
         if finding.fails_run:
@@ -174,15 +175,15 @@ def doubts(progress: Progress) -> list[str]:
 
 
 def _print_counts(progress: Progress) -> None:
-    ledger = progress.ledger
+    index = progress.index
     say(f"\n{counts(progress)}")
     for target, tally in progress.tallies.items() if len(progress.tallies) > 1 else ():
         name = f"all in random orders at {target.stage}" if progress.plan and progress.plan.shuffles(target) else target
         fired = f"{tally.fired / max(tally.cases, 1):.0%} fired"
         say(f"{name}: {plural(tally.cases, 'case')}, {fired}, {tally.decided:,} decided", indent=2)
-    if ledger.flaky:
+    if index.flaky:
         say("Flaky: these did not repeat, and so were not saved.")
-    for each in ledger.flaky.values():
+    for each in index.flaky.values():
         say(f"{each.kind} in {each.target}: {each.title} ({plural(each.count, 'time')})", indent=2)
     for note in remarks(progress):
         say(note, "yellow")
@@ -244,17 +245,17 @@ def _print_untested(progress: Progress) -> None:
 
 
 def _print_verdict(progress: Progress) -> None:
-    ledger = progress.ledger
+    index = progress.index
     if progress.interrupted:
         say("Interrupted. What was found is saved.", "yellow")
     else:
         _print_untested(progress)
-    if failing := ledger.failing():
+    if failing := index.failing():
         say(f"{plural(failing, 'finding')}. Fix, or acknowledge with: magi-fuzz corpus mark ID known", "bold red")
-    elif progress.exit_code in (0, 3) and (progress.unconfirmed or ledger.flaky):
+    elif progress.exit_code in (0, 3) and (progress.unconfirmed or index.flaky):
         say("A failure was seen, and was not confirmed.", "bold yellow")
     elif progress.exit_code == 0:
-        say("No fault found beyond those above." if ledger.met else "No fault found.", "bold green")
+        say("No fault found beyond those above." if index.met else "No fault found.", "bold green")
 
 
 def print_summary(progress: Progress) -> None:

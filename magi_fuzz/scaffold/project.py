@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.program.fields import plain_name, typed
+from magi_fuzz.fields import plain_name, typed
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,11 @@ from torch.fx.passes.shape_prop import TensorMetadata
 
 from magi_fuzz.oracles.observation import Cotangent, Observation, cotangents, storages_of, wants_gradient
 from magi_fuzz.program import interpreter
-from magi_fuzz.program.data import INTEGERS, Program, Shared, Step, leaves, map_leaves
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import INTEGERS
+from magi_fuzz.program.inputs import Shared
 from magi_fuzz.program.ops import resolve
+from magi_fuzz.program.steps import Step, leaves, map_leaves
 from magi_fuzz.program.tensors import materialise, storage_key
 from magi_fuzz.stages.fakes import Fakes
 from magi_fuzz.stages.pipeline import Compiler

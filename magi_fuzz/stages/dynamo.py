@@ -11,8 +11,10 @@ from torch.fx import Graph, Node, map_arg
 
 from magi_fuzz.oracles.observation import Cotangent, Observation, observe
 from magi_fuzz.program import interpreter
-from magi_fuzz.program.data import ATTRIBUTES, FLOATS, INTEGERS, RESTRUCTURING, Program, Ref, Step
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import FLOATS, INTEGERS
 from magi_fuzz.program.ops import resolve
+from magi_fuzz.program.steps import ATTRIBUTES, RESTRUCTURING, Ref, Step
 from magi_fuzz.program.tensors import materialise
 from magi_fuzz.stages.fakes import Fakes
 from magi_fuzz.stages.pipeline import Compiler

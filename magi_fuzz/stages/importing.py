@@ -14,20 +14,11 @@ from torch.fx import GraphModule, Node
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program import ops, placement
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.data import (
-    COND,
-    DTYPES,
-    MEMORY_FORMATS,
-    WHILE_LOOP,
-    Block,
-    Call,
-    Constant,
-    Program,
-    Ref,
-    Step,
-    map_leaves,
-)
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.form import check_form
+from magi_fuzz.program.inputs import Call
+from magi_fuzz.program.steps import COND, MEMORY_FORMATS, WHILE_LOOP, Block, Constant, Ref, Step, map_leaves
 from magi_fuzz.program.tensors import as_inputs, duplicate, random_states
 from magi_fuzz.stages.pipeline import compile_function
 

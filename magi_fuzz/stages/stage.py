@@ -14,8 +14,10 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.observation import Cotangent, Observation
-from magi_fuzz.program.data import Program, Step, TensorInput
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.inputs import TensorInput
 from magi_fuzz.program.snapshot import copy_state, graph_modules
+from magi_fuzz.program.steps import Step
 from magi_fuzz.stages.pipeline import Compiler, afresh, compile_function, rebuilt
 
 Rewrite = Callable[[GraphModule], GraphModule]

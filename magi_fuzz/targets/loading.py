@@ -14,11 +14,11 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.kir.nodes import Kernel
+from magi_fuzz.fields import plain_name
+from magi_fuzz.kir.kernel import Kernel
 from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
 from magi_fuzz.program import ops
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.fields import plain_name
 from magi_fuzz.targets import calling
 from magi_fuzz.targets.search_path import SEARCH_PATH
 from magi_fuzz.targets.spec import explain, import_object, locate, suggestion

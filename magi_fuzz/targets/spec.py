@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from magi_fuzz.errors import UsageError
-from magi_fuzz.program.fields import plain_name
+from magi_fuzz.fields import plain_name
 from magi_fuzz.targets.search_path import SEARCH_PATH
 
 

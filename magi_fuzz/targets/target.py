@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from magi_fuzz.oracles.difference import KINDS
-from magi_fuzz.program.data import DTYPES, Program
+from magi_fuzz.oracles.kinds import KINDS
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import DTYPES
 
 if TYPE_CHECKING:
     import torch

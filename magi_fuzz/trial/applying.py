@@ -62,7 +62,7 @@ class Applier:
 
     def __init__(self, context: Context, check_stability: bool, keep_text: bool = False, trace: bool = True) -> None:
         self._context, self._passes, self._keep_text = context, context.passes, keep_text
-        self._check_stability = check_stability and "unstable" not in context.terms.waived
+        self._check_stability = check_stability and "unstable" not in context.contract.waived
         self.fired = False
         self.texts: list[tuple[str, str]] = []
         self.sorts: set[Hashable] = set()

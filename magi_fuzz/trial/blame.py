@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch._dynamo.exc import Unsupported
 
+from magi_fuzz.oracles.kinds import family
 from magi_fuzz.program.snapshot import Row
 from magi_fuzz.stages.stage import Stage
 from magi_fuzz.trial.compiled_lane import Refused
 from magi_fuzz.trial.context import Failed
-from magi_fuzz.trial.identity import family
 from magi_fuzz.trial.rewriting import Rewrite
 
 
@@ -30,7 +30,7 @@ def holds_only_torch_ops(rewrites: Iterable[Rewrite]) -> bool:
 
 def _explains(other: Failed, failed: Failed) -> bool:
     theirs, ours = other.difference, failed.difference
-    is_alike = (family(theirs.kind), theirs.cause) == (family(ours.kind), ours.cause) or ours.kind == "signed-zero"
+    is_alike = (family(theirs.kind), theirs.cause) == (family(ours.kind), ours.cause) or ours.is_excused
     return is_alike and theirs.place == ours.place and (ours.place is None or other.call == failed.call)
 
 

@@ -72,7 +72,7 @@ def check_fit(stage: Stage, name: str) -> None:
 
 def judge_compiled(context: Context, backend: Backend, rewrite: Rewrite | None, alone: bool = False) -> None:
     """Raises Failed or NoVerdict. With `alone`, the backend sees only the rewritten graph's code."""
-    compiler, stage = backend.compiler, context.terms.stage
+    compiler, stage = backend.compiler, context.contract.stage
     assert compiler is not None
     check_fit(stage, context.case.backend)
     if rewrite is not None:

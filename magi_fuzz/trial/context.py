@@ -16,6 +16,7 @@ import torch
 
 from magi_fuzz.backends.devices import is_out_of_memory, missing_kernel
 from magi_fuzz.backends.inductor_settings import for_inductor, graph_caches
+from magi_fuzz.domains.files.loading import Steps, Subject, import_all, open_file
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, full_disk
 from magi_fuzz.oracles import structure
 from magi_fuzz.oracles.behaviour import Comparison, differences
@@ -29,8 +30,7 @@ from magi_fuzz.stages.pipeline import Compiler, causes
 from magi_fuzz.targets import coverage, edits
 from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.targets.loading import load_pass
-from magi_fuzz.trial.subjects import Steps, Subject, import_all, open_file
-from magi_fuzz.trial.terms import terms_of
+from magi_fuzz.trial.contract import contract_of
 from magi_fuzz.trial.verdict import Case, Outcome, Phase
 
 # Told the case, whose code runs next, and how many seconds it may take.
@@ -120,13 +120,13 @@ class Context:
 
     def __post_init__(self) -> None:
         self.passes = [load_pass(spec, self.root) for spec in self.case.target.passes]
-        self.terms = terms_of(self.passes, self.case.target.stage)
+        self.contract = contract_of(self.passes, self.case.target.stage)
         import_all(self.case.imports, self.root)
 
     @cached_property
     def subject(self) -> Subject:
         if isinstance(self.case.program, ProgramFile):
-            return open_file(self.case.program.path, self.root, self.terms.gradients)
+            return open_file(self.case.program.path, self.root, self.contract.gradients)
         return Steps(self.program, self.case.device)
 
     def run_eagerly(self, call: int) -> Observation:
@@ -146,7 +146,7 @@ class Context:
         else:  # all programs have one name, under which Dynamo remembers the sizes that it has seen
             torch._dynamo.pgo.reset_code_state()
         dynamic, whole = self.subject.dynamic, isinstance(self.case.program, ProgramFile)
-        return self.subject.through(lambda function: self.terms.stage.trace(function, backend, dynamic, whole))
+        return self.subject.through(lambda function: self.contract.stage.trace(function, backend, dynamic, whole))
 
     @contextlib.contextmanager
     def configured(self) -> Iterator[None]:
@@ -154,7 +154,7 @@ class Context:
         case = self.case
         # Inductor draws other random numbers than eager unless it is told not to, and only a file can draw any.
         settings: dict[str, Any] = {"fallback_random": True} if isinstance(case.program, ProgramFile) else {}
-        settings |= {**self.terms.inductor, **for_inductor(case.settings)}
+        settings |= {**self.contract.inductor, **for_inductor(case.settings)}
         with contextlib.ExitStack() as stack:
             if case.backend == "inductor":
                 stack.enter_context(graph_caches(on=case.is_called_again and not case.target.passes))
@@ -199,16 +199,16 @@ class Context:
         fused: bool = False,
     ) -> None:
         """Raises Failed. With `parameters`, a graph is being judged apart from the program."""
-        terms, names = self.terms, parameters or self.subject.parameters
+        contract, names = self.contract, parameters or self.subject.parameters
         phase = Phase.COMPILER if fused else Phase.REWRITTEN
-        left_to_inductor = terms.stage.is_lowered and not fused
-        waived = self.ignored.union(terms.waived, ["stride"] * left_to_inductor)
+        left_to_inductor = contract.stage.is_lowered and not fused
+        waived = self.ignored.union(contract.waived, ["stride"] * left_to_inductor)
         fused = fused or left_to_inductor
-        comparison = Comparison(expected, actual, names, rerun, fused, waived, terms.rtol, terms.atol)
+        comparison = Comparison(expected, actual, names, rerun, fused, waived, contract.rtol, contract.atol)
         for difference in differences(comparison):
             failed = Failed(difference, phase, in_graph=parameters is not None)
             failed.call = self.call
-            if not self.exhaustive and difference.kind != "signed-zero":
+            if not self.exhaustive and not difference.is_excused:
                 raise failed
             self.found.append(failed)
         if comparison.undecided is not None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from torch.fx import GraphModule
 
-from magi_fuzz.kir.nodes import Launch
+from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.stages.stage import NeedsRealCapture, copy_module
 from magi_fuzz.trial.context import Context, Failed, NoVerdict
 from magi_fuzz.trial.kernel_lanes import KernelRewriter
@@ -48,7 +48,7 @@ HISTORY = History()
 
 def repeat_calls(context: Context, calls: tuple[int, ...], direct: bool) -> None:
     """Gives the passes the graphs of the context's program, and throws away whatever comes of it."""
-    program, stage, counts = context.case.program, context.terms.stage, iter(calls)
+    program, stage, counts = context.case.program, context.contract.stage, iter(calls)
     if isinstance(program, Launch):
         for _ in range(sum(calls)):
             with contextlib.suppress(Failed, NoVerdict):

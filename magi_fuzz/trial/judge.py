@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from magi_fuzz.backends.devices import select
-from magi_fuzz.backends.kernels import recorded_kernels
+from magi_fuzz.backends.generated_code import recorded_code
 from magi_fuzz.backends.precision import apply_settings
 from magi_fuzz.backends.registry import BACKENDS, Backend, load_backend
+from magi_fuzz.domains.files.loading import file_spec, import_all
+from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.kir.lowering import to_triton
-from magi_fuzz.kir.nodes import Launch
 from magi_fuzz.oracles.behaviour import describe
 from magi_fuzz.oracles.difference import Undecided
 from magi_fuzz.oracles.envelope import Envelope
@@ -24,12 +25,11 @@ from magi_fuzz.trial.applying import Applier
 from magi_fuzz.trial.blame import holds_only_torch_ops, is_our_refusal, unexplained
 from magi_fuzz.trial.compiled_lane import Refused, compile_ahead, judge_calls, judge_compiled
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, Watch, crash
+from magi_fuzz.trial.contract import Contract
 from magi_fuzz.trial.history import HISTORY, repeat_calls
 from magi_fuzz.trial.kernel_lanes import KernelRewriter, judge_lowered, judge_rewritten
 from magi_fuzz.trial.pass_lane import judge_captured, judge_direct
 from magi_fuzz.trial.rewriting import Rewriter
-from magi_fuzz.trial.subjects import file_spec, import_all
-from magi_fuzz.trial.terms import Terms
 from magi_fuzz.trial.verdict import Case, EarlierCalls, Failure, Outcome, Phase, Suspect, TargetName, Verdict
 
 # The first capture in a process imports much of the compiler stack.
@@ -37,7 +37,7 @@ _CAPTURE_ALLOWANCE = 10.0
 
 
 def _worst_first(found: Iterable[Failed]) -> list[Failed]:
-    return sorted(found, key=lambda failed: failed.difference.kind == "signed-zero")
+    return sorted(found, key=lambda failed: failed.difference.is_excused)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Judge:
             return self._both_lanes(alone, check_stability=False, explain=False).failure is not None
 
         difference = guard_fault(failure.difference, failure.call, fails_when_first)
-        if difference and "guard" in self.terms(case).waived:
+        if difference and "guard" in self.contract(case).waived:
             return replace(verdict, outcome=Outcome.PASSED, failure=None)
         return replace(verdict, failure=replace(failure, difference=difference)) if difference else verdict
 
@@ -139,14 +139,14 @@ class Judge:
             context = self._context(case, _CAPTURE_ALLOWANCE)
             rewriter = Rewriter(context, check_stability, keep_text=explain)
             eager = self._through(lambda: judge_captured(context, rewriter), context, rewriter, compiles=False)
-        has_zero_sign = eager.failure is not None and eager.failure.kind == "signed-zero"
+        has_zero_sign = eager.failure is not None and eager.failure.is_excused
         if backend.compiler is None or not (eager.is_worth_compiling or has_zero_sign):
             return eager
         with contextlib.ExitStack() as stack:
-            kernels = stack.enter_context(recorded_kernels()) if explain else []
+            kernels = stack.enter_context(recorded_code()) if explain else []
             trial = self._compiled(case, backend)
         compiled = self._blamed(trial, backend) if case.target.passes else self._verdict(trial)
-        if has_zero_sign and (compiled.failure is None or compiled.failure.kind == "signed-zero"):
+        if has_zero_sign and (compiled.failure is None or compiled.failure.is_excused):
             compiled = replace(eager, compiled=compiled.compiled)
         return replace(compiled, graphs=eager.graphs, kernels=tuple(kernels))
 
@@ -173,7 +173,7 @@ class Judge:
         # A pass that writes a correct graph of torch's own ops has not caused torch's mistake in compiling it.
         if own and case.backend in BACKENDS and self._is_plain(case):
             own = unexplained(own, self._compiled(case, backend, alone=True).found)
-        if own and (own[0].difference.kind != "signed-zero" or verdict.failure.kind == "signed-zero"):
+        if own and (not own[0].difference.is_excused or verdict.failure.is_excused):
             return self._verdict(replace(trial, found=own))
         return replace(verdict, failure=replace(verdict.failure, blame="compiler"))
 
@@ -222,9 +222,9 @@ class Judge:
         except Undecided as reason:
             return f"none, since {reason}"
 
-    def terms(self, case: Case) -> Terms:
+    def contract(self, case: Case) -> Contract:
         """Also imports what the case needs."""
-        return self._context(case, allowance=0).terms
+        return self._context(case, allowance=0).contract
 
     def _context(self, case: Case, allowance: float) -> Context:
         select(case.device)
@@ -240,7 +240,7 @@ class Judge:
         context, rewriter, stop = trial.context, trial.rewriter, trial.stop
         fired, graphs = (rewriter.fired, tuple(rewriter.texts)) if rewriter else (False, ())
         failed = trial.found[0] if trial.found else None
-        if failed and failed.difference.kind in context.terms.waived:
+        if failed and failed.difference.kind in context.contract.waived:
             stop = NoVerdict(Outcome.UNDECIDED, f"the target waives {failed.difference.kind}")
             failed = None
         if failed:
@@ -253,7 +253,7 @@ class Judge:
             failure = Failure(failed.difference, "compiler", failed.phase, in_graph=failed.in_graph, call=context.call)
             if rewriter is not None:
                 failure = replace(failure, blame="pass", change=rewriter.change(), history_length=trial.history_length)
-            doubt = (stop.reason if stop else context.undecided) if failure.kind == "signed-zero" else ""
+            doubt = (stop.reason if stop else context.undecided) if failure.is_excused else ""
             return Verdict(Outcome.FAILED, failure, doubt, rewriter is not None, compiles, graphs)
         if stop:
             return Verdict(stop.outcome, None, stop.reason, fired, graphs=graphs, cannot_run_here=stop.cannot_run_here)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from magi_fuzz.backends.registry import Backend
 from magi_fuzz.errors import UsageError
 from magi_fuzz.kir.interpreter import Buffers, KernelFault, run
-from magi_fuzz.kir.nodes import Kernel, Launch
+from magi_fuzz.kir.kernel import Kernel, Launch
 from magi_fuzz.kir.traversal import copy_kernel
 from magi_fuzz.oracles import kernels, structure
 from magi_fuzz.oracles.difference import Difference

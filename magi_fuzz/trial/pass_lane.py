@@ -38,12 +38,12 @@ def _judge_graphs(
     originals, in_graph = [rewrite.before for rewrite in rewrites], names is not None
     with context.reference():
         expected = run(originals)
-    strides = not context.terms.stage.is_lowered  # Inductor works them out again
+    strides = not context.contract.stage.is_lowered  # Inductor works them out again
     meta = MetaWatch(strides)
     watched = [functools.partial(rewrite.after, watch=meta) for rewrite in rewrites]
     actual = _run_rewritten(context, lambda: run(watched), in_graph)
     context.compare(expected, actual, lambda: run(originals), names)
-    if meta and "stale-meta" not in context.terms.waived:
+    if meta and "stale-meta" not in context.contract.waived:
         earlier = MetaWatch(strides)
         run([functools.partial(rewrite.before, watch=earlier) for rewrite in rewrites])
         if difference := meta.newly_stale(earlier):
@@ -97,7 +97,7 @@ class _Switch:
 
 
 def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[Any]) -> None:
-    if not context.subject.has_gradients and not context.terms.stage.is_lowered:
+    if not context.subject.has_gradients and not context.contract.stage.is_lowered:
         names = tuple(row.node.name for row in rewrite.before.rows if row.op == "placeholder")
         _judge_graphs(context, [rewrite], lambda graphs: context.observe(graphs[0], duplicate(arguments)), names)
         return
@@ -117,7 +117,7 @@ def plainly(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[...,
 
 def _can_be_captured(context: Context) -> bool:
     """With no pass, up to the call being judged."""
-    captured = context.traced(context.terms.stage.hook(plainly))
+    captured = context.traced(context.contract.stage.hook(plainly))
     try:
         for call in range(context.call + 1):
             context.observe(captured, context.subject.arguments(call))

@@ -15,9 +15,9 @@ from magi_fuzz.stages.fakes import tracing_context
 from magi_fuzz.stages.inductor_hooks import rewrite_in_place
 from magi_fuzz.stages.stage import copy_module, recompiled
 from magi_fuzz.trial.applying import STABILITY_TRIES, Applier
+from magi_fuzz.trial.call_features import call_features
 from magi_fuzz.trial.change import describe_change
 from magi_fuzz.trial.context import Context, Failed, NoVerdict
-from magi_fuzz.trial.sorts import rewritten_sorts
 from magi_fuzz.trial.verdict import Change, Outcome, Phase
 
 Step = Callable[[GraphModule], GraphModule]
@@ -35,7 +35,7 @@ class Rewrite:
 class Rewriter(Applier):
     def __init__(self, context: Context, check_stability: bool, keep_text: bool = False, trace: bool = True) -> None:
         super().__init__(context, check_stability, keep_text, trace)
-        self.stage = context.terms.stage
+        self.stage = context.contract.stage
         self.rewrites: list[Rewrite] = []
         self._descends = self._runs_eagerly = False
 
@@ -71,7 +71,7 @@ class Rewriter(Applier):
         fired = after.differs_from(before)
         if fired:
             self.fired = True
-            self.sorts.update(rewritten_sorts(before, after))
+            self.sorts.update(call_features(before, after))
         finishing = first.after if len(self._passes) == 1 else ()
         if fired and (finishing or self.stage.in_inductor):
             module = self._apply([*finishing, self._settled], module)

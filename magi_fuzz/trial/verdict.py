@@ -6,9 +6,10 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
 
-from magi_fuzz.kir.nodes import Launch
+from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.kir.traversal import node_names, statements
 from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.program.data import Program, ProgramFile
 
 KERNEL = "kernel"
@@ -165,7 +166,11 @@ class Failure:
     @property
     def is_death(self) -> bool:
         """Whether it left no result to judge."""
-        return (self.difference.symptom or self.kind) in ("crash", "hang")
+        return KINDS[self.difference.symptom or self.kind].is_death
+
+    @property
+    def is_excused(self) -> bool:
+        return self.difference.is_excused
 
 
 class Outcome(Enum):

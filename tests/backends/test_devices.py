@@ -10,13 +10,13 @@ from faults import FAULTS
 from saving import save
 
 from magi_fuzz.backends import devices, precision, registry, triton_kernels
-from magi_fuzz.campaign.local import LocalHost
-from magi_fuzz.campaign.replay import Replayer
-from magi_fuzz.campaign.room import measure_room
-from magi_fuzz.campaign.worker import Worker
 from magi_fuzz.errors import DeviceBusy, Unavailable, UsageError
-from magi_fuzz.program.data import Step
+from magi_fuzz.findings.replay import Replayer
+from magi_fuzz.program.steps import Step
 from magi_fuzz.settings import Settings
+from magi_fuzz.workers.gpu_memory import measure_room
+from magi_fuzz.workers.local import LocalHost
+from magi_fuzz.workers.worker import Worker
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from magi_fuzz.backends import emulation
-from magi_fuzz.backends.kernels import recorded_kernels
+from magi_fuzz.backends.generated_code import recorded_code
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
 
@@ -34,7 +34,7 @@ def emulated(program: Callable[..., Any]) -> Callable[..., Any]:
 
 def assert_matches_eager(program: Callable[..., Any], *inputs: Tensor) -> str:
     """Return the kernels' source."""
-    with recorded_kernels() as kernels:
+    with recorded_code() as kernels:
         result = emulated(program)(*inputs)
     torch.testing.assert_close(result, program(*inputs), equal_nan=True)
     assert kernels
@@ -109,7 +109,7 @@ def self_check_reports_a_moved_api() -> None:
 @check
 def other_backends_are_undisturbed() -> None:
     x = torch.randn(5)
-    with recorded_kernels() as kernels:
+    with recorded_code() as kernels:
         assert torch.equal(torch.compile(lambda x: x.sin() + 1, backend="aot_eager")(x), x.sin() + 1)
     assert not kernels
 
@@ -172,7 +172,7 @@ def gradients_match_and_take_the_cuda_route() -> None:
 
     inputs = torch.randn(3, 5, requires_grad=True), torch.randn(5, 9, requires_grad=True)
     loss = emulated(program)(*inputs)
-    with recorded_kernels() as backward_kernels:
+    with recorded_code() as backward_kernels:
         gradients = torch.autograd.grad(loss, inputs)
     torch.testing.assert_close(gradients, torch.autograd.grad(program(*inputs), inputs))
     assert "def triton_per_" in "".join(backward_kernels)

@@ -4,12 +4,12 @@ import contextlib
 
 import pytest
 
-from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.table import OPS
-from magi_fuzz.program.data import DTYPES, FLOATS, INTEGERS
+from magi_fuzz.program.dtypes import DTYPES, FLOATS, INTEGERS
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName
+from magi_fuzz.workers.local import LocalHost
 
 pytest.importorskip("triton")
 # Inductor asks for atomic adds of 8- and 16-bit integers, and Triton's real compiler refuses them.

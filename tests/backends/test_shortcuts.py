@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from magi_fuzz.backends.cpp_batches import Batch
+from magi_fuzz.backends.generated_code import recorded_code
 from magi_fuzz.backends.inductor_settings import graph_caches
-from magi_fuzz.backends.kernels import recorded_kernels
 from magi_fuzz.backends.shortcuts import shortcuts
 
 
@@ -13,7 +13,7 @@ def program(x):
 
 def kernels(dynamic):
     torch._dynamo.reset()
-    with graph_caches(on=False), Batch().installed(hollow=True), recorded_kernels() as sources:
+    with graph_caches(on=False), Batch().installed(hollow=True), recorded_code() as sources:
         torch.compile(program, dynamic=dynamic)(torch.ones(20, 36))
     return sources
 

@@ -6,10 +6,10 @@ import pytest
 from kernel_building import J, X, launch, load, loop, op, store
 from planted_kernels import FAULTY
 
-from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.kir import Const, Lanes, Load
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName
+from magi_fuzz.workers.local import LocalHost
 
 QUICK = "--stage kernel --device cpu --workers 1 --no-cache --seed 1"
 # The pass is sound. Importing it makes Triton's interpreter add where it should subtract.

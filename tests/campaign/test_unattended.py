@@ -15,8 +15,6 @@ import pytest
 from faults import NEGATION
 from waiting import until
 
-from magi_fuzz.campaign import local, scratch
-from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.campaign.run import run
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.errors import InternalError
@@ -24,6 +22,8 @@ from magi_fuzz.oracles import structure
 from magi_fuzz.settings import load_settings
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName
+from magi_fuzz.workers import local, scratch
+from magi_fuzz.workers.local import LocalHost
 
 QUICK = "--stage dynamo --backend eager --workers 1 --no-cache --seed 1"
 LONG_PROGRAM = """
@@ -209,7 +209,7 @@ def test_a_finding_that_the_disk_refuses_is_still_told(project, command, monkeyp
 def test_two_runs_that_share_a_corpus_save_a_fault_once(project, beside):
     flags = {"pass": ["planted.py:dtype"], "stage": "dynamo", "backend": "eager", "workers": 1, "max-findings": 1}
     runs = [beside(run, load_settings(flags | {"cases": 200, "seed": seed})) for seed in (1, 2)]
-    findings = [finding for each in runs for finding in each.result().ledger.met]
+    findings = [finding for each in runs for finding in each.result().index.met]
     assert [finding.path for finding in findings] == saved_cases(project) * 2
     assert sorted(finding.new for finding in findings) == [False, True]
 
@@ -238,9 +238,9 @@ def test_a_full_cache_and_a_grown_worker_are_replaced_and_nothing_is_left(projec
     with LocalHost(project) as host, host.worker() as worker:
         for name in ("writes", "leaks"):
             worker.call("devices", "cpu")
-            assert not worker.is_worn()
+            assert not worker.needs_restart()
             worker.judge(Case(NEGATION, TargetName((f"mine.py:{name}",), "dynamo")), 10)
-            assert worker.is_worn()
+            assert worker.needs_restart()
             worker.close()
             until(lambda: scratch.bytes_in(temporary) < 1 << 20, seconds=10)
     until(lambda: not list(temporary.glob("magi-fuzz-*")), seconds=10)

@@ -10,10 +10,10 @@ from faults import NEGATION
 from saving import save
 
 from magi_fuzz.campaign import state
-from magi_fuzz.campaign.filing import Filing
-from magi_fuzz.campaign.worker import Abandoned, Worker
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.store import read_case
+from magi_fuzz.findings.writer import FindingWriter
+from magi_fuzz.workers.worker import Abandoned, Worker
 
 QUICK = "--stage dynamo --backend eager --workers 1 --seed 1"
 OUTCOMES = ("decided", "undecided", "refused", "invalid", "unbuilt")
@@ -58,7 +58,7 @@ def test_a_failure_that_the_run_ends_on_is_kept_and_confirmed_first(project, fuz
         raise Abandoned
 
     with monkeypatch.context() as patched:
-        patched.setattr(Filing, "save", end_of_the_budget)
+        patched.setattr(FindingWriter, "save", end_of_the_budget)
         patched.setattr(state.Campaign, "take_cases", once(state.Campaign.take_cases))
         result, summary = fuzz(f"--pass planted.py:value {QUICK} --cases 200 --junit junit.xml")
     assert (result.code, summary["findings"], summary["unconfirmed"]) == (3, [], 1)
@@ -74,7 +74,7 @@ def once(take_cases):
 
     def take(campaign, wanted):
         taken = take_cases(campaign, wanted)
-        campaign.cases_left = 0 if campaign.progress.ledger.unconfirmed else campaign.cases_left
+        campaign.cases_left = 0 if campaign.progress.index.unconfirmed else campaign.cases_left
         return taken
 
     return take
@@ -203,7 +203,7 @@ def test_a_wrapper_around_a_library_is_not_said_to_be_covered(project, fuzz):
 
 def test_a_fault_of_ours_in_the_shrinker_costs_neither_the_finding_nor_the_night(project, fuzz):
     (project / "mine.py").write_text(
-        "from planted import dtype\nfrom magi_fuzz.shrink import steps\nsteps._results = None\n"
+        "from planted import dtype\nfrom magi_fuzz.domains.tensor_programs import steps\nsteps._results = None\n"
     )
     result, summary = fuzz(f"--pass mine.py:dtype {QUICK} --cases 80")
     saved = next((project / ".magi-fuzz" / "internal-errors").iterdir())

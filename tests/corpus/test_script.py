@@ -13,7 +13,7 @@ from faults import FAULTS, NEGATION
 
 from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.oracles.difference import Difference
-from magi_fuzz.program.data import Fill, TensorInput
+from magi_fuzz.program.inputs import Fill, TensorInput
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect, TargetName
 

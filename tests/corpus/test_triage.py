@@ -10,7 +10,7 @@ from faults import NEGATION
 from saving import save
 
 from magi_fuzz.corpus.store import read_case
-from magi_fuzz.program.data import TensorInput
+from magi_fuzz.program.inputs import TensorInput
 
 LARGER = replace(NEGATION, calls=({"x": TensorInput("float32", (2,), (1.0, 5.0))},))
 

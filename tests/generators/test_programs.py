@@ -7,13 +7,14 @@ import pytest
 import torch
 from building import generated
 
+from magi_fuzz.domains.tensor_programs.codec import decode, encode
 from magi_fuzz.generators.table import OPS
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.codec import decode, encode
-from magi_fuzz.program.data import DTYPES, Shared
+from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.form import check_form
+from magi_fuzz.program.inputs import Shared
 
 
 @pytest.fixture(scope="module")

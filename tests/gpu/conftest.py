@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from magi_fuzz.campaign import fork_server
+from magi_fuzz.workers import fork_server
 
 SUPPORT = Path(__file__).parents[1] / "support"
 # Those that have loaded the strict device, which no other test should meet.

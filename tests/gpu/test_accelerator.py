@@ -11,10 +11,10 @@ from building import parse
 from faults import FAULTS, NEGATION
 
 from magi_fuzz.backends.precision import settings_for
-from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.corpus.store import read_case
-from magi_fuzz.program.data import Ref, Step
+from magi_fuzz.program.steps import Ref, Step
 from magi_fuzz.trial.verdict import Case, Outcome, Suspect, TargetName
+from magi_fuzz.workers.local import LocalHost
 
 QUICK = "--backend eager --workers 1 --seed 1 --no-cache"
 STAGES = ["dynamo", "aten"]

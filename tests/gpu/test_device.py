@@ -13,12 +13,12 @@ from kernel_building import launches
 from saving import save
 
 from magi_fuzz.backends.precision import CUDA_SETTINGS, settings_for
-from magi_fuzz.campaign.local import LocalHost
 from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.corpus.store import read_case
-from magi_fuzz.program.data import Fill, Shared, TensorInput
+from magi_fuzz.program.inputs import Fill, Shared, TensorInput
 from magi_fuzz.program.tensors import materialise, storage_key
 from magi_fuzz.trial.verdict import Case, Outcome, Suspect, TargetName
+from magi_fuzz.workers.local import LocalHost
 
 GPU = "cuda:0"
 

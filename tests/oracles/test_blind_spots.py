@@ -14,7 +14,7 @@ from torch.fx.passes.split_module import split_module
 
 from magi_fuzz import FaultFound, NothingTested, Target, UsageError, check, import_program
 from magi_fuzz.oracles.observation import cotangent
-from magi_fuzz.program.data import TensorInput
+from magi_fuzz.program.inputs import TensorInput
 from magi_fuzz.targets.loading import name_pass
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName
 

@@ -4,13 +4,13 @@ import pytest
 import torch
 from building import parse
 
+from magi_fuzz.domains.tensor_programs.codec import decode, encode
+from magi_fuzz.domains.tensor_programs.steps import renamed
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.codec import decode, encode
 from magi_fuzz.program.defined import UndefinedBehaviour
 from magi_fuzz.program.printer import function_source
-from magi_fuzz.shrink.steps import renamed
 
 
 def program(source, p=True):

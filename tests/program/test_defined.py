@@ -3,8 +3,8 @@ import torch
 from building import parse
 
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.data import Fill, TensorInput
 from magi_fuzz.program.defined import UndefinedBehaviour
+from magi_fuzz.program.inputs import Fill, TensorInput
 
 INPUTS = {
     "x": [1.0, 2.0, 3.0, 4.0],

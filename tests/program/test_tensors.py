@@ -1,6 +1,6 @@
 import torch
 
-from magi_fuzz.program.data import Shared, TensorInput
+from magi_fuzz.program.inputs import Shared, TensorInput
 from magi_fuzz.program.tensors import duplicate, fill, materialise
 
 OVERLAPPING = {

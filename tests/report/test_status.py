@@ -4,11 +4,12 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from magi_fuzz.campaign.messages import Plan, Tally
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.report import status
 from magi_fuzz.settings import Settings
+from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import TargetName
+from magi_fuzz.workers.messages import Plan
 
 LINE = "9:50 left | 2,500 cases, 250/s | 60% fired | 12 compiled | 0 findings"
 

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import nn
 
 from magi_fuzz import UsageError, import_program
-from magi_fuzz.program import codec
+from magi_fuzz.domains.tensor_programs import codec
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.data import Fill
 from magi_fuzz.program.defined import UndefinedBehaviour
+from magi_fuzz.program.inputs import Fill
 from magi_fuzz.program.tensors import duplicate, storage_key
 
 X = torch.tensor([[1.0, -2.0, 3.0], [0.5, 4.0, -1.0]])

@@ -8,7 +8,8 @@ import torch
 
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.programs import Options, generate
-from magi_fuzz.program.data import Block, Constant, Program, Ref, Step
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.steps import Block, Constant, Ref, Step
 from magi_fuzz.program.tensors import as_input
 
 OPERATORS = {

@@ -3,9 +3,9 @@ import functools
 import torch
 from torch._inductor.pattern_matcher import CallFunction, KeywordArg, PatternMatcherPass, register_graph_pattern
 
-from magi_fuzz.campaign.aim import aimed, promising_themes, reads_traced_sizes
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.programs import PATTERN, Options, generate
+from magi_fuzz.search.aim import aimed, promising_themes, reads_traced_sizes
 from magi_fuzz.targets.dictionary import read_dictionary
 
 aten = torch.ops.aten

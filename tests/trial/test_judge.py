@@ -8,7 +8,7 @@ from building import at_sizes, parse
 from faults import FAULTS, NEGATION, planted
 
 from magi_fuzz.backends.registry import BACKENDS, Backend
-from magi_fuzz.oracles.difference import KINDS
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName
 
 MISCOMPILER = "tests/support/planted.py:miscompiling_backend"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch.fx import GraphModule
 
     from magi_fuzz.kir.interpreter import Buffers
-    from magi_fuzz.kir.nodes import Launch
+    from magi_fuzz.kir.kernel import Launch
 
 __all__ = ["EmulationLimit", "EmulationUnavailable", "compile_graph", "install", "run_launch", "self_check"]
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from magi_fuzz.backends.triton_kernels import run_with
 from magi_fuzz.kir.interpreter import Buffers
-from magi_fuzz.kir.nodes import Buffer, Launch
+from magi_fuzz.kir.kernel import Launch
+from magi_fuzz.kir.nodes import Buffer
 
 from . import cubin, interpreter
 

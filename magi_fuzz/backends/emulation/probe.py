@@ -3,7 +3,7 @@
 import torch
 from torch.fx import symbolic_trace
 
-from ..kernels import recorded_kernels
+from ..generated_code import recorded_code
 from . import inductor
 
 
@@ -14,7 +14,7 @@ def _program(x: torch.Tensor) -> tuple[torch.Tensor]:
 
 def run_known_kernel() -> None:
     x = torch.linspace(-2, 2, 3 * 13, dtype=torch.float32).reshape(3, 13)
-    with recorded_kernels() as kernels:
+    with recorded_code() as kernels:
         (result,) = inductor.compile_graph(symbolic_trace(_program), [x])(x)
     if not kernels:
         raise RuntimeError("Inductor generated no Triton kernel")

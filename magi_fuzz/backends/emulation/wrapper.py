@@ -7,7 +7,7 @@ from typing import Any
 
 from torch._inductor.graph import GraphLowering
 
-from ..kernels import kernels_as_strings
+from ..generated_code import kernels_as_strings
 from .errors import EmulationLimit
 from .patching import replace
 

@@ -1,0 +1,98 @@
+"""The reductions for each sort of program, in the order in which they are tried."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from magi_fuzz.domains.kernels import reductions as kernels
+from magi_fuzz.domains.tensor_programs import arguments, blocks, inputs, steps
+from magi_fuzz.domains.tensor_programs.calls import Reduction, across_calls, drop_calls
+from magi_fuzz.domains.tensor_programs.order import complexity
+from magi_fuzz.kir.kernel import Launch
+from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.form import check_form
+
+AnyReduction = Callable[[Any], Iterator[Any]]
+
+# These are enough to recognise a fault that has been seen before.
+STRUCTURE: tuple[Reduction, ...] = (
+    drop_calls,
+    across_calls(steps.cut_long_programs),
+    blocks.inline_blocks,
+    across_calls(steps.freeze_sizes),
+    steps.drop_outputs,
+    steps.return_earlier,
+    steps.drop_steps,
+    across_calls(steps.freeze_steps),
+    across_calls(steps.freeze_writes),
+    steps.bypass_steps,
+    steps.inline_scalars,
+    steps.write_to_result,
+    arguments.drop_arguments,
+    blocks.simplify_blocks,
+)
+# A compiler's fault is also told by the ops and the sort of inputs that it needs.
+ESSENTIALS: tuple[Reduction, ...] = (*STRUCTURE, across_calls(inputs.plain_layouts), arguments.simplify_ops)
+EVERYTHING: tuple[Reduction, ...] = (
+    *STRUCTURE,
+    across_calls(inputs.plain_layouts),
+    across_calls(inputs.trim_storages),
+    across_calls(inputs.fill_empty),
+    across_calls(inputs.lower_ranks),
+    across_calls(inputs.shorten_sizes),
+    across_calls(inputs.simpler_dtypes),
+    arguments.simplify_ops,
+    arguments.simplify_arguments,
+    across_calls(inputs.simpler_values),
+    across_calls(inputs.simpler_scalars),
+)
+# These leave the rewritten ops as they are, so what they bring to light comes from the same rewrite.
+_EXPOSING: tuple[Reduction, ...] = (
+    steps.return_earlier,
+    steps.drop_outputs,
+    steps.return_another,
+    across_calls(steps.freeze_steps),
+    steps.write_to_result,
+    across_calls(inputs.other_values),
+)
+
+
+def is_valid(program: Program) -> bool:
+    try:
+        check_form(program)
+        check_defined(program)
+    except Exception:
+        return False
+    return bool(program.steps)
+
+
+@dataclass(frozen=True)
+class Rules:
+    structure: Sequence[AnyReduction]
+    everything: Sequence[AnyReduction]
+    exposing: Sequence[AnyReduction]
+    complexity: Callable[[Any], tuple[float, ...]]
+    is_valid: Callable[[Any], bool]
+    renamed: Callable[[Any], Any]
+
+
+_KERNEL_STRUCTURE = (kernels.drop_statements, kernels.inline_branches, kernels.cut_trips, kernels.inline_locals)
+_KERNEL_DETAIL = (
+    kernels.use_scalars,
+    kernels.shrink_launch,
+    kernels.use_int32,
+    kernels.simplify_twins,
+    kernels.simplify_expressions,
+    kernels.simplify_arguments,
+)
+_FOR_PROGRAMS = Rules(STRUCTURE, EVERYTHING, _EXPOSING, complexity, is_valid, steps.renamed)
+_FOR_KERNELS = Rules(
+    _KERNEL_STRUCTURE, _KERNEL_STRUCTURE + _KERNEL_DETAIL, (), kernels.complexity, kernels.is_valid, kernels.renamed
+)
+
+
+def rules_for(program: object) -> Rules:
+    return _FOR_KERNELS if isinstance(program, Launch) else _FOR_PROGRAMS

@@ -1,0 +1,219 @@
+"""Reductions over a program's steps and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import torch
+
+from magi_fuzz.program import interpreter
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.inputs import Shared, TensorInput
+from magi_fuzz.program.steps import Block, Ref, Step
+from magi_fuzz.program.tensors import as_input, dtype_name, materialise
+from magi_fuzz.stages.stage import TRACED_ONLY
+
+_LONG = 20
+
+
+def without_unused_inputs(program: Program) -> Program:
+    used = {name for step in program.steps for name in step.reads} | set(program.outputs)
+    for call in program.calls:
+        specs = [call[name] for name in call if name in used]
+        used |= {spec.data.name for spec in specs if isinstance(spec, TensorInput) and isinstance(spec.data, Shared)}
+    return replace(program, calls=tuple({name: call[name] for name in call if name in used} for call in program.calls))
+
+
+def tidied(program: Program) -> Iterator[Program]:
+    """First without the steps that nothing reads any more, then with them: a failure can need dead code."""
+    yield without_unused_inputs(program.without_dead_steps())
+    yield without_unused_inputs(program)
+
+
+def _replaced(program: Program, name: str, by: Any) -> Program:
+    """Every use of `name` gets another value, and the step that defined it goes."""
+    steps = [
+        step.map_leaves(lambda leaf: by if leaf == Ref(name) else leaf) for step in program.steps if step.result != name
+    ]
+    outputs = [by.name if out == name else out for out in program.outputs if out != name or isinstance(by, Ref)]
+    return replace(program, steps=tuple(steps), outputs=tuple(dict.fromkeys(outputs)))
+
+
+def _with_input(program: Program, spec: TensorInput) -> tuple[Program, Ref]:
+    taken = {*program.parameters, *_defined(program.steps)}
+    name = next(f"x{number}" for number in count() if f"x{number}" not in taken)
+    return replace(program, calls=tuple({**call, name: spec} for call in program.calls)), Ref(name)
+
+
+def _frozen(program: Program, name: str, value: Any) -> Program:
+    extended, by = _with_input(program, value) if isinstance(value, TensorInput) else (program, value)
+    return _replaced(extended, name, by)
+
+
+def _results(program: Program) -> dict[str, Any]:
+    """Each step's result as it was when made, with a tensor turned into an input."""
+    values = dict(zip(program.parameters, materialise(program.calls[-1]), strict=True))
+    found = {}
+    for step in program.steps:
+        interpreter.bind(step, interpreter.call(step, values), values)
+        for name in step.defines:
+            value = values[name]
+            if not isinstance(value, torch.Tensor):
+                found[name] = tuple(value) if isinstance(value, torch.Size) else value
+            elif dtype_name(value.dtype) in DTYPES:
+                found[name] = as_input(value, keep_order=True)
+    return found
+
+
+def cut_long_programs(program: Program) -> Iterator[Program]:
+    """Keeps a half, or all but a smaller share, at either end. What the dropped start computed becomes inputs."""
+    length = len(program.steps)
+    results = _results(program) if length > _LONG else {}
+    for share in (2, 4, 8, 16) if results else ():
+        kept = length - max(length // share, 1)
+        head, later = program.steps[:kept], {name for step in program.steps[kept:] for name in step.reads}
+        live = [name for step in head for name in step.defines if name in {*later, *program.outputs}]
+        yield from tidied(replace(program, steps=head, outputs=tuple(live)))
+        tail = replace(program, steps=program.steps[length - kept :])
+        for name in {name: None for step in program.steps[: length - kept] for name in step.defines if name in results}:
+            tail = _frozen(tail, name, results[name])
+        yield from tidied(tail)
+
+
+def drop_outputs(program: Program) -> Iterator[Program]:
+    """return a, b, c  ->  return b"""
+    outputs = program.outputs
+    for kept in [(name,) for name in outputs] + [tuple(o for o in outputs if o != name) for name in outputs]:
+        yield from tidied(replace(program, outputs=kept))
+
+
+def return_earlier(program: Program) -> Iterator[Program]:
+    """a = f(x); b = g(a); return b  ->  a = f(x); return a"""
+    for index, step in enumerate(program.steps):
+        results: list[tuple[str, ...]] = [(name,) for name in step.defines]
+        for outputs in results or [(), tuple(step.reads[:1])]:
+            yield from tidied(replace(program, steps=program.steps[: index + 1], outputs=outputs))
+
+
+def return_another(program: Program) -> Iterator[Program]:
+    """a = f(x); return g(a)  ->  a = f(x); g(a); return a"""
+    for step in program.steps:
+        for name in step.defines:
+            yield replace(program, outputs=(name,))
+
+
+def drop_steps(program: Program) -> Iterator[Program]:
+    """x.add_(1); return x * 2  ->  return x * 2, with whatever depends on the dropped step"""
+    for dropped in reversed(program.steps):
+        gone, kept = set(dropped.defines), []
+        for step in program.steps:
+            if step is dropped or gone.intersection(step.reads):
+                gone.update(step.defines)
+            else:
+                kept.append(step)
+        outputs = tuple(name for name in program.outputs if name not in gone)
+        yield from tidied(replace(program, steps=tuple(kept), outputs=outputs))
+
+
+def freeze_steps(program: Program) -> Iterator[Program]:
+    """a = f(x); return g(a)  ->  return g(y), where the new input y holds what a did"""
+    for name, value in reversed(_results(program).items()):
+        yield from tidied(_frozen(program, name, value))
+
+
+def inline_scalars(program: Program) -> Iterator[Program]:
+    """f(x, s) with s = 2.0  ->  f(x), with the literal"""
+    for name, value in program.calls[-1].items():
+        if not isinstance(value, TensorInput):
+            yield without_unused_inputs(_replaced(program, name, value))
+
+
+def freeze_sizes(program: Program) -> Iterator[Program]:
+    """n = x.size(0); a = x[mask]  ->  a literal and an input, all at once, so that the rest needs no real capture"""
+    results = _results(program)
+    for step in program.steps:
+        is_masked = step.name == "getitem" and any(isinstance(index, Ref) for index in step.args[1:])
+        if isinstance(step.result, str) and step.result in results and (step.name in TRACED_ONLY or is_masked):
+            program = _frozen(program, step.result, results[step.result])
+    yield without_unused_inputs(program)
+
+
+def freeze_writes(program: Program) -> Iterator[Program]:
+    """x.add_(1); return f(x)  ->  return f(x), where x starts as the write left it"""
+    call = program.calls[0]
+    values = dict(zip(call, materialise(call), strict=True))
+    for index, step in enumerate(program.steps):
+        interpreter.bind(step, interpreter.call(step, values), values)
+        if step.mutates and step.result is None and (name := step.destination) in call:
+            written = {**call, name: as_input(values[name], keep_order=True)}
+            rest = program.steps[:index] + program.steps[index + 1 :]
+            yield from tidied(replace(program, calls=(written,), steps=rest))
+
+
+def bypass_steps(program: Program) -> Iterator[Program]:
+    """a = f(x, y); return g(a)  ->  return g(x)"""
+    for step in reversed(program.steps):
+        for name in step.defines:
+            for operand in dict.fromkeys(step.reads):
+                yield from tidied(_replaced(program, name, Ref(operand)))
+
+
+def write_to_result(program: Program) -> Iterator[Program]:
+    """x.add_(y); return x  ->  return x.add(y)"""
+    for index, step in enumerate(program.steps):
+        if step.result is not None or not step.mutates or step.name in ("setitem", "copy_", "fill_", "zero_"):
+            continue
+        if step.is_custom:
+            continue
+        plain = step.op.removesuffix("_")
+        if step.augments:
+            plain = f"operator.{step.name[1:]}" + "_" * (step.name in ("iand", "ior"))
+        name, written = f"{step.destination}_{index}", Ref(step.destination)
+        functional = Step(plain, step.args, {k: v for k, v in step.kwargs.items() if k not in ("inplace", "out")}, name)
+        rest = _replaced(replace(program, steps=program.steps[index + 1 :]), written.name, Ref(name))
+        steps = (*program.steps[:index], functional, *rest.steps)
+        yield from tidied(replace(program, steps=steps, outputs=rest.outputs or (name,)))
+
+
+def _defined(steps: Sequence[Step]) -> Iterator[str]:
+    for step in steps:
+        for block in step.blocks:
+            yield from (*block.parameters, *_defined(block.steps))
+        yield from step.defines
+
+
+def renamed(program: Program) -> Program:
+    """Inputs become x, y, z, ... and results a, b, c, ..., in order."""
+    names = {
+        old: letters[index] if len(group) <= len(letters) else f"{letters[0]}{index}"
+        for group, letters in (
+            (program.parameters, "xyzwuv"),
+            (dict.fromkeys(_defined(program.steps)), "abcdefghijkmnopqrst"),
+        )
+        for index, old in enumerate(group)
+    }
+
+    def block_renamed(block: Block) -> Block:
+        parameters = tuple(names[name] for name in block.parameters)
+        return replace(block, parameters=parameters, steps=tuple(map(results_renamed, block.steps)))
+
+    def results_renamed(step: Step) -> Step:
+        result = tuple(names[name] for name in step.defines)
+        return replace(
+            step.map_blocks(block_renamed), result=result[0] if isinstance(step.result, str) else result or None
+        )
+
+    def step_renamed(step: Step) -> Step:
+        return results_renamed(step.map_leaves(lambda leaf: Ref(names[leaf.name]) if isinstance(leaf, Ref) else leaf))
+
+    def input_renamed(spec: Any) -> Any:
+        shared = isinstance(spec, TensorInput) and isinstance(spec.data, Shared)
+        return replace(spec, data=Shared(names[spec.data.name])) if shared else spec
+
+    calls = tuple({names[name]: input_renamed(spec) for name, spec in call.items()} for call in program.calls)
+    outputs = tuple(names[name] for name in program.outputs)
+    return replace(program, calls=calls, steps=tuple(map(step_renamed, program.steps)), outputs=outputs)

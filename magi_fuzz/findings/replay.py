@@ -1,0 +1,182 @@
+"""Runs saved cases again, for `replay`, `show` and pytest."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from magi_fuzz.corpus.format import SavedCase
+from magi_fuzz.corpus.store import read_case
+from magi_fuzz.errors import Unavailable, UsageError
+from magi_fuzz.findings.index import is_excused, is_own_failure
+from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.settings import Settings, project_root
+from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Suspect, Verdict
+from magi_fuzz.workers.local import LocalHost
+from magi_fuzz.workers.worker import Closing, Worker
+
+
+@dataclass(frozen=True)
+class Replayed:
+    path: Path
+    # passed, failed, xfailed, xpassed, skipped, undecided or error
+    state: str
+    message: str
+    saved: SavedCase | None = None
+    verdict: Verdict | None = None
+    # The GPU on which an emulated finding has just been reproduced.
+    confirmed_on: str = ""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a report to a compiler's maintainers needs, as seen just now."""
+
+    saved: SavedCase
+    difference: Difference
+    reference: str
+    script: str
+    versions: Mapping[str, str]
+
+
+def assess(saved: SavedCase, verdict: Verdict, fail_on: Collection[str]) -> tuple[str, str]:
+    """The state and message for a case that ran."""
+    if verdict.outcome is Outcome.INVALID:
+        return "error", verdict.reason
+    if verdict.outcome is Outcome.REFUSED or verdict.cannot_run_here:
+        return "skipped", f"cannot be judged here: {verdict.reason}"
+    if verdict.outcome is Outcome.UNDECIDED:
+        return "undecided", f"cannot be judged: {verdict.reason}"
+    if verdict.failure is None:
+        gone = "the fault is gone, so the case can be marked fixed"
+        return ("passed", "") if saved.status == "fixed" else ("xpassed" if saved.status == "known" else "passed", gone)
+    failure = verdict.failure
+    title = failure.difference.title
+    if saved.status == "known" and is_own_failure(saved, failure):
+        return "xfailed", f"known: {title}"
+    excused = is_excused(failure.kind, failure.blame, bool(saved.found_while_fuzzing), fail_on)
+    if saved.status == "fixed" and (not excused or (failure.kind, failure.blame) == (saved.kind, saved.blame)):
+        return "failed", f"regression: {title}"
+    if excused:
+        why = f"a {failure.kind.replace('-', ' ')}" if failure.is_excused else "blamed on the compiler"
+        return "xfailed", f"{why}: {title}"
+    return "failed", f"not the known {saved.kind} fault: {title}" if saved.status == "known" else title
+
+
+class Replayer(Closing):
+    """Keeps a worker for each project and backend, so that only the first case pays for starting one."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._hosts: dict[Path, LocalHost] = {}
+        self._workers: dict[tuple[Path, bool, int], Worker] = {}
+        self._device_is_there = False
+        self._gpus: list[str] | None = None
+
+    def close(self) -> None:
+        for each in (*self._workers.values(), *self._hosts.values()):
+            each.close()
+
+    def worker(self, root: Path, backend: str = "eager", hash_seed: int | None = None) -> Worker:
+        if root not in self._hosts:
+            self._hosts[root] = LocalHost(root, self._settings.memory)
+        # The emulator's patches last as long as its process.
+        new = self._hosts[root].worker(backend, hash_seed=hash_seed or 0)
+        worker = self._workers.setdefault((root, backend == "emulated-gpu", hash_seed or 0), new)
+        if self._device_is_there and backend != "emulated-gpu":
+            worker.setup = replace(worker.setup, device=self._settings.device)
+        for other in (each for (*_, seed), each in self._workers.items() if seed and each is not worker):
+            other.close()
+        if worker.needs_restart():
+            worker.close()
+        return worker
+
+    def _worker_for(self, path: Path, case: Case) -> Worker:
+        return self.worker(project_root(path.absolute().parent) or self._settings.root, case.backend, case.hash_seed)
+
+    def script(self, suspect: Suspect, path: Path) -> str:
+        """For a case that is, or will be, at `path`."""
+        limits = self._settings.timeout, self._settings.memory
+        return str(self._worker_for(path, suspect.case).call("script", suspect, path.absolute(), *limits))
+
+    def gpus(self) -> list[str]:
+        if self._gpus is None:
+            self._gpus = [] if self._settings.device == "cpu" else self.worker(self._settings.root).call("gpus")
+        return self._gpus
+
+    def check_device(self) -> None:
+        if self._settings.device not in ("auto", "cpu"):
+            (worker := self.worker(self._settings.root)).call("devices", self._settings.device)
+            self._device_is_there = ":" in self._settings.device
+            worker.close()
+
+    def placed(self, case: Case) -> Case:
+        """The case as it runs here: an emulated one moves to a real GPU if there is one."""
+        if case.device == "cpu" and case.backend != "emulated-gpu":
+            return case
+        if ":" in case.device:
+            try:
+                self.worker(self._settings.root).call("devices", case.device)
+            except UsageError:
+                raise Unavailable(f"it needs the device {case.device}") from None
+            return case
+        if not self.gpus():
+            if case.device == "cpu":
+                return case
+            raise Unavailable("it needs a GPU" + " and --device is cpu" * (self._settings.device == "cpu"))
+        device = self._settings.device if self._settings.device.startswith("cuda:") else "cuda:0"
+        precision = self.worker(self._settings.root).call("settings_for", device)
+        if case.device != "cpu":
+            return replace(case, device=device, settings=precision | case.settings)
+        settings = precision | case.inductor_settings
+        return replace(
+            case, backend="triton" if case.target.stage == KERNEL else "inductor", device=device, settings=settings
+        )
+
+    def replay(self, path: Path, explain: bool = False) -> Replayed:
+        """With `explain`, an ignored case runs too."""
+        try:
+            saved = read_case(path)
+        except UsageError as error:
+            return Replayed(path, "error", str(error))
+        if saved.status == "ignored" and not explain:
+            return Replayed(path, "skipped", f"ignored: {saved.note}".removesuffix(": "), saved)
+        try:
+            case = self.placed(saved.case)
+            verdict = self._worker_for(path, case).judge(case, self._settings.timeout, explain)
+        except Unavailable as reason:
+            return Replayed(path, "skipped", str(reason), saved)
+        except UsageError as error:
+            return Replayed(path, "error", str(error), saved)
+        state, message = assess(saved, verdict, self._settings.fail_on)
+        confirmed_on = ""
+        if saved.emulated and case.device != "cpu":
+            gpu = self.gpus()[int(case.device.partition(":")[2])]
+            confirmed_on = gpu if verdict.failure and verdict.failure.kind == saved.kind else ""
+            if verdict.failure is None and state not in ("skipped", "undecided"):
+                message = f"found under emulation, and does not happen on {gpu}"
+        elif saved.emulated and verdict.failure:
+            message += " (emulated)"
+        return Replayed(path, state, message, saved, verdict, confirmed_on)
+
+    def evidence(self, result: Replayed) -> Evidence:
+        """Raises UsageError unless the compiler has just failed."""
+        saved, failure = result.saved, result.verdict.failure if result.verdict else None
+        if saved is None or failure is None:
+            raise UsageError(f"there is nothing to report: {result.message or 'the fault is gone'}")
+        if failure.blame != "compiler":
+            raise UsageError(f"--issue is for a compiler's faults, and this one is blamed on {saved.case.target.name}")
+        suspect = Suspect(self.placed(saved.case), failure)
+        worker, script = self._worker_for(result.path, suspect.case), self.script(suspect, result.path)
+        versions = worker.call("versions", suspect.case.device)
+        return Evidence(saved, failure.difference, worker.call("reference", suspect), script, versions)
+
+
+def exit_code(results: Collection[Replayed]) -> int:
+    states = {result.state for result in results}
+    if "error" in states:
+        return 2
+    if "failed" in states:
+        return 1
+    return 3 if states <= {"skipped"} or "undecided" in states else 0

@@ -1,0 +1,80 @@
+"""The arguments of one call of a program, with their values and layouts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+Scalar = bool | int | float
+
+
+@dataclass(frozen=True, slots=True)
+class Fill:
+    """`count` pseudo-random multiples of `1 / divisor`, with numerators from `low` to `high` inclusive."""
+
+    count: int
+    seed: int
+    low: int
+    high: int
+    divisor: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """The storage of an earlier input."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInput:
+    """A view of a flat storage, by default the row-major one."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    data: tuple[Scalar, ...] | Fill | Shared
+    strides: tuple[int, ...] | None = None
+    offset: int = 0
+    requires_grad: bool = False
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def stored(self) -> int:
+        """How many elements this input brings itself."""
+        if isinstance(self.data, Shared):
+            return 0
+        return self.data.count if isinstance(self.data, Fill) else len(self.data)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the data is the tensor's own elements in row-major order."""
+        own = not isinstance(self.data, Shared)
+        return own and self.strides is None and self.offset == 0 and self.stored == self.numel
+
+    @property
+    def effective_strides(self) -> tuple[int, ...]:
+        return row_major(self.shape) if self.strides is None else self.strides
+
+    @property
+    def reach(self) -> int:
+        """How many elements its storage must hold."""
+        steps = zip(self.shape, self.effective_strides, strict=True)
+        return self.offset + (1 + sum((size - 1) * stride for size, stride in steps) if self.numel else 0)
+
+
+Input = TensorInput | Scalar
+Call = Mapping[str, Input]
+
+
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(max(size, 1) for size in shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def dense_strides(shape: tuple[int, ...], order: Sequence[int]) -> tuple[int, ...]:
+    """For dimensions that lie in memory in this order, the outermost first."""
+    dense = row_major(tuple(shape[dim] for dim in order))
+    return tuple(dense[order.index(dim)] for dim in range(len(shape)))

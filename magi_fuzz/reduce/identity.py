@@ -1,0 +1,101 @@
+"""When two failures are one fault. Worked out afresh by each run, and never saved."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+from magi_fuzz.domains.tensor_programs.features import needed_features, program_features
+from magi_fuzz.oracles.kinds import KINDS, family
+from magi_fuzz.program.data import Program
+from magi_fuzz.trial.verdict import Failure, Phase, Suspect, TargetName
+
+
+@dataclass(frozen=True)
+class Signature:
+    target: TargetName
+    kind: str
+    cause: str = ""
+    # One rewrite can lack two guards. Needing a write, or losing a keyword, tells them apart most steadily.
+    mutates: bool = False
+    keywords: frozenset[str] = frozenset()
+    # The program's ops and features, where nothing else says what went wrong.
+    ops: frozenset[str] = frozenset()
+    # The rule that fired: the pass's lines that edited the graph, and the ops that they added.
+    rule: frozenset[object] = frozenset()
+    before_inductor: bool = False
+
+    def matches(self, other: Signature) -> bool:
+        """A rule can take an extra step on one graph, such as erasing an operand that nothing else uses."""
+        nested = self.rule <= other.rule or other.rule <= self.rule
+        return nested and replace(self, rule=other.rule) == other
+
+
+def _compiler_signature(suspect: Suspect) -> Signature:
+    case, failure = suspect.case, suspect.failure
+    target, part = case.target.compiler, failure.origin.part
+    kind = family(failure.kind)
+    # A setting covers the work of many passes and lowerings.
+    if part and not part.startswith("setting ") and not failure.is_excused:
+        return Signature(target, kind, part)
+    if failure.is_excused or failure.difference.cause:
+        return Signature(target, kind, failure.difference.cause)
+    return Signature(
+        target,
+        kind,
+        ops=needed_features(
+            program_features(case.program).union(case.inductor_settings)
+            if isinstance(case.program, Program)
+            else case.op_names
+        ),
+        before_inductor=case.backend == "aot-eager",
+    )
+
+
+def signature(suspect: Suspect) -> Signature:
+    """Meant for a shrunk case, in which everything left is needed for the failure."""
+    failure, program, target = suspect.failure, suspect.case.program, suspect.case.target
+    kind, cause, change = failure.kind, failure.difference.cause, failure.change
+    if failure.blame == "compiler":
+        return _compiler_signature(suspect)
+    if _stopped_midway(failure) or failure.fatal:
+        return Signature(target, kind, cause)
+    rule = frozenset({*(change.lines - change.tidying), *change.added})
+    mutates = isinstance(program, Program) and program.mutates
+    return Signature(target, kind, cause, mutates, change.lost_keywords, change.erased_whole, rule)
+
+
+def bucket(suspect: Suspect, known: Iterable[Signature]) -> Signature:
+    """A rough grouping of unshrunk cases, which decides how often to spend time shrinking one."""
+    own = signature(suspect)
+    if suspect.failure.blame == "pass" or not isinstance(suspect.case.program, Program):
+        return replace(own, ops=frozenset())
+    # It goes with the known fault of the compiler that it has most in common with, if it holds all that that needs.
+    alike = [each for each in known if each.ops and each.ops <= own.ops and replace(each, ops=own.ops) == own]
+    return max(alike, key=lambda each: (len(each.ops), sorted(each.ops)), default=own)
+
+
+def resembles(suspect: Suspect, known: Collection[Signature]) -> bool:
+    """Whether shrinking might show the case to be one of these faults."""
+    own = signature(suspect)
+    if suspect.failure.blame == "compiler":
+        return bucket(suspect, known) in known
+    return any(
+        each.matches(own) or (each.target == own.target and each.rule and each.rule <= own.rule) for each in known
+    )
+
+
+def is_same_failure(candidate: Failure, original: Failure) -> bool:
+    """Whether a smaller program's failure is still the one being shrunk."""
+    alike = (candidate.kind, candidate.difference.cause) == (original.kind, original.difference.cause)
+    return alike and candidate.fatal == original.fatal and has_same_origin(candidate, original)
+
+
+def has_same_origin(candidate: Failure, original: Failure) -> bool:
+    new, old = candidate.change, original.change
+    same_rule = new.lines - new.tidying <= old.lines and new.added <= old.after and new.erased_whole <= old.before
+    return candidate.blame == original.blame and (same_rule or _stopped_midway(original))
+
+
+def _stopped_midway(failure: Failure) -> bool:
+    return failure.phase is Phase.PASS and KINDS[failure.kind].is_death

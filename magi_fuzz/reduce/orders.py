@@ -1,0 +1,34 @@
+"""What the reducer is asked for and what it answers. Plain data, which crosses between processes."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+
+from magi_fuzz.reduce.identity import Signature
+from magi_fuzz.trial.verdict import Suspect
+
+
+@dataclass(frozen=True)
+class ReduceOrder:
+    suspect: Suspect
+    known: frozenset[Signature]
+    seconds: float
+    timeout: float
+    # Programs that killed an earlier worker.
+    avoid: frozenset[str] = frozenset()
+
+    @cached_property
+    def deadline(self) -> float:
+        """On the clock of the machine that first asks."""
+        return time.monotonic() + self.seconds
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """`suspect` is None if the real pipeline does not show the failure."""
+
+    suspect: Suspect | None
+    # All the signatures that the fault was seen under.
+    signatures: tuple[Signature, ...] = ()

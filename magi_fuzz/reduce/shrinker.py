@@ -1,0 +1,115 @@
+"""Tries what the reductions propose, and keeps what is simpler and fails in the same way."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from magi_fuzz.domains.tensor_programs.rules import AnyReduction, rules_for
+from magi_fuzz.oracles.kinds import KINDS
+from magi_fuzz.reduce.identity import has_same_origin, is_same_failure
+from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect
+
+OnBest = Callable[[Suspect], None]
+
+
+def unheard(best: Suspect) -> None:
+    pass
+
+
+class Shrinker:
+    """`judge` gives a case's failure, if any. `deadline` is on the `time.monotonic` clock.
+
+    `on_best` is told the case that it starts from, and each better one.
+    """
+
+    # How many candidates are judged together.
+    _at_once = 1
+
+    def __init__(
+        self, suspect: Suspect, judge: Callable[[Case], Failure | None], deadline: float, on_best: OnBest = unheard
+    ) -> None:
+        self.best, self._deadline, self._on_best = suspect, deadline, on_best
+        on_best(suspect)
+        self._judge: Callable[[list[Case]], Iterable[Failure | None]] = lambda cases: map(judge, cases)
+        self._rules = rules_for(suspect.case.program)
+        self._verdicts: dict[str, Failure | None] = {}
+
+    def in_batches(self, judge: Callable[[list[Case]], Iterable[Failure | None]], size: int) -> None:
+        """For a judge with so high a cost for each call that trying candidates ahead of need pays."""
+        self._judge, self._at_once = judge, size
+
+    def shrink(self, reductions: Sequence[AnyReduction]) -> Suspect:
+        while True:
+            start = self.best
+            self._drop_settings()
+            for reduction in reductions:
+                while self._take_first(reduction, self._is_simpler, is_same_failure):
+                    pass
+            if self.best is start and not self._find_cause():
+                return self.best
+
+    def _drop_settings(self) -> None:
+        names = list(self.best.case.inductor_settings)
+        for dropped in [names, *([name] for name in names)]:
+            case = self.best.case
+            kept = {name: value for name, value in case.settings.items() if name not in dropped}
+            if kept != case.settings and time.monotonic() < self._deadline:
+                self._take(iter([replace(case, settings=kept)]), is_same_failure)
+
+    def _find_cause(self) -> bool:
+        """In a minimal program, an earlier value that is wrong is the cause of the later symptom."""
+        failure = self.best.failure
+        if failure.phase is not Phase.REWRITTEN or failure.fatal:
+            return False
+
+        def is_cause(candidate: Failure, symptom: Failure) -> bool:
+            return candidate.kind in KINDS[symptom.kind].caused_by and has_same_origin(candidate, symptom)
+
+        # Kinds that lead to each other must also make progress.
+        is_mutual = any(failure.kind in KINDS[cause].caused_by for cause in KINDS[failure.kind].caused_by)
+        allowed = self._is_simpler if is_mutual else lambda program: True
+        return any(self._take_first(reduction, allowed, is_cause) for reduction in self._rules.exposing)
+
+    def _is_simpler(self, program: Any) -> bool:
+        return self._rules.complexity(program) < self._complexity
+
+    def _take_first(
+        self, reduction: AnyReduction, allowed: Callable[[Any], bool], keeps: Callable[[Failure, Failure], bool]
+    ) -> bool:
+        self._complexity = self._rules.complexity(self.best.case.program)
+        case = self.best.case
+        candidates = itertools.takewhile(lambda _: time.monotonic() <= self._deadline, reduction(case.program))
+        return self._take((replace(case, program=each) for each in candidates if allowed(each)), keeps)
+
+    def _take(self, cases: Iterator[Case], keeps: Callable[[Failure, Failure], bool]) -> bool:
+        """The first that fails in the same way."""
+        waiting: dict[str, Case] = {}
+        for case in cases:
+            if (key := repr((case.program, case.settings))) not in self._verdicts:
+                if self._rules.is_valid(case.program):
+                    waiting[key] = case
+                else:
+                    self._verdicts[key] = None
+            elif self._accept(key, case, keeps):
+                return True
+            if len(waiting) >= self._at_once and self._settle(waiting, keeps):
+                return True
+        return self._settle(waiting, keeps)
+
+    def _settle(self, waiting: dict[str, Case], keeps: Callable[[Failure, Failure], bool]) -> bool:
+        cases = dict(waiting)
+        waiting.clear()
+        if cases:
+            self._verdicts.update(zip(cases, self._judge(list(cases.values())), strict=True))
+        return any(self._accept(key, case, keeps) for key, case in cases.items())
+
+    def _accept(self, key: str, case: Case, keeps: Callable[[Failure, Failure], bool]) -> bool:
+        if (failure := self._verdicts[key]) and keeps(failure, self.best.failure):
+            self.best = Suspect(case, failure)
+            self._on_best(self.best)
+            return True
+        return False

@@ -1,0 +1,45 @@
+"""The programs that a target's author gives to start from."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from magi_fuzz.domains.files.loading import file_spec, import_file
+from magi_fuzz.errors import UsageError
+from magi_fuzz.program.data import Program
+from magi_fuzz.stages.importing import NotImportable, import_calls
+from magi_fuzz.targets.loading import define_all_ops, load_pass
+from magi_fuzz.targets.spec import portable
+from magi_fuzz.targets.target import Example
+from magi_fuzz.trial.verdict import TargetName
+
+_import_file = functools.cache(import_file)
+
+
+def _read(example: Example, root: Path) -> tuple[Program, tuple[str, ...]]:
+    if isinstance(example, Program):
+        return example, ()
+    if isinstance(example, str | os.PathLike):
+        path = portable(root / example, root)
+        return _import_file(path, root), (file_spec(path),)
+    if not (isinstance(example, tuple) and len(example) == 2 and callable(example[0])):
+        raise UsageError(f"the example {example!r:.60} is not a file, a Program or a pair (function, inputs)")
+    return import_calls(example[0], [example[1]], dynamic=False), ()
+
+
+def load_examples(target: TargetName, files: Sequence[str], root: Path) -> tuple[list[Program], tuple[str, ...]]:
+    """The programs, and the specs of the files among them that define custom ops. Raises UsageError."""
+    programs: list[Program] = []
+    imports: list[str] = []
+    for example in [*files, *(each for spec in target.passes for each in load_pass(spec, root).target.examples)]:
+        try:
+            program, specs = _read(example, root)
+        except NotImportable as reason:
+            name = getattr(example[0], "__name__", "") if isinstance(example, tuple) else example
+            raise UsageError(f"the example {name} cannot be varied: {reason}") from None
+        programs.append(program)
+        imports += () if define_all_ops(target.passes, program, root) else specs
+    return programs, tuple(imports)

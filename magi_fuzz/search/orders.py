@@ -1,0 +1,71 @@
+"""What a search is asked for and what it answers. Plain data, which crosses between processes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from magi_fuzz.errors import InternalError
+from magi_fuzz.program.data import Program
+from magi_fuzz.trial.tally import Tally
+from magi_fuzz.trial.verdict import Case, Suspect, TargetName, Verdict
+
+# theme: (cases tried, cases that fired)
+ThemeRecord = dict[str, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class SearchOrder:
+    target: TargetName
+    device: str
+    # A worker goes on with its sequence of cases for as long as this stays the same.
+    seed: str
+    themes: ThemeRecord
+    cases: int
+    seconds: float
+    timeout: float
+    # Stop at the first case that is worth compiling, and return it.
+    for_compiler: bool = False
+    shuffled: bool = False
+    # Options of the generator that suit the compiler.
+    generator_options: Mapping[str, Any] = field(default_factory=dict)
+    examples: tuple[str, ...] = ()
+    # What was kept before this search began. Only its first order needs it.
+    remembered: tuple[Program, ...] = ()
+    # What other searches have discovered since the last order.
+    offered: tuple[Program, ...] = ()
+    # With no pass: the backend under test, and what it made of the last order's cases.
+    backend: str = "eager"
+    verdicts: tuple[Verdict, ...] = ()
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file of a pass."""
+
+    sha256: str
+    # Those that a case could reach.
+    lines: frozenset[int]
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    tally: Tally
+    themes: ThemeRecord
+    suspect: Suspect | None = None
+    # With the verdict that it was counted under.
+    to_compile: tuple[Case, Verdict] | None = None
+    # Given when they have changed: the lines of each file that no case has reached, and the programs worth keeping.
+    unreached: Mapping[str, frozenset[int]] | None = None
+    kept: tuple[Program, ...] = ()
+    # In a search's first result.
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    # Programs that reached something new, for other searches to try.
+    discovered: tuple[Program, ...] = ()
+    # Each cost one case.
+    errors: tuple[InternalError, ...] = ()
+    # The functions of libraries to which the pass hands its graph.
+    delegates: frozenset[str] = frozenset()
+    # With no pass, a search only makes the cases.
+    to_screen: tuple[Case, ...] = ()

@@ -1,0 +1,45 @@
+"""The terms on which a target is judged: what its passes declare, taken together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from magi_fuzz.errors import UsageError
+from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.stages import find_stage
+from magi_fuzz.stages.stage import Stage
+from magi_fuzz.targets.loading import Pass
+from magi_fuzz.trial.verdict import KERNEL
+
+
+@dataclass(frozen=True)
+class Contract:
+    stage: Stage
+    dtypes: tuple[str, ...]
+    gradients: bool
+    inductor: Mapping[str, Any]
+    waived: frozenset[str]
+    rtol: float
+    atol: float
+
+
+def contract_of(passes: Sequence[Pass], stage_name: str | None) -> Contract:
+    """Raises UsageError if they cannot be met together."""
+    targets = [each.target for each in passes]
+    stage = find_stage("dynamo" if stage_name in (None, KERNEL) else str(stage_name))
+    for target in targets:
+        stage = stage.at(target.hook) if target.hook else stage
+    dtypes = tuple(name for name in DTYPES if all(name in target.dtype_names for target in targets))
+    if not dtypes:
+        raise UsageError(f"the passes {', '.join(each.spec for each in passes)} have no dtype in common")
+    return Contract(
+        stage,
+        dtypes,
+        stage.trains and all(target.gradients for target in targets),
+        {name: value for target in targets for name, value in target.inductor.items()},
+        frozenset(kind for target in targets for kind in target.waive),
+        sum(target.rtol for target in targets),
+        sum(target.atol for target in targets),
+    )

@@ -1,0 +1,203 @@
+"""The inside of a worker process: the jobs that it does for its parent."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import logging
+import os
+import platform
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch._inductor.config
+
+from magi_fuzz.backends import devices, precision, registry, triton_kernels
+from magi_fuzz.corpus.limits import check_size
+from magi_fuzz.corpus.script import repro_script
+from magi_fuzz.domains.files.loading import file_spec, import_file
+from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, classified
+from magi_fuzz.program import placement
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.ops import check_ops
+from magi_fuzz.reduce.orders import Reduced, ReduceOrder
+from magi_fuzz.reduce.reducer import reduce
+from magi_fuzz.reduce.stale_state import shortest_history
+from magi_fuzz.search.compiler import CompilerSource
+from magi_fuzz.search.guided import search_for
+from magi_fuzz.search.orders import SearchOrder, SearchResult
+from magi_fuzz.search.scheduler import Search
+from magi_fuzz.settings import Settings
+from magi_fuzz.stages.importing import NotImportable
+from magi_fuzz.targets.loading import define_all_ops, load_pass
+from magi_fuzz.trial.batch import BatchCompiler
+from magi_fuzz.trial.contract import contract_of
+from magi_fuzz.trial.history import HISTORY
+from magi_fuzz.trial.judge import Judge
+from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Failure, Phase, Suspect, TargetName, Verdict
+from magi_fuzz.workers.heartbeat import Heartbeat
+from magi_fuzz.workers.messages import Pending, Plan
+from magi_fuzz.workers.planning import devices_for, make_plan, versions
+from magi_fuzz.workers.worker import NO_DEVICE, POISONED
+
+# A script compiles up to three times.
+_SCRIPT_ALLOWANCE = 300.0
+
+
+class Service:
+    def __init__(self, root: Path, heartbeat: Heartbeat, tell: Callable[[Pending], None]) -> None:
+        self._root, self._heartbeat, self._tell = root, heartbeat, tell
+        self._searches: dict[tuple[TargetName, str], Search] = {}
+
+    def _judge(self, timeout: float, device: str) -> Judge:
+        devices.select(device)
+        return Judge(self._root, timeout, self._heartbeat.announce)
+
+    def _judge_for(self, case: Case, timeout: float) -> Judge:
+        """Raises UsageError if the program has an op that is not defined once its passes are loaded."""
+        judge = self._judge(timeout, case.device)
+        if isinstance(case.program, Program):
+            judge.contract(case)
+            check_ops(case.program.steps)
+        return judge
+
+    def _tell_best(self, best: Suspect) -> None:
+        self._tell(Pending(best))
+
+    def plan(self, settings: Settings, usable: Sequence[str] = ()) -> Plan:
+        return make_plan(replace(settings, root=self._root), usable or devices_for(settings))
+
+    def candidates(self, settings: Settings) -> list[str]:
+        return devices_for(settings)
+
+    def free_bytes(self, device: str) -> float:
+        return devices.free_bytes(device)
+
+    def devices(self, asked: str) -> list[str]:
+        return devices.usable_devices(asked)
+
+    def gpus(self) -> list[str]:
+        return [torch.cuda.get_device_name(index) for index in range(devices.gpu_count())]
+
+    def settings_for(self, device: str) -> dict[str, bool]:
+        return precision.settings_for(device)
+
+    def prepare(self, backend: str, device: str) -> tuple[int, Mapping[str, Any]]:
+        """Raises Unavailable if the backend cannot run here, and otherwise gives its cost and generator options."""
+        loaded = registry.load_backend(backend, device, self._root)
+        if device.startswith("cuda") and backend in ("inductor", "triton"):
+            triton_kernels.self_check(device)
+        return loaded.cost, loaded.generator_options
+
+    def search(self, order: SearchOrder) -> SearchResult:
+        devices.select(order.device)
+        key = order.target, order.seed
+        if key not in self._searches:
+            hunts = not order.target.passes and order.target.stage != KERNEL
+            self._searches[key] = (CompilerSource if hunts else search_for)(order, self._root)
+            self._searches[key].on_failure = self._tell_best
+        return self._searches[key].run(order, self._judge(order.timeout, order.device))
+
+    def screen(self, cases: Sequence[Case], timeout: float) -> list[Verdict]:
+        return BatchCompiler(self._judge(timeout, cases[0].device)).screen(cases)
+
+    def reduce(self, order: ReduceOrder) -> Reduced:
+        judge = self._judge(order.timeout, order.suspect.case.device)
+        return reduce(order, judge, self._tell_best)
+
+    def history(self, length: int | None, passes: tuple[str, ...]) -> tuple[EarlierCalls, ...]:
+        return HISTORY.before(HISTORY.length if length is None else length, passes)
+
+    def shortest_history(self, cases: Sequence[Case], seconds: float, timeout: float) -> Suspect | None:
+        return shortest_history(cases, self._judge(timeout, "cpu"), seconds, self._tell_best)
+
+    def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
+        judge = self._judge_for(case, timeout)
+        # Sorts hold torch's own objects, and the parent would import torch to read them.
+        return replace(judge.real(case, explain=explain), sorts=frozenset())
+
+    def suspicion(self, case: Case, timeout: float) -> Failure | None:
+        """The failure on a directly built graph, which takes a tenth of the time of a real capture."""
+        verdict = self._judge_for(case, timeout).direct(case)
+        return verdict.failure if verdict else None
+
+    def read(self, path: str, target: TargetName, device: str) -> Case | str:
+        """A program file as a case, or why it cannot be one."""
+        devices.select(device)
+        contract = contract_of([load_pass(spec, self._root) for spec in target.passes], target.stage)
+        try:
+            program = import_file(path, self._root)
+        except NotImportable as reason:
+            return str(reason)
+        imports = () if define_all_ops(target.passes, program, self._root) else (file_spec(path),)
+        program = program if contract.gradients else program.without_gradients()
+        case = Case(program, target, "eager", device, precision.settings_for(device), imports)
+        try:
+            check_size(case)  # or it could be saved, and never read
+        except UsageError as reason:
+            return str(reason)
+        return case
+
+    def versions(self, device: str) -> dict[str, str]:
+        machine = f"{platform.system()} {platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+        return versions(device) | {"machine": machine}
+
+    def reference(self, suspect: Suspect) -> str:
+        return self._judge(0, suspect.case.device).reference(suspect)
+
+    def script(self, suspect: Suspect, path: Path, timeout: float, memory: int) -> str:
+        return repro_script(suspect, self._root, path, timeout, memory)
+
+    def run_script(self, suspect: Suspect, script: str, path: Path, timeout: float) -> int:
+        """Its exit code. The process is of no use afterwards."""
+        is_pass = suspect.failure.phase is Phase.PASS and suspect.failure.kind != "hang"
+        self._heartbeat.announce(suspect.case, Phase.PASS if is_pass else Phase.COMPILER, timeout + _SCRIPT_ALLOWANCE)
+        # Dynamo imports a function's module by name to find its globals.
+        module = sys.modules["magi_fuzz_repro"] = ModuleType("magi_fuzz_repro")
+        module.__file__ = str(path)
+        try:
+            exec(compile(script, path, "exec"), vars(module))
+            return int(module.main())
+        except (Exception, SystemExit):
+            return 2
+
+
+def _answer(service: Service, job: str, arguments: tuple[Any, ...], device: str) -> Any:
+    try:
+        devices.select("cpu" if device == NO_DEVICE else device)
+        return getattr(service, job)(*arguments)
+    except Exception as error:
+        placement.require_usable(error)
+        return classified(error)
+
+
+def serve(connection: Connection, folder: Path, root: Path, device: str) -> None:
+    """The fork server has sent its output nowhere, or a pass that prints would do so hundreds of times a second."""
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    torch.set_num_threads(1)
+    # A pool of compile processes would compete with the workers. Inductor's stages start one with any backend.
+    torch._inductor.config.compile_threads = 1
+    gc.freeze()
+    heartbeat = Heartbeat(folder / "heartbeat")
+    service = Service(root, heartbeat, connection.send)
+    with (folder / "last-words").open("w") as last_words:
+        faulthandler.enable(last_words, all_threads=False)
+        while True:
+            job, arguments = connection.recv()
+            heartbeat.latest = None
+            try:
+                reply = _answer(service, job, arguments, device)
+            except DevicePoisoned as error:
+                print(f"{POISONED}{error}", file=last_words, flush=True)
+                os._exit(1)
+            if isinstance(reply, InternalError):
+                reply.case = reply.case or heartbeat.latest
+            connection.send(reply)

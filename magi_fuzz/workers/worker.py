@@ -1,0 +1,145 @@
+"""A disposable worker as a run sees it, whether on this machine or in a cluster."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, Verdict
+from magi_fuzz.workers.messages import Pending
+
+# The name of a method of `Service`, and its arguments.
+Request = tuple[str, tuple[Any, ...]]
+WORKERS_PER_GPU = 4
+# As a worker's device, it hides every GPU, so that the worker can fork.
+NO_DEVICE = "none"
+# A worker's last words begin so when its device no longer answers.
+POISONED = "The device is unusable: "
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is fixed when a worker's process starts."""
+
+    backend: str = "eager"
+    # Chosen before the pass is imported, which may make tensors.
+    device: str = "cpu"
+    hash_seed: int = 0
+
+
+class Abandoned(Exception):
+    """The caller stopped waiting, and the worker was ended."""
+
+
+class HostLost(Abandoned):
+    """The worker's machine left the cluster, which says nothing about the case."""
+
+
+class WorkerDied(Exception):
+    """`suspect` is None if it died outside the code under test, which may still be for the user to mend."""
+
+    def __init__(self, how: str, suspect: Suspect | None, is_users: bool = False) -> None:
+        super().__init__(how, suspect, is_users)
+        self.how, self.suspect, self.is_users = how, suspect, is_users
+
+    def __str__(self) -> str:
+        return self.how
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.suspect is None:
+            return Verdict(Outcome.UNDECIDED, reason=f"the worker {self}, outside the code under test")
+        failure, fired = self.suspect.failure, bool(self.suspect.case.target.passes)
+        return Verdict(Outcome.FAILED, failure, fired=fired, compiled=failure.phase is Phase.COMPILER)
+
+
+class Closing(ABC):
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Host(Closing):
+    """A machine that starts workers for one project."""
+
+    # The longest that a search should go on before it reports.
+    slice_seconds: float
+
+    def worker(self, backend: str = "eager", give_up: Callable[[], bool] = lambda: False, **setup: Any) -> Worker:
+        return self.new_worker(Setup(backend, **setup), give_up)
+
+    @abstractmethod
+    def new_worker(self, setup: Setup, give_up: Callable[[], bool]) -> Worker: ...
+
+    def device(self, asked: str) -> str:
+        """What `--device` means here."""
+        return asked
+
+    @abstractmethod
+    def seats(self, devices: tuple[str, ...], wanted: int | None) -> list[str]:
+        """The device of each slot that should run here. `devices` are the plan's."""
+
+
+class Worker(Closing):
+    """Starts on its first call, and again after it has died or been closed."""
+
+    def __init__(self, host: Host, setup: Setup, give_up: Callable[[], bool]) -> None:
+        self.host, self.setup, self.give_up = host, setup, give_up
+        # It changes whenever what the process held in memory is lost.
+        self.life = 0
+
+    @abstractmethod
+    def exchange(self, request: Request | None) -> Any:
+        """Sends the request, if any, and waits a moment. Gives Pending, the reply, or an exception to raise."""
+
+    @abstractmethod
+    def needs_restart(self) -> bool:
+        """Whether its memory or its compile cache has grown so that it should be replaced."""
+
+    def another(self, **changes: Any) -> Worker:
+        """A fresh one on the same host."""
+        return self.host.new_worker(replace(self.setup, **changes), self.give_up)
+
+    def fresh_for(self, case: Case, **changes: Any) -> Worker:
+        return self.another(backend=case.backend, hash_seed=case.hash_seed or 0, **changes)
+
+    def call(self, job: str, *arguments: Any, meanwhile: Callable[[Pending], None] = lambda news: None) -> Any:
+        """Runs a method of `Service`. Raises WorkerDied, Abandoned, or the job's UsageError or InternalError."""
+        if self.give_up():
+            raise Abandoned
+        reply = self.exchange((job, arguments))
+        try:
+            while isinstance(reply, Pending):
+                if self.give_up():
+                    raise Abandoned
+                meanwhile(reply)
+                reply = self.exchange(None)
+        except BaseException:
+            self.close()  # or the next call would get this one's reply
+            raise
+        if isinstance(reply, WorkerDied):
+            self.close()
+            # The signal that stops a run may have reached the worker too.
+            if self.give_up():
+                raise Abandoned
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def judge(self, case: Case, timeout: float, explain: bool = False) -> Verdict:
+        """Through the real torch.compile, with the worker's death as one more way to fail."""
+        fits = case.hash_seed in (None, self.setup.hash_seed) and not case.earlier
+        try:
+            with contextlib.nullcontext(self) if fits else self.fresh_for(case) as worker:
+                verdict: Verdict = worker.call("judge", case, timeout, explain)
+        except WorkerDied as death:
+            return death.verdict
+        return verdict

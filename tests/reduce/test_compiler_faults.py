@@ -1,0 +1,108 @@
+"""Faults planted in Inductor's own tables, so that no test rests on a bug that torch may fix."""
+
+import math
+import time
+from dataclasses import replace
+
+import pytest
+import torch
+from building import parse
+from torch._inductor import config, lowering, pattern_matcher
+from torch._inductor.fx_passes import post_grad
+
+from magi_fuzz.backends.cpp_batches import _Library
+from magi_fuzz.backends.inductor_settings import INDUCTOR_PREFIX
+from magi_fuzz.backends.registry import Backend
+from magi_fuzz.errors import UsageError
+from magi_fuzz.reduce.bisection import find_origin
+from magi_fuzz.reduce.compiler_faults import reduce_in_compiler
+from magi_fuzz.reduce.identity import bucket, signature
+from magi_fuzz.reduce.orders import ReduceOrder
+from magi_fuzz.trial.batch import BatchCompiler
+from magi_fuzz.trial.verdict import Case, Origin, Outcome, Suspect, TargetName
+
+aten = torch.ops.aten
+
+
+@pytest.fixture
+def lane(judge):
+    return BatchCompiler(judge)
+
+
+def case(source, backend="inductor", **settings):
+    settings = {INDUCTOR_PREFIX + name: value for name, value in settings.items()}
+    return Case(parse(source, x=[2.0]), TargetName(), backend, settings=settings)
+
+
+def suspect(lane, case):
+    failure = lane.probe(case).failure
+    assert failure is not None
+    return Suspect(case, failure)
+
+
+@pytest.fixture
+def wrong_cosine(monkeypatch):
+    monkeypatch.setitem(lowering.lowerings, aten.cos.default, lowering.lowerings[aten.sin.default])
+
+
+@pytest.fixture
+def dropped_tangent(monkeypatch):
+    """A pattern that returns its operand, but only with `dce` on."""
+    table = pattern_matcher.PatternMatcherPass()
+    pattern = pattern_matcher.CallFunction(aten.tan.default, pattern_matcher.Arg())
+
+    @pattern_matcher.register_graph_pattern(pattern, lambda match: config.dce, pass_dict=table)
+    def drop_tangent(match, x):
+        match.output_node().target, match.output_node().args = aten.unsqueeze.default, (x, 0)
+
+    monkeypatch.setattr(post_grad, "pass_patterns", [*post_grad.pass_patterns, table])
+
+
+def test_a_batch_takes_one_build_and_blames_the_lowering(lane, wrong_cosine, monkeypatch):
+    builds, load = [], _Library.load
+    monkeypatch.setattr(_Library, "load", lambda text: builds.append(text) or load(text))
+    cases = [case("return x.exp() * 7"), case("return x.cos() * 7"), case("return x.tanh() * 7")]
+    verdicts = lane.screen(cases)
+    assert ([each.outcome for each in verdicts], len(builds)) == ([Outcome.PASSED, Outcome.FAILED, Outcome.PASSED], 1)
+    origin = find_origin(lane, Suspect(cases[1], verdicts[1].failure), math.inf)
+    assert origin == Origin("Inductor", "lowering of cos")
+
+
+def test_a_pattern_is_named_its_setting_kept_and_it_is_shrunk_only_once(lane, dropped_tangent, monkeypatch):
+    first = suspect(lane, case("return (x.exp() + 1).tan()", dce=True, aggressive_fusion=True))
+    reduced = reduce_in_compiler(ReduceOrder(first, frozenset(), math.inf, 10), lane)
+    small = reduced.suspect
+    assert (small.failure.kind, small.failure.origin) == ("shape", Origin("Inductor", "pattern drop_tangent"))
+    assert (small.case.size, small.case.settings) == (1, {INDUCTOR_PREFIX + "dce": True})
+
+    second = suspect(lane, case("return x.abs().tan()", dce=True))
+    again = reduce_in_compiler(ReduceOrder(second, frozenset(reduced.signatures), math.inf, 10), lane)
+    assert (again.signatures, again.suspect.case.size) == (reduced.signatures, 2)
+
+
+@pytest.mark.parametrize("layer", ["Dynamo", "AOTAutograd"])
+def test_the_layer_is_the_first_that_fails(lane, monkeypatch, layer):
+    def wrong(module, example_inputs, **_):
+        return lambda x: (x.sin(),)
+
+    monkeypatch.setattr("magi_fuzz.trial.judge.load_backend", lambda name, *_: backends[name.endswith(":eager")])
+    backends = [Backend(wrong), Backend(wrong if layer == "Dynamo" else lambda module, _: module.forward)]
+    assert find_origin(lane, suspect(lane, case("return x.cos()", "aot-eager")), time.monotonic()) == Origin(layer)
+
+
+def test_faults_with_no_part_are_told_apart_by_what_they_need_and_not_by_spelling(lane, wrong_cosine):
+    failure = suspect(lane, case("return x.cos() * 7")).failure
+
+    def of(source):
+        return Suspect(case(source), failure)
+
+    known = signature(of("a = x.view(1); a.add_(1); return x"))
+    assert signature(of("a = x[0:]; a *= 2; return x + 1")) == known
+    assert signature(of("a = x.unfold(0, 1, 1); a.add_(1); return x")) != known
+    assert bucket(of("a = x.exp().view(1); a.add_(1); return a"), [known]) == known
+    assert bucket(of("return x.exp().view(1)"), [known]) != known
+
+
+def test_a_case_can_set_only_the_listed_settings(judge):
+    with pytest.raises(UsageError, match="not a setting that a case can hold"):
+        judge.real(replace(case("return -x"), settings={INDUCTOR_PREFIX + "cpp.cxx": 1}))

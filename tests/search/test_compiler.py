@@ -1,0 +1,62 @@
+"""What the search with no pass reaches."""
+
+import functools
+from pathlib import Path
+
+import pytest
+
+from magi_fuzz.domains.tensor_programs import codec
+from magi_fuzz.domains.tensor_programs.features import program_features
+from magi_fuzz.domains.tensor_programs.rules import is_valid
+from magi_fuzz.generators.rare_ops import RARE_OPS
+from magi_fuzz.search.compiler import CompilerSource
+from magi_fuzz.search.orders import SearchOrder
+from magi_fuzz.trial.verdict import Outcome, TargetName, Verdict
+
+
+def order(count, verdicts=()):
+    return SearchOrder(TargetName(), "cpu", "tests", {}, count, 0, 10, backend="inductor", verdicts=verdicts)
+
+
+@functools.cache
+def cases():
+    return CompilerSource(order(0), Path.cwd()).run(order(600), None).to_screen
+
+
+@pytest.mark.parametrize(
+    ("needed", "least"),
+    [
+        ({"gradients"}, 100),
+        ({"shared inputs", "write"}, 20),
+        ({"dtype view", "write"}, 3),
+        ({"unfold", "write"}, 3),
+        ({"scalars", "symbols"}, 20),
+        ({"constant"}, 60),
+        ({"nonzero"}, 2),
+        ({"round", "symbols"}, 2),
+    ],
+    ids=lambda value: "+".join(sorted(value)) if isinstance(value, set) else None,
+)
+def test_it_reaches_what_other_fuzzers_lack(needed, least):
+    assert sum(needed <= program_features(case.program).union(case.inductor_settings) for case in cases()) >= least
+
+
+def test_it_varies_settings_calls_and_ops():
+    assert 100 < sum(bool(case.inductor_settings) for case in cases()) < 200
+    assert sum(case.is_called_again and not case.program.dynamic for case in cases()) > 60
+    assert len({op.name for op in RARE_OPS} & {name for case in cases() for name in case.op_names}) > 50
+
+
+def test_every_program_is_defined_and_can_be_saved():
+    for case in cases():
+        assert is_valid(case.program), str(case.program)
+        assert str(codec.decode(codec.encode(case.program))) == str(case.program)
+
+
+def test_a_program_that_a_rewrite_fired_on_is_kept_and_a_failing_one_is_not():
+    hunt = CompilerSource(order(0), Path.cwd())
+    first = hunt.run(order(3), None).to_screen
+    outcomes = (Outcome.FAILED, "pattern a"), (Outcome.PASSED, "lowering of b"), (Outcome.PASSED, "pattern c")
+    verdicts = tuple(Verdict(outcome, parts=(part,)) for outcome, part in outcomes)
+    (kept,) = hunt.run(order(0, verdicts), None).kept
+    assert {step.op for step in kept.steps} <= {step.op for step in first[2].program.steps}
