@@ -46,16 +46,16 @@ def main() -> None:
     parser.add_argument("--seed", default="1")
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    cases = [replace(case, settings={}) for case in hunted_cases(_WARM_UP + arguments.programs, arguments.seed)]
+    cases = [replace(case, torch_config={}) for case in hunted_cases(_WARM_UP + arguments.programs, arguments.seed)]
     seconds, outcomes = Counter(), Counter()
     with tempfile.TemporaryDirectory() as caches, LocalHost(Path.cwd()) as host, host.worker("inductor") as lane:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(caches, "stock"))
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as stock:
             stock.submit(stock_loop, cases[:_WARM_UP]).result()
-            lane.call("screen", cases[:_WARM_UP], 10)
+            lane.jobs().screen(cases[:_WARM_UP], 10)
             for first in range(_WARM_UP, len(cases), _BATCH):
                 batch, start = cases[first : first + _BATCH], time.perf_counter()
-                outcomes.update(verdict.outcome.value for verdict in lane.call("screen", batch, 10))
+                outcomes.update(verdict.outcome.value for verdict in lane.jobs().screen(batch, 10))
                 middle = time.perf_counter()
                 stock.submit(stock_loop, batch).result()
                 seconds.update(lane=middle - start, stock=time.perf_counter() - middle)

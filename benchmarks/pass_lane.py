@@ -17,8 +17,8 @@ from pathlib import Path
 import torch
 
 from magi_fuzz.program.data import Program
-from magi_fuzz.search.guided import search_for
 from magi_fuzz.search.orders import SearchOrder
+from magi_fuzz.search.scheduler import Scheduler
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Case, Phase, TargetName
@@ -36,7 +36,7 @@ def programs_of(order: SearchOrder, count: int) -> list[Program]:
     def note(case: Case, phase: Phase, seconds: float) -> None:
         seen.setdefault(id(case.program), case.program)
 
-    search, judge, done = search_for(order, Path.cwd()), Judge(Path.cwd(), watch=note), 0
+    search, judge, done = Scheduler(order, Path.cwd()), Judge(Path.cwd(), watch=note), 0
     while done < count:
         done += search.run(order, judge).tally.cases
     return list(seen.values())
@@ -45,7 +45,7 @@ def programs_of(order: SearchOrder, count: int) -> list[Program]:
 def pass_lane(worker: LocalWorker, order: SearchOrder, count: int) -> Tally:
     tally = Tally()
     while tally.cases < count:
-        tally += worker.call("search", replace(order, cases=min(_SLICE, count - tally.cases))).tally
+        tally += worker.jobs().search(replace(order, cases=min(_SLICE, count - tally.cases))).tally
     return tally
 
 

@@ -53,7 +53,7 @@ class Side:
 def compare(emulated: Side, stock: Side, count: int, seed: str) -> int:
     """Gives the number of programs that fail under emulation alone."""
     sample, invented = [case.program for case in hunted_cases(_WARM_UP + count, seed, emulated.backend)], 0
-    stock.worker.call("devices", stock.device)
+    stock.worker.jobs().devices(stock.device)
     for program in sample[:_WARM_UP]:
         emulated.judge(program)
         stock.judge(program)

@@ -27,7 +27,7 @@ def _no_coverage() -> None:
 
 
 def _no_variation() -> None:
-    guided.GuidedSearch._parent = lambda self: None
+    guided.GuidedSource._parent = lambda self: None
 
 
 def _no_motifs() -> None:
@@ -49,13 +49,13 @@ def _undirected() -> None:
 def _nnsmith() -> None:
     generate = import_object("nnsmith_programs.py:nnsmith_program", _HERE)
 
-    def fresh(search: guided.GuidedSearch, *_: object) -> Program:
-        while not (program := generate(search._choices.below(2**32))):
+    def fresh(search: guided.GuidedSource, *_: object) -> Program:
+        while not (program := generate(search.choices.below(2**32))):
             pass
         return program
 
     _undirected()
-    guided.GuidedSearch._fresh = fresh
+    guided.GuidedSource._fresh = fresh
 
 
 class _Zoo:

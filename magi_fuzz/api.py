@@ -16,24 +16,25 @@ import torch._functorch.config
 import torch._inductor.config
 
 from magi_fuzz.backends import devices, precision, registry
-from magi_fuzz.corpus.format import SavedCase
+from magi_fuzz.campaign.driver import Driver
+from magi_fuzz.domains import domain_of
 from magi_fuzz.domains.files.loading import import_file
 from magi_fuzz.errors import FaultFound, NothingTested, UsageError
 from magi_fuzz.findings.index import is_excused
+from magi_fuzz.findings.leftovers import as_saved
 from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.program.data import Program
 from magi_fuzz.reduce.orders import ReduceOrder
-from magi_fuzz.reduce.reducer import reduce
 from magi_fuzz.report.cases import program_and_results, sentence
-from magi_fuzz.search.guided import search_for
-from magi_fuzz.search.orders import SearchOrder
+from magi_fuzz.search.orders import SearchOrder, SearchResult
 from magi_fuzz.settings import Settings, load_settings
 from magi_fuzz.stages.importing import import_calls
 from magi_fuzz.targets.loading import name_pass
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.tally import UNCONFIRMED, Tally
-from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Phase, Suspect, TargetName, Verdict
+from magi_fuzz.trial.verdict import Case, Outcome, Suspect, TargetName, Verdict
 from magi_fuzz.workers.planning import targets_of
+from magi_fuzz.workers.service import Service
 
 _SHRINK_SECONDS = 30.0
 _TURN_CASES = 40
@@ -60,7 +61,7 @@ def _targets(target: Any, settings: Settings) -> list[TargetName]:
 def _settings(target: Any, backend: str, **flags: Any) -> Settings:
     named = {"pass": target} if isinstance(target, str) else {}
     settings = load_settings({**named, "backend": backend, **flags}, configured=False)
-    if settings.backend == "emulated-gpu":
+    if registry.backend_named(str(settings.backend)).emulates:
         raise UsageError("the emulated GPU patches its process for good, so only the command line can use it")
     return replace(settings, device=devices.usable_devices(settings.device)[0])
 
@@ -79,26 +80,50 @@ def _torch_left_as_it_was(settings: Settings) -> Iterator[None]:
             precision.restore(earlier)
 
 
-def _counts(suspect: Suspect, settings: Settings) -> bool:
-    failure = suspect.failure
-    return not is_excused(failure.kind, failure.blame, bool(suspect.case.target.passes), settings.fail_on)
+class _InProcess(Driver):
+    """Raises FaultFound for the first failure that the real pipeline confirms, and that is not excused."""
 
+    def __init__(self, settings: Settings, shrink_seconds: float, remark: str = "") -> None:
+        self._settings, self._seconds, self._remark = settings, shrink_seconds, remark
+        self._service, self.tally = Service(settings.root), Tally()
+        self.is_direct = False
 
-def _raise_for(suspect: Suspect, settings: Settings, seconds: float, remark: str = "") -> bool:
-    """Returns True if the failure is excused, and False if the real pipeline does not show it."""
-    if not _counts(suspect, settings):
-        return True
-    if suspect.failure.phase is not Phase.COMPILER:
-        suspect = replace(suspect, case=replace(suspect.case, backend="eager"))
-    order = ReduceOrder(suspect, frozenset(), seconds, settings.timeout)
-    small = reduce(order, Judge(settings.root, settings.timeout)).suspect
-    if small is not None and _counts(small, settings):
-        difference, program = small.failure.difference, small.case.program
-        saved = SavedCase("", small.case, difference.kind, small.failure.blame, difference.title)
-        saved = replace(saved, expected=difference.expected, actual=difference.actual)
-        message = f"{sentence(saved)}\n\n{program_and_results(saved)}{remark}"
-        raise FaultFound(message, saved.kind, saved.blame, program)
-    return small is not None
+    def _search(self, order: SearchOrder) -> SearchResult:
+        result = self._service.search(order)
+        for error in result.errors:
+            raise error
+        return result
+
+    def _screen(self, cases: Sequence[Case]) -> list[Verdict]:
+        judge = Judge(self._settings.root, self._settings.timeout)
+        return [(self.is_direct and judge.direct(case, True)) or judge.real(case) for case in cases]
+
+    def _count(self, target: TargetName, tally: Tally) -> None:
+        self.tally += tally
+
+    def _is_excused(self, suspect: Suspect) -> bool:
+        failure = suspect.failure
+        return is_excused(failure.kind, failure.blame, suspect.case.target.blame == "pass", self._settings.fail_on)
+
+    def _triage(self, suspect: Suspect, target: TargetName, was_handed_on: bool) -> None:
+        if self._is_excused(suspect):
+            return
+        order = ReduceOrder(suspect.in_own_lane(), frozenset(), self._seconds, self._settings.timeout)
+        if (small := self._service.reduce(order).suspect) is None:
+            self.tally += Tally.retraction(UNCONFIRMED)
+        elif not self._is_excused(small):
+            saved = as_saved(small)
+            message = f"{sentence(saved)}\n\n{program_and_results(saved)}{self._remark}"
+            raise FaultFound(message, saved.kind, saved.blame, small.case.program)
+
+    def check(self, case: Case) -> Verdict:
+        """On a directly built graph, unless that shows a failure which the real pipeline does not."""
+        for self.is_direct in (not case.is_compiled, False):
+            self.tally = Tally()
+            (verdict,) = self.judge(case.target, [(case, None)])
+            if not self.tally.reasons[UNCONFIRMED]:
+                return verdict
+        return Verdict(Outcome.UNDECIDED, reason=UNCONFIRMED, fired=verdict.fired)
 
 
 def _untested(name: str, tally: Tally) -> NothingTested:
@@ -128,28 +153,17 @@ def fuzz(
     seed = secrets.randbelow(2**31) if seed is None else seed
     flags = {"stage": stage, "budget": budget, "cases": cases, "device": device, "fail-on": list(fail_on)}
     settings = _settings(target, backend, example=[os.fspath(each) for each in examples], **flags)
-    judge, total, targets = Judge(settings.root, settings.timeout), Tally(), _targets(target, settings)
+    driver, targets = _InProcess(settings, _SHRINK_SECONDS, f"\n\nFound with seed={seed}."), _targets(target, settings)
+    compiler = registry.backend_named(str(settings.backend))
     for each in targets:
         order = SearchOrder(each, settings.device, f"{seed}/{each.stage}", {}, 0, 0, settings.timeout)
-        order = replace(order, examples=settings.examples, for_compiler=settings.backend != "eager")
+        order = replace(order, examples=settings.examples, backend=compiler.name, for_compiler=bool(compiler.compiles))
         end = time.monotonic() + (settings.budget or math.inf) / len(targets)
-        limit = math.ceil(cases / len(targets)) if cases else math.inf
+        limit = driver.tally.cases + math.ceil(cases / len(targets)) if cases else math.inf
         with _torch_left_as_it_was(settings):
-            search, tally = search_for(order, settings.root), Tally()
-            while tally.cases < limit and (left := end - time.monotonic()) > 0:
-                result = search.run(
-                    replace(order, cases=int(min(_TURN_CASES, limit - tally.cases)), seconds=left), judge
-                )
-                tally, suspect = tally + result.tally, result.suspect
-                for error in result.errors:
-                    raise error
-                if result.to_compile is not None:
-                    case = replace(result.to_compile[0], backend=str(settings.backend))
-                    tally += Tally.revision(result.to_compile[1], verdict := judge.real(case))
-                    suspect = Suspect(case, verdict.failure) if verdict.failure else None
-                if suspect and not _raise_for(suspect, settings, _SHRINK_SECONDS, f"\n\nFound with seed={seed}."):
-                    tally += Tally.retraction(UNCONFIRMED)
-        total += tally
+            while driver.tally.cases < limit and (left := end - time.monotonic()) > 0:
+                driver.turn(replace(order, cases=int(min(_TURN_CASES, limit - driver.tally.cases)), seconds=left))
+    total = driver.tally
     if not total.decided:
         raise _untested(targets[0].name, total)
     return Summary(seed, *(getattr(total, each.name) for each in fields(Summary)[1:]))
@@ -171,31 +185,25 @@ def check(
     Leave `shrink` off there, since Hypothesis shrinks by itself.
     """
     __tracebackhide__ = True
-    stage = KERNEL if isinstance(program, Launch) else stage
-    backend = backend or ("inductor" if target is None else "eager")
+    domain = domain_of(program)
+    stage, backend = domain.stage or stage, backend or ("inductor" if target is None else registry.EAGER)
     settings = _settings(target, backend, stage=stage, device=device, **{"fail-on": list(fail_on)})
-    if target is None and settings.backend == "eager":
-        raise UsageError("with no pass and no compiling backend there is nothing to check")
-    judge, fired, doubt = Judge(settings.root, settings.timeout), False, ""
+    driver, fired, doubt = _InProcess(settings, _SHRINK_SECONDS if shrink else -1), False, ""
     for each in [TargetName((), stage).compiler] if target is None else _targets(target, settings):
-        if (each.stage == KERNEL) != isinstance(program, Launch):
-            raise UsageError(f"{each} cannot be given a {type(program).__name__}")
         case = Case(program, each, str(settings.backend), settings.device, precision.settings_for(settings.device))
+        if case.tests_nothing:
+            raise UsageError("with no pass and no compiling backend there is nothing to check")
+        if each.domain is not domain:
+            raise UsageError(f"{each} cannot be given a {type(program).__name__}")
         with _torch_left_as_it_was(settings):
-            if isinstance(program, Program) and not judge.contract(case).gradients:
-                case = replace(case, program=program.without_gradients())
-            verdict: Verdict = (case.backend == "eager" and judge.direct(case, True)) or judge.real(case)
-            if verdict.outcome is Outcome.INVALID:
-                raise UsageError(f"the program cannot be judged: {verdict.reason}")
-            seconds = _SHRINK_SECONDS if shrink else -1
-            if verdict.failure and not _raise_for(Suspect(case, verdict.failure), settings, seconds):
-                verdict = judge.real(case)
+            if not Judge(settings.root).contract(case).gradients:
+                case = replace(case, program=domain.without_gradients(program))
+            verdict = driver.check(case)
+        if verdict.outcome is Outcome.INVALID:
+            raise UsageError(f"the program cannot be judged: {verdict.reason}")
         if not verdict.is_decided and verdict.outcome is not Outcome.IDLE:
-            doubt = (
-                f"the program is {'refused' if verdict.outcome is Outcome.REFUSED else 'undecided'}: {verdict.reason}"
-            )
-        elif verdict.failure and _counts(Suspect(case, verdict.failure), settings):
-            doubt = UNCONFIRMED
+            word = "refused" if verdict.outcome is Outcome.REFUSED else "undecided"
+            doubt = f"the program is {word}: {verdict.reason}"
         fired |= verdict.fired
     if doubt:
         if hypothesis.currently_in_test_context():

@@ -91,7 +91,7 @@ def _build(kernels: list[_Kernel]) -> None:
         kernel.bind(getattr(library, f"call_{number}"))
 
 
-def _hollow_kernel(types: Sequence[str], source: str) -> Callable[..., None]:
+def _empty_kernel(types: Sequence[str], source: str) -> Callable[..., None]:
     return lambda *arguments: None
 
 
@@ -117,13 +117,13 @@ class Batch:
                 _build(kernels)
 
     @contextlib.contextmanager
-    def installed(self, hollow: bool = False) -> Iterator[None]:
-        """With `hollow`, nothing is built and kernels do nothing."""
+    def installed(self, skips_kernels: bool = False) -> Iterator[None]:
+        """With `skips_kernels`, nothing is built and kernels do nothing."""
         if len(self._kernels) > _MOST_KEPT:
             self._kernels.clear()
         try:
             with mock.patch.object(
-                AsyncCompile, "cpp_pybinding", staticmethod(_hollow_kernel if hollow else self._kernel)
+                AsyncCompile, "cpp_pybinding", staticmethod(_empty_kernel if skips_kernels else self._kernel)
             ):
                 yield
         finally:

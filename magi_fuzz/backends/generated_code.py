@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
@@ -26,7 +26,7 @@ def kernels_as_strings() -> Any:
 
 
 @contextmanager
-def recorded_code() -> Iterator[list[str]]:
+def recorded_code(is_on: bool = True) -> Iterator[list[str]]:
     """Yields a list that fills with each kernel generated inside, even one that then fails to compile."""
     from torch._inductor.graph import GraphLowering
 
@@ -35,5 +35,9 @@ def recorded_code() -> Iterator[list[str]]:
     def record(wrapper: str) -> None:
         kernels.extend(map(_trimmed, _EMBEDDED.findall(wrapper)))
 
-    with mock.patch.object(GraphLowering, "save_output_code", record), kernels_as_strings():
+    with ExitStack() as stack:
+        for patch in (
+            (mock.patch.object(GraphLowering, "save_output_code", record), kernels_as_strings()) if is_on else ()
+        ):
+            stack.enter_context(patch)
         yield kernels

@@ -15,15 +15,15 @@ from torch._inductor.compiler_bisector import CompilerBisector
 from torch.fx import GraphModule
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
-# A part is named by its sort and then its own name, as in "pass remove_noop_ops".
-PATTERN, PASS, SETTING, DECOMPOSITION, LOWERING = "pattern", "pass", "setting", "decomposition of", "lowering of"
-CACHE, VIEW_REPLAY = "cache of AOTAutograd", "replay of views"
+from magi_fuzz.backends.backend import Part, PartKind
+
+CACHE, VIEW_REPLAY = Part(PartKind.OTHER, "cache of AOTAutograd"), Part(PartKind.OTHER, "replay of views")
 # Optimisations with no pass of their own, and the config, the key and the value that turn each off.
-Switches = dict[str, tuple[Any, str, Any]]
+Switches = dict[Part, tuple[Any, str, Any]]
 
 
 def _settings(owner: Any, values: dict[str, Any]) -> Switches:
-    return {f"{SETTING} {key}": (owner, key, value) for key, value in values.items()}
+    return {Part(PartKind.SETTING, key): (owner, key, value) for key, value in values.items()}
 
 
 BEFORE_INDUCTOR = _settings(torch._dynamo.config, {"specialize_float": True}) | {
@@ -52,29 +52,30 @@ def _form(module: GraphModule) -> list[Any]:
 
 
 class _Watcher:
-    def __init__(self, off: str) -> None:
+    def __init__(self, off: Part | None) -> None:
         self._off = off
-        self.ran: list[str] = []
+        self.ran: list[Part] = []
 
-    def allows(self, part: str) -> bool:
+    def allows(self, part: Part) -> bool:
         self.ran.append(part)
         return part != self._off
 
     def pattern(self, apply: Callable[..., None]) -> Callable[..., None]:
         def watched(entry: Any, *arguments: Any) -> None:
-            if self.allows(f"{PATTERN} {pattern_name(entry)}"):
+            if self.allows(Part(PartKind.PATTERN, pattern_name(entry))):
                 apply(entry, *arguments)
 
         return watched
 
     def graph_pass(self, apply: Callable[..., Any]) -> Callable[..., Any]:
         def watched(observer: GraphTransformObserver, function: Any) -> Any:
-            if (part := f"{PASS} {observer.passname}") == self._off:
+            if (part := Part(PartKind.PASS, observer.passname)) == self._off:
                 return None
             before, count = _form(observer.gm), len(self.ran)
             result = apply(observer, function)
-            by_patterns = any(each.startswith(PATTERN) for each in self.ran[count:])
-            self.ran += [part] * (not by_patterns and _form(observer.gm) != before)
+            by_patterns = any(each.kind is PartKind.PATTERN for each in self.ran[count:])
+            if not by_patterns and _form(observer.gm) != before:
+                self.ran.append(part)
             return result
 
         return watched
@@ -82,14 +83,14 @@ class _Watcher:
     def is_disabled(self, backend: str, subsystem: str, describe: Callable[[], str] = str) -> bool:
         """Torch asks its own bisector this before each decomposition and lowering."""
         if subsystem == "decomposition":
-            return not self.allows(DECOMPOSITION + " " + re.findall(r"\.(\w+)", describe())[0])
+            return not self.allows(Part(PartKind.DECOMPOSITION, re.findall(r"\.(\w+)", describe())[0]))
         if subsystem == "lowerings":
-            return not self.allows(LOWERING + " " + re.sub(r"(_default|_tensor|_\d+)+$", "", describe()))
+            return not self.allows(Part(PartKind.LOWERING, re.sub(r"(_default|_tensor|_\d+)+$", "", describe())))
         return False
 
 
 @contextlib.contextmanager
-def watched(off: str = "") -> Iterator[list[str]]:
+def watched(off: Part | None = None) -> Iterator[list[Part]]:
     """Yields a list that fills with the parts that run inside. A pass counts only if it changes the graph."""
     watcher = _Watcher(off)
     with contextlib.ExitStack() as stack:

@@ -1,41 +1,20 @@
-"""The backends, by name."""
+"""The backends, by name. Only loading one imports torch."""
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import os
 import shutil
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
-import torch
-import torch._dynamo
-from torch._inductor.cpp_builder import get_cpp_compiler
-
-from magi_fuzz.backends import emulation, torchscript, triton_kernels
+from magi_fuzz.backends import emulation
+from magi_fuzz.backends.backend import AOT_AUTOGRAD, INDUCTOR, Backend, Toolchain
 from magi_fuzz.errors import Unavailable, UsageError
-from magi_fuzz.kir.interpreter import Buffers
-from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.targets.spec import import_object, suggestion
 
-
-@dataclass(frozen=True)
-class Backend:
-    # A `torch.compile` backend. None runs the graph as it is, which is the pass lane alone.
-    compiler: Callable[..., Any] | None
-    # Seconds added to the timeout, since a first compile also builds headers and probes the machine.
-    allowance: float = 0.0
-    # Roughly how many pass-lane cases take as long as one compile.
-    cost: int = 50
-    # Errors that mean that the backend cannot run a program, and not that it is wrong.
-    limits: tuple[type[Exception], ...] = ()
-    # Options of the generator under which it has something to do.
-    generator_options: Mapping[str, Any] = field(default_factory=dict)
-    # Runs a kernel of the `kernel` stage.
-    launcher: Callable[[Launch], Buffers] | None = None
+EAGER = "eager"
 
 
 def has_triton() -> bool:
@@ -49,84 +28,121 @@ def _require_triton(need: str) -> None:
         raise Unavailable("Triton builds its launchers with a C compiler, and there is none; install gcc, or set CC")
 
 
-def _eager(device: str) -> Backend:
-    return Backend(None)
+def _stock(name: str) -> Toolchain:
+    import torch._dynamo
+
+    return Toolchain(torch._dynamo.lookup_backend(name))
 
 
-def _aot_eager(device: str) -> Backend:
-    return Backend(torch._dynamo.lookup_backend("aot_eager"))
+def _aot_eager(device: str) -> Toolchain:
+    return _stock("aot_eager")
 
 
-def _inductor(device: str) -> Backend:
+def _triton(device: str, need: str = "kernels need Triton") -> Toolchain:
+    from magi_fuzz.backends.triton_kernels import run_launch, self_check
+
+    if device == "cpu":
+        raise UsageError("--backend triton needs a GPU; without one, use --backend emulated-gpu")
+    _require_triton(need)
+    toolchain = Toolchain(launcher=partial(run_launch, device=device))
+    return replace(toolchain, self_check=partial(self_check, device)) if device.startswith("cuda") else toolchain
+
+
+def _inductor(device: str) -> Toolchain:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
     if device != "cpu":
-        _require_triton("Inductor needs Triton on a GPU")
-    else:
-        try:
-            get_cpp_compiler()
-        except Exception:
-            raise Unavailable("Inductor needs a C++ compiler on the CPU; install g++") from None
-    return Backend(torch._dynamo.lookup_backend("inductor"), allowance=120, cost=400)
+        return replace(_stock("inductor"), self_check=_triton(device, "Inductor needs Triton on a GPU").self_check)
+    try:
+        get_cpp_compiler()
+    except Exception:
+        raise Unavailable("Inductor needs a C++ compiler on the CPU; install g++") from None
+    return _stock("inductor")
 
 
-def _emulated_gpu(device: str) -> Backend:
-    if device != "cpu":
-        raise UsageError("--backend emulated-gpu runs on the host; use it with --device cpu")
+def _emulated_gpu(device: str) -> Toolchain:
     try:
         emulation.self_check()
     except emulation.EmulationUnavailable as reason:
         raise Unavailable(f"{reason} Use --backend inductor instead.") from None
-    return Backend(emulation.compile_graph, 120, 150, (emulation.EmulationLimit,), launcher=emulation.run_launch)
+    return Toolchain(emulation.compile_graph, emulation.run_launch, (emulation.EmulationLimit,))
 
 
-def _triton(device: str) -> Backend:
-    if device == "cpu":
-        raise UsageError("--backend triton needs a GPU; without one, use --backend emulated-gpu")
-    _require_triton("kernels need Triton")
-    return Backend(None, 120, 150, launcher=functools.partial(triton_kernels.run_launch, device=device))
+def _torchscript_onednn(device: str) -> Toolchain:
+    from magi_fuzz.backends import torchscript
 
-
-def _torchscript_onednn(device: str) -> Backend:
-    if device != "cpu":
-        raise UsageError("--backend torchscript-onednn runs on the host; use it with --device cpu")
     torchscript.self_check()
-    generator_options = {
-        "dtypes": ("float32", "bfloat16"),
-        "item_dtypes": (),
-        "gradients": False,
-        "control_flow": False,
-    }
-    return Backend(torchscript.compile_graph, 20, 50, (torchscript.NotFused,), generator_options)
+    return Toolchain(torchscript.compile_graph, limits=(torchscript.NotFused,))
 
 
+_ON_INDUCTOR = Backend(allowance=120, layer=INDUCTOR, cheaper=("aot-eager",))
+_FUSIBLE = {"dtypes": ("float32", "bfloat16"), "item_dtypes": (), "gradients": False, "control_flow": False}
 BACKENDS = {
-    "eager": _eager,
-    "aot-eager": _aot_eager,
-    "inductor": _inductor,
-    "emulated-gpu": _emulated_gpu,
-    "triton": _triton,
-    "torchscript-onednn": _torchscript_onednn,
+    backend.name: backend
+    for backend in (
+        Backend(EAGER, compiles=(), is_portable=True),
+        Backend("aot-eager", _aot_eager, layer=AOT_AUTOGRAD, may_use_inductor=False, is_portable=True),
+        replace(_ON_INDUCTOR, name="inductor", load=_inductor, cost=400, is_stock_inductor=True, beneath="triton"),
+        replace(
+            _ON_INDUCTOR,
+            name="emulated-gpu",
+            load=_emulated_gpu,
+            compiles=("graphs", "kernels"),
+            cost=150,
+            is_host_only=True,
+            emulates="inductor",
+        ),
+        Backend("triton", _triton, ("kernels",), allowance=120, cost=150),
+        Backend(
+            "torchscript-onednn",
+            _torchscript_onednn,
+            allowance=20,
+            generator_options=_FUSIBLE,
+            may_use_inductor=False,
+            is_host_only=True,
+        ),
+    )
 }
-NOT_INDUCTOR = ("aot-eager", "torchscript-onednn")
-HOST_ONLY = ("emulated-gpu", "torchscript-onednn")
+# Those that were named as `module:attr`. The parent process cannot import them, and is told by a worker.
+FROM_OUTSIDE: dict[str, Backend] = {}
+
+
+def backend_named(name: str) -> Backend:
+    """It imports nothing, so one from outside has the default capabilities until it has been found."""
+    return BACKENDS.get(name) or FROM_OUTSIDE.get(name) or Backend(name)
+
+
+def backend_for(artifact: str, name: str, device: str) -> str:
+    """The backend that compiles graphs or kernels in a run with this one, or else the pass lane alone."""
+    names = (name, backend_named(name).beneath if device != "cpu" else "")
+    return next((each for each in names if each and artifact in backend_named(each).compiles), EAGER)
 
 
 def default_backend(device: str) -> str:
     return "emulated-gpu" if device == "cpu" and has_triton() else "inductor"
 
 
-def check_name(name: str, root: Path) -> None:
-    if ":" in name:
-        if not callable(found := import_object(name, root)):
-            raise UsageError(f"cannot load {name}: it is of type {type(found).__name__}, which cannot be called")
-    elif name not in BACKENDS:
+def find_backend(name: str, root: Path) -> Backend:
+    """Raises UsageError."""
+    if name in BACKENDS:
+        return BACKENDS[name]
+    if ":" not in name:
         raise UsageError(
             f"there is no backend {name!r}.{suggestion(name, list(BACKENDS))} The backends are "
             f"{', '.join(BACKENDS)}, or module:attr for any torch.compile backend"
         )
+    found = import_object(name, root)
+    if not (callable(found) or isinstance(found, Backend)):
+        raise UsageError(f"cannot load {name}: it is of type {type(found).__name__}, which cannot be called")
+    backend = found if isinstance(found, Backend) else Backend(load=lambda device: Toolchain(found))
+    FROM_OUTSIDE[name] = replace(backend, name=name, load=None)
+    return backend
 
 
-@functools.cache
-def load_backend(name: str, device: str, root: Path) -> Backend:
+@cache
+def load_backend(name: str, device: str, root: Path) -> Toolchain:
     """Raises Unavailable if it cannot run on this machine."""
-    check_name(name, root)
-    return Backend(import_object(name, root)) if ":" in name else BACKENDS[name](device)
+    backend = find_backend(name, root)
+    if backend.is_host_only and device != "cpu":
+        raise UsageError(f"--backend {name} runs on the host; use it with --device cpu")
+    return backend.load(device) if backend.load else Toolchain()

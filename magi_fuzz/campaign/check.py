@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
 
-from magi_fuzz.campaign.hash_seeds import Visitor
+from magi_fuzz.backends.registry import EAGER
+from magi_fuzz.campaign.driver import Driver
+from magi_fuzz.campaign.hash_seeds import HashSeedWorker
 from magi_fuzz.campaign.state import Campaign
 from magi_fuzz.errors import UsageError
-from magi_fuzz.findings.triage import Allowance
+from magi_fuzz.findings.triage import TimeLimit
 from magi_fuzz.oracles.kinds import family
 from magi_fuzz.program.data import ProgramFile
 from magi_fuzz.settings import DEFAULT_BUDGET
 from magi_fuzz.trial.tally import UNCONFIRMED, Tally
-from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Suspect, TargetName, Verdict
+from magi_fuzz.trial.verdict import Case, Outcome, Suspect, TargetName, Verdict
 from magi_fuzz.workers.worker import Host, Worker, WorkerDied
 
 # Of the budget, what is kept for confirming the shrunk case.
@@ -24,54 +27,65 @@ _CONFIRMING_SHARE = 0.1
 _OTHER_HASH_SEEDS = 3
 
 
-def _judge(campaign: Campaign, case: Case, worker: Worker, seen: Collection[str] = ()) -> tuple[Verdict, Tally]:
-    """A failure of a kind that has been `seen` is the same one again."""
-    verdict, tally, changes = worker.judge(case, campaign.settings.timeout), Tally(), list[Tally]()
-    tally.count_case(verdict)
-    if verdict.failure is not None and family(verdict.failure.kind) not in seen:
+class _FileCheck(Driver):
+    """One target on one file. Its tally is that of the last case, since the file is one case however it is judged."""
+
+    def __init__(self, campaign: Campaign, worker: Worker) -> None:
+        self._campaign, self._worker, self._tally = campaign, worker, Tally()
+        # The families of the failures so far. One of these is the same failure again.
+        self._seen: set[str] = set()
+
+    def _screen(self, cases: Sequence[Case]) -> list[Verdict]:
+        self._tally = Tally()
+        return [self._worker.judge(case, self._campaign.settings.timeout) for case in cases]
+
+    def _count(self, target: TargetName, tally: Tally) -> None:
+        self._tally += tally
+
+    def _triage(self, suspect: Suspect, target: TargetName, was_handed_on: bool) -> None:
+        campaign = self._campaign
+        if family(suspect.failure.kind) in self._seen:
+            return
         # With no budget, a slow first compile is waited for, and only the shrinking is bounded.
         left = DEFAULT_BUDGET if campaign.deadline == math.inf else campaign.deadline - time.monotonic()
-        deadline = time.monotonic() + left * (1 - _CONFIRMING_SHARE)
-        # In case the budget ends first.
-        campaign.progress.tallies[case.target] = tally + Tally.retraction(UNCONFIRMED)
-        campaign.triage.handle(Suspect(case, verdict.failure), worker, Allowance(deadline), changes.append)
-    return verdict, sum(changes, tally)
+        limit = TimeLimit(time.monotonic() + left * (1 - _CONFIRMING_SHARE))
+        campaign.progress.tallies[target] = self._tally + Tally.retraction(UNCONFIRMED)  # in case the budget ends first
+        campaign.triage.handle(suspect, self._worker, limit, functools.partial(self._count, target))
 
-
-def _check_target(campaign: Campaign, path: str, target: TargetName, worker: Worker, backend: str) -> Tally:
-    progress, device = campaign.progress, campaign.plan.devices[0]
-    try:
-        imported: Case | str = worker.call("read", path, target, device)
-    except WorkerDied as death:
-        raise UsageError(f"{path} {death}, with no compiler at all") from None
-    failing, seen = progress.index.failing(), set()
-    if isinstance(imported, Case):
-        verdict, tally = _judge(campaign, replace(imported, backend=backend), worker)
-        if progress.index.failing() > failing or (verdict.failure and verdict.failure.is_death):
-            return tally
-        seen = {family(verdict.failure.kind)} if verdict.failure and tally.decided else set()
-    # A Program holds one graph, and so leaves out what Dynamo does around it.
-    whole = Case(ProgramFile(path), target, backend, device, worker.call("settings_for", device))
-    verdict, tally = _judge(campaign, whole, worker, seen)
-    if isinstance(imported, str):
-        progress.notes.append(f"{path} was judged whole and not shrunk, since it cannot be imported: {imported}")
-    elif verdict.failure and family(verdict.failure.kind) not in seen:
-        progress.notes.append(f"{path} was judged whole and not shrunk, since it fails only as it is written.")
-    if verdict.outcome is Outcome.INVALID:
-        raise UsageError(f"{path} cannot be judged: {verdict.reason}")
-    if verdict.outcome in (Outcome.UNDECIDED, Outcome.REFUSED):
-        progress.notes.append(f"{path} is {verdict.outcome.value} for {target}: {verdict.reason}")
-    return tally
+    def run(self, path: str, target: TargetName, backend: str) -> Tally:
+        progress, device, jobs = self._campaign.progress, self._campaign.plan.devices[0], self._worker.jobs()
+        try:
+            imported = jobs.read(path, target, device)
+        except WorkerDied as death:
+            raise UsageError(f"{path} {death}, with no compiler at all") from None
+        failing = progress.index.failing()
+        if isinstance(imported, Case):
+            (verdict,) = self.judge(target, [(replace(imported, backend=backend), None)])
+            if progress.index.failing() > failing or (verdict.failure and verdict.failure.is_death):
+                return self._tally
+            self._seen = {family(verdict.failure.kind)} if verdict.failure and self._tally.decided else set()
+        # A Program holds one graph, and so leaves out what Dynamo does around it.
+        whole = Case(ProgramFile(path), target, backend, device, jobs.settings_for(device))
+        (verdict,) = self.judge(target, [(whole, None)])
+        if isinstance(imported, str):
+            progress.notes.append(f"{path} was judged whole and not shrunk, since it cannot be imported: {imported}")
+        elif verdict.failure and family(verdict.failure.kind) not in self._seen:
+            progress.notes.append(f"{path} was judged whole and not shrunk, since it fails only as it is written.")
+        if verdict.outcome is Outcome.INVALID:
+            raise UsageError(f"{path} cannot be judged: {verdict.reason}")
+        if verdict.outcome in (Outcome.UNDECIDED, Outcome.REFUSED):
+            progress.notes.append(f"{path} is {verdict.outcome.value} for {target}: {verdict.reason}")
+        return self._tally
 
 
 def _under_other_hash_seeds(campaign: Campaign, path: str, searcher: Worker) -> None:
     """The file stays one case, and only a failure changes its verdict."""
     progress = campaign.progress
-    for visitor in [Visitor(searcher, 0, number) for number in range(_OTHER_HASH_SEEDS)]:
-        with visitor.ready() as worker:
+    for other in [HashSeedWorker(searcher, 0, number) for number in range(_OTHER_HASH_SEEDS)]:
+        with other.ready() as worker:
             for target in campaign.plan.targets if not progress.index.failing() else ():
                 counted = progress.tallies[target]
-                tally = _check_target(campaign, path, target, worker, "eager")
+                tally = _FileCheck(campaign, worker).run(path, target, EAGER)
                 progress.tallies[target] = tally if progress.index.failing() else counted
 
 
@@ -80,8 +94,8 @@ def check_file(campaign: Campaign, path: str, host: Host) -> None:
     with searcher, compiler:
         campaign.progress.workers = 1
         for target in campaign.plan.targets:
-            if target.stage == KERNEL:
-                raise UsageError("a program file has no kernel; use `magi-fuzz run` for stage kernel")
-            campaign.progress.tallies[target] = _check_target(campaign, path, target, compiler, campaign.plan.backend)
+            if stage := target.domain.stage:
+                raise UsageError(f"a program file has no {target.domain.key}; use `magi-fuzz run` for stage {stage}")
+            campaign.progress.tallies[target] = _FileCheck(campaign, compiler).run(path, target, campaign.plan.backend)
         if campaign.plan.has_sets and not campaign.progress.index.failing():
             _under_other_hash_seeds(campaign, path, searcher)

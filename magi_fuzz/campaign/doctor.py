@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from magi_fuzz.backends.registry import BACKENDS, EAGER, default_backend
+from magi_fuzz.domains import domain_of
 from magi_fuzz.errors import UsageError
 from magi_fuzz.findings.replay import Replayer
 from magi_fuzz.program.data import Program
@@ -12,7 +14,6 @@ from magi_fuzz.program.inputs import TensorInput
 from magi_fuzz.program.steps import Ref, Step
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName
-from magi_fuzz.workers.messages import Plan
 from magi_fuzz.workers.worker import WorkerDied
 
 _PROBE = Program(
@@ -46,7 +47,7 @@ def _backend(replayer: Replayer, settings: Settings, name: str, device: str) -> 
 def examine(settings: Settings) -> Iterator[Check]:
     with Replayer(replace(settings, device="auto")) as replayer:
         worker = replayer.worker(settings.root)
-        plan: Plan = worker.call("plan", Settings(settings.root, settings.corpus))
+        plan = worker.jobs().plan(Settings(settings.root, settings.corpus))
         for name, version in plan.versions.items():
             yield Check("Versions", name, version)
         if "triton" not in plan.versions:
@@ -56,20 +57,20 @@ def examine(settings: Settings) -> Iterator[Check]:
             yield Check("Devices", f"cuda:{index}", gpu)
         if not replayer.gpus():
             yield Check("Devices", "cuda", "no GPU is visible; one needs a driver and a CUDA build of torch", False)
-        yield Check("Backends", "eager", "works")
-        trials = [("aot-eager", "cpu"), ("inductor", "cpu"), ("emulated-gpu", "cpu"), ("torchscript-onednn", "cpu")]
-        trials += [("inductor", "cuda:0")] * bool(replayer.gpus())
+        yield Check("Backends", EAGER, "works")
+        trials = [(name, "cpu") for name, backend in BACKENDS.items() if domain_of(_PROBE).artifact in backend.compiles]
+        trials += [(default_backend("cuda:0"), "cuda:0")] if replayer.gpus() else []
         trials += [(settings.backend, plan.devices[0])] if settings.backend and ":" in settings.backend else []
         for name, device in trials:
             state, works = _backend(replayer, settings, name, device)
-            default = " (the default here)" * ((name, device) == (plan.backend, plan.devices[0]))
+            default = " (the default here)" if (name, device) == (plan.backend, plan.devices[0]) else ""
             yield Check("Backends", f"{name} on {device}", state + default, works)
         for spec in settings.specs or dict.fromkeys(spec for target in plan.targets for spec in target.passes):
             alone = Settings(
                 settings.root, settings.corpus, passes=(spec,), stage=settings.stage, stage_is_default=True
             )
             try:
-                stages = [str(target.stage) for target in worker.call("plan", alone).targets]
+                stages = [str(target.stage) for target in worker.jobs().plan(alone).targets]
                 yield Check("Targets", spec, f"loads, for {' and '.join(stages)}")
             except (UsageError, WorkerDied) as reason:
                 yield Check("Targets", spec, str(reason), False)

@@ -9,13 +9,13 @@ import threading
 from magi_fuzz.workers.worker import Worker
 
 # A pass with sets in its code gets this many seeds early. The gap is in seconds, or in cases if the run counts those.
-_EARLY_VISITS = 6
+_EARLY_SEEDS = 6
 _EARLY_GAP = {"seconds": 2.0, "cases": 40.0}
 _LATER_GAP = {"seconds": 40.0, "cases": 4000.0}
 _LONGEST_GAP = {"seconds": 300.0, "cases": 30_000.0}
 
 
-class Visitor:
+class HashSeedWorker:
     """A worker under another hash seed, which starts in the background."""
 
     def __init__(self, like: Worker, run_seed: int, number: int) -> None:
@@ -25,7 +25,7 @@ class Visitor:
 
     def _start(self) -> None:
         with contextlib.suppress(Exception):  # its next call meets the same error
-            self.worker.call("devices", "cpu")
+            self.worker.jobs().devices("cpu")
 
     @property
     def is_ready(self) -> bool:
@@ -36,13 +36,13 @@ class Visitor:
         return self.worker
 
 
-class Visits:
+class HashSeedSchedule:
     """`unit` is what the run is measured in."""
 
     def __init__(self, like: Worker, run_seed: int, has_sets: bool, unit: str) -> None:
         self._like, self._run_seed, self._unit = like, run_seed, unit
-        self._early, self._count = _EARLY_VISITS if has_sets else 0, 0
-        self._visitor: Visitor | None = None
+        self._early, self._count = _EARLY_SEEDS if has_sets else 0, 0
+        self._waiting: HashSeedWorker | None = None
         self.ended(0, 0)
 
     def ended(self, start: float, now: float) -> None:
@@ -52,10 +52,10 @@ class Visits:
 
     def next(self, now: float) -> Worker | None:
         """A counted run waits for it, so that its cases do not depend on the clock."""
-        if now >= self._due and self._visitor is None:
+        if now >= self._due and self._waiting is None:
             self._count += 1
-            self._visitor = Visitor(self._like, self._run_seed, self._count)
-        if self._visitor is None or not (self._unit == "cases" or self._visitor.is_ready):
+            self._waiting = HashSeedWorker(self._like, self._run_seed, self._count)
+        if self._waiting is None or not (self._unit == "cases" or self._waiting.is_ready):
             return None
-        visitor, self._visitor = self._visitor, None
-        return visitor.ready()
+        other, self._waiting = self._waiting, None
+        return other.ready()

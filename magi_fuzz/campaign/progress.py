@@ -10,7 +10,7 @@ from pathlib import Path
 
 from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.findings.index import FindingIndex
-from magi_fuzz.search.orders import Source
+from magi_fuzz.search.orders import SourceFile
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Suspect, TargetName
@@ -40,7 +40,7 @@ class Progress:
     tallies: defaultdict[TargetName, Tally] = field(default_factory=lambda: defaultdict(Tally))
     # For each file of a target's passes, the lines that no case has reached.
     unreached: defaultdict[TargetName, dict[str, frozenset[int]]] = field(default_factory=lambda: defaultdict(dict))
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, SourceFile] = field(default_factory=dict)
     # The functions of libraries to which the passes hand their graphs.
     delegates: set[str] = field(default_factory=set)
     # The failures that the run ended on, and where each is kept for the next.

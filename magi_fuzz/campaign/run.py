@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from magi_fuzz.backends.registry import EAGER
 from magi_fuzz.campaign.check import check_file
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.slot import Slot
@@ -38,7 +39,7 @@ def _fleet(settings: Settings) -> Fleet:
     return Cluster(settings)
 
 
-class _Conductor:
+class _Dispatcher:
     """Gives slots to each host as it comes."""
 
     def __init__(self, campaign: Campaign, fleet: Fleet) -> None:
@@ -79,12 +80,12 @@ class _Conductor:
         seats = fitted(seats, campaign.room, campaign.progress.notes) if prepared else seats
         campaign.progress.workers = max(campaign.progress.workers, self._running + len(seats))
         for device in seats:
-            number, backends = len(self._slots), ("eager", campaign.plan.backend)
+            number, backends = len(self._slots), (EAGER, campaign.plan.backend)
             searcher, compiler = prepared or (campaign.worker(host, each, device, number) for each in backends)
             self._slots.append(self.in_thread(Slot(campaign, number, device, searcher, compiler).run))
             prepared = None
 
-    def conduct(self) -> None:
+    def dispatch(self) -> None:
         campaign, most, last_busy = self._campaign, self._campaign.settings.workers, time.monotonic()
         waiting: list[Host] = []
         while not campaign.out_of_time() and (self._running or (campaign.cases_left and not self._is_winding_down)):
@@ -136,8 +137,8 @@ def run(settings: Settings, on_tick: Callable[[Progress], None] = lambda progres
     progress = Progress(settings)
     campaign = Campaign(progress)
     with _fleet(settings) as fleet:
-        conductor = _Conductor(campaign, fleet)
-        thread = conductor.in_thread(conductor.conduct)
+        dispatcher = _Dispatcher(campaign, fleet)
+        thread = dispatcher.in_thread(dispatcher.dispatch)
         try:
             while thread.is_alive() and not campaign.out_of_time(GRACE_SECONDS):
                 campaign.stop.wait(_TICK_SECONDS)

@@ -6,19 +6,17 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
+from magi_fuzz.backends.registry import EAGER, FROM_OUTSIDE, backend_named
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.search_cache import SearchCache
 from magi_fuzz.errors import Unavailable, UsageError
 from magi_fuzz.findings.triage import Triage
 from magi_fuzz.search.orders import SearchResult
 from magi_fuzz.trial.tally import Tally
-from magi_fuzz.trial.verdict import KERNEL, TargetName
+from magi_fuzz.trial.verdict import TargetName
 from magi_fuzz.workers.gpu_memory import measure_room
-from magi_fuzz.workers.messages import Plan
 from magi_fuzz.workers.worker import Host, Worker, WorkerDied
 
 # A failure met near the end may overrun the budget by this much to be confirmed.
@@ -33,10 +31,8 @@ class Campaign:
         self.deadline = progress.started + (self.settings.budget or math.inf)
         self.stop = threading.Event()
         self.search_cache = SearchCache(self.settings.cache)
-        self.compile_cost = 0
         # How many slots each GPU of the first host has room for.
         self.room: dict[str, int] = {}
-        self.generator_options: Mapping[str, Any] = {}
         self.cases_left = self.settings.cases or math.inf
         self._lock = threading.Lock()
 
@@ -47,7 +43,7 @@ class Campaign:
         """How long before the deadline the search stops, so that a healthy run does not end on a failure."""
         if self.progress.index.failing() or not self.settings.budget:
             return 0.0
-        longest = self.triage.longest_acquittal
+        longest = self.triage.longest_harmless
         wanted = 2 * longest or (_FIRST_RESERVE if self._has_known_faults else 0)
         return min(wanted, _MOST_RESERVED * self.settings.budget)
 
@@ -57,12 +53,12 @@ class Campaign:
     def prepare(self, host: Host) -> tuple[Worker, Worker]:
         """Raises UsageError for whatever keeps the run from starting. Gives the first slot's workers."""
         with contextlib.ExitStack() as on_error:
-            searcher = on_error.enter_context(self.worker(host, "eager"))
+            searcher = on_error.enter_context(self.worker(host, EAGER))
             settings = replace(self.settings, device=host.device(self.settings.device))
             try:
-                if (usable := searcher.call("candidates", settings)) != ["cpu"]:
+                if (usable := searcher.jobs().candidates(settings)) != ["cpu"]:
                     self.room = measure_room(usable, searcher, self.progress.notes)
-                plan: Plan = searcher.call("plan", settings, list(self.room) or usable)
+                plan = searcher.jobs().plan(settings, list(self.room) or usable)
             except WorkerDied as death:
                 raise UsageError(f"the worker {death} while loading {', '.join(self.settings.specs)}") from None
             searcher.setup = replace(searcher.setup, device=plan.devices[0])
@@ -70,21 +66,16 @@ class Campaign:
                 compiler = on_error.enter_context(self.worker(host, plan.backend, plan.devices[0]))
                 try:
                     # On a GPU also to learn now, and not at the first finding, whether it takes a second process.
-                    if plan.backend != "eager" or self.room:
-                        self.compile_cost, self.generator_options = compiler.call(
-                            "prepare", plan.backend, plan.devices[0]
-                        )
+                    if backend_named(plan.backend).compiles or self.room:
+                        FROM_OUTSIDE[plan.backend] = compiler.jobs().prepare(plan.backend, plan.devices[0])
                     break
                 except Unavailable as reason:
-                    if (
-                        self.settings.backend
-                        or plan.backend != "emulated-gpu"
-                        or plan.targets == (TargetName((), KERNEL),)
-                    ):
+                    plan = replace(plan, backend=backend_named(plan.backend).emulates)
+                    is_idle = [each.blame == "compiler" and plan.backend_for(each) == EAGER for each in plan.targets]
+                    if self.settings.backend or not plan.backend or any(is_idle):
                         raise
                     self.progress.notes.append(f"Inductor's C++ stands in for the emulated GPU: {reason}")
                     compiler.close()
-                    plan = replace(plan, backend="inductor")
             self.plan = self.progress.plan = plan
             self.progress.notes += plan.notes
             self.triage = Triage(self.settings, plan, self.progress.index, self.progress.elapsed)

@@ -32,7 +32,7 @@ def _plan(settings: Settings) -> Plan:
             raise UsageError(f"{name} is outside {settings.root}, so a checkout of the project would not have it")
     with LocalHost(settings.root, settings.memory) as host, host.worker() as worker:
         try:
-            plan: Plan = worker.call("plan", replace(settings, device="auto"))
+            plan = worker.jobs().plan(replace(settings, device="auto"))
         except WorkerDied as death:
             raise UsageError(f"the worker {death} while loading {', '.join(settings.specs)}") from None
     return plan

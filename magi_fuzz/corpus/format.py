@@ -5,19 +5,19 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+from magi_fuzz.backends.backend import Part, PartKind
+from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.corpus import limits
-from magi_fuzz.domains.tensor_programs import codec
+from magi_fuzz.domains import DOMAINS, domain_at, domain_of
+from magi_fuzz.domains.domain import Domain
 from magi_fuzz.errors import UsageError
 from magi_fuzz.fields import conflict_in, one_of, plain_name, record, typed
-from magi_fuzz.kir.codec import from_json, to_json
-from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.oracles.kinds import KINDS
-from magi_fuzz.program.data import Program, ProgramFile
-from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Origin, TargetName
+from magi_fuzz.trial.verdict import Case, EarlierCalls, Origin, TargetName
 
 # Format 2 adds `hash_seed` and `earlier`, and has other cotangents. A case stays in the format that it was saved in.
 FORMAT = 2
@@ -45,7 +45,7 @@ class SavedCase:
 
     @property
     def emulated(self) -> bool:
-        return self.case.backend == "emulated-gpu" and not self.confirmed_on
+        return bool(backend_named(self.case.backend).emulates) and not self.confirmed_on
 
 
 def layout(value: Any, indent: str = "") -> str:
@@ -62,34 +62,27 @@ def layout(value: Any, indent: str = "") -> str:
     return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{brackets[1]}"
 
 
-def _encoded(program: Program | ProgramFile | Launch) -> dict[str, Any]:
-    if isinstance(program, ProgramFile):
-        return {"file": program.path}
-    return {KERNEL: to_json(program)} if isinstance(program, Launch) else {"program": codec.encode(program)}
-
-
-_DECODERS: dict[str, Callable[[Any], Program | ProgramFile | Launch]] = {
-    "program": codec.decode,
-    "file": lambda path: ProgramFile(typed(path, str, "file")),
-    KERNEL: from_json,
-}
+def _encoded(program: Any) -> dict[str, Any]:
+    domain = domain_of(program)
+    return {domain.key: domain.encode(program)}
 
 
 def dumps(saved: SavedCase) -> str:
     case = saved.case
     earlier = [{"calls": list(each.calls), **_encoded(each.program)} for each in case.earlier]
+    origin = {"layer": saved.origin.layer, "part": str(saved.origin.part or "")}
     document = {
         "format": 1 if case.ramp_cotangents else FORMAT,
         "id": saved.id,
         "status": saved.status,
         "note": saved.note,
         "failure": {key: getattr(saved, key) for key in ("kind", "blame", "title", "expected", "actual")},
-        **({"origin": asdict(saved.origin)} if saved.origin.layer else {}),
+        **({"origin": origin} if saved.origin.layer else {}),
         "target": list(case.target.passes),
         "stage": case.target.stage,
         "backend": case.backend,
         "device": case.device,
-        "settings": dict(case.settings),
+        "settings": dict(case.torch_config),
         "found_while_fuzzing": list(saved.found_while_fuzzing),
         **({"confirmed_on": saved.confirmed_on} if saved.confirmed_on else {}),
         "versions": dict(saved.versions),
@@ -122,13 +115,19 @@ def _whole_number(value: Any, where: str, most: int) -> int:
     return int(value)
 
 
-def _earlier(value: Any, is_kernel: bool) -> EarlierCalls:
-    held = KERNEL if is_kernel else "program"
-    entry = record(value, "earlier", ("calls", held))
+def _earlier(value: Any, domain: Domain[Any]) -> EarlierCalls:
+    entry = record(value, "earlier", ("calls", domain.key))
     calls = (
         _whole_number(each, "earlier: calls", limits.MOST_EARLIER) for each in typed(entry["calls"], list, "calls")
     )
-    return EarlierCalls(from_json(entry[held]) if is_kernel else codec.decode(entry[held]), tuple(calls))
+    return EarlierCalls(domain.decode(entry[domain.key]), tuple(calls))
+
+
+def _origin(value: Any) -> Origin:
+    entry = record(value, "origin", (), ("layer", "part"))
+    layer, part = (typed(entry.get(key, ""), str, f"origin: {key}") for key in ("layer", "part"))
+    kind = next((each for each in PartKind if part.startswith(f"{each} ")), PartKind.OTHER)
+    return Origin(layer, Part(kind, part.removeprefix(kind).strip()) if part else None)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -161,9 +160,10 @@ def loads(data: str | bytes) -> SavedCase:
             f"it is in format {version}, and this magi-fuzz reads up to format {FORMAT}; upgrade magi-fuzz"
         )
     limits.check_nesting(document)
-    is_kernel = plain_name(str(plain.get("stage"))) == KERNEL
-    held = KERNEL if is_kernel else "file" if "file" in plain else "program"
-    required = ("format", "id", "status", "failure", "target", "stage", "backend", "device", held)
+    generated = domain_at(plain_name(str(plain.get("stage"))))
+    held = [each for each in DOMAINS.values() if each.stage == generated.stage and each.key in plain]
+    domain = held[-1] if held else generated
+    required = ("format", "id", "status", "failure", "target", "stage", "backend", "device", domain.key)
     optional: tuple[str, ...] = (
         "note",
         "settings",
@@ -179,8 +179,8 @@ def loads(data: str | bytes) -> SavedCase:
     passes = _names(document["target"], "target")
     settings = typed(document.get("settings", {}), dict, "settings")
     case = Case(
-        _DECODERS[held](document[held]),
-        TargetName(passes, _name(document["stage"], "stage") if passes or is_kernel else None),
+        domain.decode(document[domain.key]),
+        TargetName(passes, _name(document["stage"], "stage") if passes else domain.stage),
         _name(document["backend"], "backend"),
         _device(document["device"]),
         {
@@ -189,19 +189,18 @@ def loads(data: str | bytes) -> SavedCase:
         },
         _names(document.get("imports", []), "imports"),
         _whole_number(document["hash_seed"], "hash_seed", 2**32 - 1) if "hash_seed" in document else None,
-        tuple(_earlier(each, is_kernel) for each in typed(document.get("earlier", []), list, "earlier")),
+        tuple(_earlier(each, generated) for each in typed(document.get("earlier", []), list, "earlier")),
         ramp_cotangents=version == 1,
     )
     if case.earlier and not passes:
         raise UsageError("it has earlier calls of a pass, and its target names none")
     limits.check_size(case)
-    if not passes and case.backend == "eager":
+    if case.tests_nothing:
         raise UsageError("it has neither a target nor a compiling backend, so there is nothing to replay")
     blame = one_of(failure["blame"], ("pass", "compiler"), "blame")
     if not passes and blame == "pass":
         raise UsageError("it blames a pass, and its target names none")
     versions = typed(document.get("versions", {}), dict, "versions")
-    origin = record(document.get("origin", {}), "origin", (), ("layer", "part"))
     return SavedCase(
         id=typed(document["id"], str, "id"),
         case=case,
@@ -215,5 +214,5 @@ def loads(data: str | bytes) -> SavedCase:
         status=one_of(document["status"], STATUSES, "status"),
         note=typed(document.get("note", ""), str, "note"),
         confirmed_on=typed(document.get("confirmed_on", ""), str, "confirmed_on"),
-        origin=Origin(**{key: typed(value, str, f"origin: {key}") for key, value in origin.items()}),
+        origin=_origin(document.get("origin", {})),
     )

@@ -134,7 +134,7 @@ def _for_program(case: Case, passes: list[Pass], find: _Finder) -> dict[str, Any
             "dynamic": whole.dynamic,
             "gradients": whole.has_gradients,
         }
-    precision = {name: value for name, value in case.settings.items() if name not in case.inductor_settings}
+    precision = {name: value for name, value in case.torch_config.items() if name not in case.inductor_settings}
     helpers += [reset_precision] if precision else []
     seeding = ramp_cotangent if case.ramp_cotangents else cotangent
     return particular | {

@@ -14,6 +14,7 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.findings.index import Finding, FindingIndex, is_own_failure
 from magi_fuzz.findings.replay import Replayer
 from magi_fuzz.findings.saved_cases import SavedCases
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.reduce.identity import signature
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.verdict import Case, Failure, Suspect
@@ -80,9 +81,9 @@ class _Merge:
 
     def _failure(self, saved: SavedCase, case: Case, worker: Worker) -> Failure | None:
         """The case was confirmed when it was saved, so the same failure needs no second real capture."""
-        if case.backend == "eager" and saved.kind not in ("hang", "crash") and not case.earlier:
+        if not (case.is_compiled or KINDS[saved.kind].is_death or case.earlier):
             with contextlib.suppress(WorkerDied):
-                failure: Failure | None = worker.call("suspicion", case, self._settings.timeout)
+                failure = worker.jobs().suspicion(case, self._settings.timeout)
                 if failure and (failure.kind, failure.difference.title) == (saved.kind, saved.title):
                     return failure
         return worker.judge(case, self._settings.timeout).failure

@@ -6,13 +6,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from magi_fuzz.backends.registry import EAGER, backend_for, backend_named
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.errors import Unavailable, UsageError
 from magi_fuzz.findings.index import is_excused, is_own_failure
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.settings import Settings, project_root
-from magi_fuzz.trial.verdict import KERNEL, Case, Outcome, Suspect, Verdict
+from magi_fuzz.trial.verdict import Case, Outcome, Suspect, Verdict
 from magi_fuzz.workers.local import LocalHost
 from magi_fuzz.workers.worker import Closing, Worker
 
@@ -78,13 +79,14 @@ class Replayer(Closing):
         for each in (*self._workers.values(), *self._hosts.values()):
             each.close()
 
-    def worker(self, root: Path, backend: str = "eager", hash_seed: int | None = None) -> Worker:
+    def worker(self, root: Path, backend: str = EAGER, hash_seed: int | None = None) -> Worker:
         if root not in self._hosts:
             self._hosts[root] = LocalHost(root, self._settings.memory)
         # The emulator's patches last as long as its process.
+        is_emulator = bool(backend_named(backend).emulates)
         new = self._hosts[root].worker(backend, hash_seed=hash_seed or 0)
-        worker = self._workers.setdefault((root, backend == "emulated-gpu", hash_seed or 0), new)
-        if self._device_is_there and backend != "emulated-gpu":
+        worker = self._workers.setdefault((root, is_emulator, hash_seed or 0), new)
+        if self._device_is_there and not is_emulator:
             worker.setup = replace(worker.setup, device=self._settings.device)
         for other in (each for (*_, seed), each in self._workers.items() if seed and each is not worker):
             other.close()
@@ -98,26 +100,27 @@ class Replayer(Closing):
     def script(self, suspect: Suspect, path: Path) -> str:
         """For a case that is, or will be, at `path`."""
         limits = self._settings.timeout, self._settings.memory
-        return str(self._worker_for(path, suspect.case).call("script", suspect, path.absolute(), *limits))
+        return self._worker_for(path, suspect.case).jobs().script(suspect, path.absolute(), *limits)
 
     def gpus(self) -> list[str]:
         if self._gpus is None:
-            self._gpus = [] if self._settings.device == "cpu" else self.worker(self._settings.root).call("gpus")
+            self._gpus = [] if self._settings.device == "cpu" else self.worker(self._settings.root).jobs().gpus()
         return self._gpus
 
     def check_device(self) -> None:
         if self._settings.device not in ("auto", "cpu"):
-            (worker := self.worker(self._settings.root)).call("devices", self._settings.device)
+            (worker := self.worker(self._settings.root)).jobs().devices(self._settings.device)
             self._device_is_there = ":" in self._settings.device
             worker.close()
 
     def placed(self, case: Case) -> Case:
         """The case as it runs here: an emulated one moves to a real GPU if there is one."""
-        if case.device == "cpu" and case.backend != "emulated-gpu":
+        emulated = backend_named(case.backend).emulates
+        if case.device == "cpu" and not emulated:
             return case
         if ":" in case.device:
             try:
-                self.worker(self._settings.root).call("devices", case.device)
+                self.worker(self._settings.root).jobs().devices(case.device)
             except UsageError:
                 raise Unavailable(f"it needs the device {case.device}") from None
             return case
@@ -126,13 +129,11 @@ class Replayer(Closing):
                 return case
             raise Unavailable("it needs a GPU" + " and --device is cpu" * (self._settings.device == "cpu"))
         device = self._settings.device if self._settings.device.startswith("cuda:") else "cuda:0"
-        precision = self.worker(self._settings.root).call("settings_for", device)
+        precision = self.worker(self._settings.root).jobs().settings_for(device)
         if case.device != "cpu":
-            return replace(case, device=device, settings=precision | case.settings)
-        settings = precision | case.inductor_settings
-        return replace(
-            case, backend="triton" if case.target.stage == KERNEL else "inductor", device=device, settings=settings
-        )
+            return replace(case, device=device, torch_config={**precision, **case.torch_config})
+        backend = backend_for(case.domain.artifact, emulated, device)
+        return replace(case, backend=backend, device=device, torch_config=precision | case.inductor_settings)
 
     def replay(self, path: Path, explain: bool = False) -> Replayed:
         """With `explain`, an ignored case runs too."""
@@ -169,8 +170,8 @@ class Replayer(Closing):
             raise UsageError(f"--issue is for a compiler's faults, and this one is blamed on {saved.case.target.name}")
         suspect = Suspect(self.placed(saved.case), failure)
         worker, script = self._worker_for(result.path, suspect.case), self.script(suspect, result.path)
-        versions = worker.call("versions", suspect.case.device)
-        return Evidence(saved, failure.difference, worker.call("reference", suspect), script, versions)
+        versions = worker.jobs().versions(suspect.case.device)
+        return Evidence(saved, failure.difference, worker.jobs().reference(suspect), script, versions)
 
 
 def exit_code(results: Collection[Replayed]) -> int:

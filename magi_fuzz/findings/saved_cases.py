@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import UsageError
@@ -35,7 +36,7 @@ def _could_be(saved: SavedCase, suspect: Suspect) -> bool:
 
 def where_it_was_met(saved: Case, met: Case) -> Case:
     """On the backend and device at hand, since that is where it could be met again."""
-    backend = saved.backend if saved.backend in ("eager", "aot-eager") else met.backend
+    backend = saved.backend if backend_named(saved.backend).is_portable else met.backend
     device = "cpu" if saved.device == "cpu" and backend == saved.backend else met.device
     return replace(saved, backend=backend, device=device)
 
@@ -89,7 +90,7 @@ class SavedCases:
             for finding in [each for each in list(self._unsigned) if _could_be(each.saved, suspect)]:
                 saved = finding.saved
                 case = where_it_was_met(saved.case, suspect.case)
-                if case.backend == "eager" and not case.target.passes:
+                if case.tests_nothing:
                     continue
                 try:
                     failure = self._replayed(case, worker)

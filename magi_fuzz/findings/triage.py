@@ -9,25 +9,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
+from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.findings.index import Bucket, Finding, FindingIndex
 from magi_fuzz.findings.saved_cases import SavedCases, timeout_for
 from magi_fuzz.findings.writer import FindingWriter
-from magi_fuzz.program.data import Program, ProgramFile
-from magi_fuzz.reduce.identity import bucket, is_same_failure, signature
+from magi_fuzz.reduce.identity import bucket, signature
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.pipelines import narrowed
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.tally import UNCONFIRMED, Tally
-from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Failure, Phase, Suspect
-from magi_fuzz.workers.messages import Plan
-from magi_fuzz.workers.worker import NO_DEVICE, Abandoned, HostLost, Worker, WorkerDied
+from magi_fuzz.trial.verdict import Case, EarlierCalls, Failure, Phase, Suspect, is_same_failure
+from magi_fuzz.tuning import TUNING
+from magi_fuzz.workers.messages import NO_DEVICE, Plan
+from magi_fuzz.workers.worker import Abandoned, HostLost, Worker, WorkerDied
 
 _DEATHS_TOLERATED = 5
 # Where a worker took its history with it, the pass is given the failing program this often first.
 _GUESSED_CALLS = 500
-# How much rarer the examining of like failures grows. A compile makes each look far dearer.
-_BACKING_OFF = {"pass": 1.25, "compiler": 2.0}
 
 
 def _without_passes(case: Case) -> Case:
@@ -36,16 +35,21 @@ def _without_passes(case: Case) -> Case:
     return replace(case, target=case.target.compiler, imports=imports).with_needed_imports()
 
 
+def _on_host(case: Case) -> Case:
+    return replace(case, device="cpu", torch_config=case.inductor_settings)
+
+
 def _cheaper(suspect: Suspect, keep_passes: bool) -> Iterator[Callable[[Case], Case]]:
     """Changes that would make a failure cheaper to replay."""
-    if suspect.failure.phase is Phase.COMPILER:
-        needs_no_pass = suspect.failure.blame == "compiler" or suspect.failure.fatal
-        if suspect.case.target.passes and needs_no_pass and not keep_passes:
+    case, failure = suspect.case, suspect.failure
+    if failure.phase is Phase.COMPILER:
+        if (failure.blame == "compiler" or failure.fatal) and case.target != case.target.compiler and not keep_passes:
             yield _without_passes
-        if suspect.case.backend in ("inductor", "emulated-gpu") and suspect.case.target.stage != KERNEL:
-            yield lambda case: replace(case, backend="aot-eager")
-    if suspect.case.device != "cpu":
-        yield lambda case: replace(case, device="cpu", settings=case.inductor_settings)
+        for name in backend_named(case.backend).cheaper:
+            if case.domain.artifact in backend_named(name).compiles:
+                yield functools.partial(replace, backend=name)
+    if case.device != "cpu":
+        yield _on_host
 
 
 def _is_alike(cheaper: Failure, original: Failure) -> bool:
@@ -55,7 +59,7 @@ def _is_alike(cheaper: Failure, original: Failure) -> bool:
 
 
 @dataclass(frozen=True)
-class Allowance:
+class TimeLimit:
     """The time that one failure may have."""
 
     deadline: float
@@ -71,43 +75,44 @@ class Triage:
         self.corpus = SavedCases(settings, index)
         self.corpus.refresh()
         # The longest that it has taken to find that a pass's failure fails nothing.
-        self.longest_acquittal = 0.0
+        self.longest_harmless = 0.0
 
     def handle(
-        self, suspect: Suspect, worker: Worker, allowance: Allowance, count: Callable[[Tally], None] = lambda _: None
+        self, suspect: Suspect, worker: Worker, limit: TimeLimit, count: Callable[[Tally], None] = lambda _: None
     ) -> None:
         """The case has been counted as decided, and `count` is told if it is not."""
         start, finding = time.monotonic(), None
         suspect = replace(suspect, case=replace(suspect.case, hash_seed=worker.setup.hash_seed))
         try:
-            finding = self._file(suspect, worker, allowance)
+            finding = self._file(suspect, worker, limit)
         finally:
-            failure, is_target = suspect.failure, suspect.failure.blame == "pass" or not suspect.case.target.passes
+            failure, is_target = suspect.failure, suspect.failure.blame == suspect.case.target.blame
             if finding is not None and not finding.fails_run and failure.is_death and is_target:
                 count(Tally.retraction(f"the {finding.saved.status} {finding.saved.kind} {finding.saved.id}"))
             elif finding is None and not failure.is_excused and not self._index.failing():
                 count(Tally.retraction(UNCONFIRMED))
         if failure.blame == "pass" and not failure.is_excused and not (finding and finding.fails_run):
-            self.longest_acquittal = max(self.longest_acquittal, time.monotonic() - start)
+            self.longest_harmless = max(self.longest_harmless, time.monotonic() - start)
 
-    def _file(self, suspect: Suspect, worker: Worker, allowance: Allowance) -> Finding | None:
+    def _file(self, suspect: Suspect, worker: Worker, limit: TimeLimit) -> Finding | None:
         index = self._index
         writer = FindingWriter(self._settings, self._plan, index, self.corpus, suspect.case, self._clock())
         index.unconfirmed[writer] = suspect
-        if not (suspect.case.target.passes or suspect.failure.difference.cause):
+        if suspect.case.target.blame == "compiler" and not suspect.failure.difference.cause:
             suspect = self._cheapest(suspect, worker, keep_passes=False)  # the backend tells faults apart
         with index.lock:
             group = index.buckets.setdefault(bucket(suspect, index.known()), Bucket())
             group.seen += 1
-            examine = group.seen >= group.examine_at and not (allowance.hurried and group.examined)
+            examine = group.seen >= group.examine_at and not (limit.hurried and group.examined)
             if examine:
                 group.examined += 1
-                group.examine_at = math.ceil(group.seen * _BACKING_OFF[suspect.failure.blame])
+                backoff = TUNING.pass_backoff if suspect.failure.blame == "pass" else TUNING.compiler_backoff
+                group.examine_at = math.ceil(group.seen * backoff)
             if group.finding is not None or not examine:
                 del index.unconfirmed[writer]
         finding = None
         try:
-            finding = self._examine(suspect, worker, allowance, writer) if examine else None
+            finding = self._examine(suspect, worker, limit, writer) if examine else None
             index.unconfirmed.pop(writer, None)
         except HostLost:
             group.examined = group.examine_at = 0
@@ -122,40 +127,40 @@ class Triage:
         return group.finding
 
     def _examine(
-        self, met: Suspect, worker: Worker, allowance: Allowance, writer: FindingWriter, keep_passes: bool = False
+        self, met: Suspect, worker: Worker, limit: TimeLimit, writer: FindingWriter, keep_passes: bool = False
     ) -> Finding | None:
         life = None if met.failure.fatal else worker.life
         # A script and a reader both take the last call for the one that fails.
-        if isinstance(met.case.program, Program) and not met.failure.fatal:
-            program = replace(met.case.program, calls=met.case.program.calls[: met.failure.call + 1])
+        if not met.failure.fatal:
+            program = met.case.domain.up_to_call(met.case.program, met.failure.call)
             met = replace(met, case=replace(met.case, program=program))
         if met.case.earlier:
-            return self._with_history([met.case], worker, allowance, writer)
+            return self._with_history([met.case], worker, limit, writer)
         suspect = self._narrowed(self._cheapest(met, worker, keep_passes), worker)
-        reduced = self._reduce(suspect, worker, allowance, writer)
+        reduced = self._reduce(suspect, worker, limit, writer)
         # A smaller program may need fewer of a pipeline's passes.
         while reduced.suspect and (suspect := self._narrowed(reduced.suspect, worker)) is not reduced.suspect:
-            reduced = self._reduce(suspect, worker, allowance, writer)
-        cut_short = time.monotonic() > allowance.deadline and not self._settings.no_shrink
+            reduced = self._reduce(suspect, worker, limit, writer)
+        cut_short = time.monotonic() > limit.deadline and not self._settings.no_shrink
         if (finding := self._index.match(reduced.signatures)) and finding is not writer.draft:
             return finding
         if reduced.suspect is not None:
-            if cut_short and allowance.ends_run and writer.may_be_known(reduced.suspect):
+            if cut_short and limit.ends_run and writer.may_be_known(reduced.suspect):
                 raise Abandoned
             if finding := writer.save(reduced.suspect, reduced.signatures, worker, is_final=True, cut_short=cut_short):
                 return finding
-        if met.case.target.passes and not suspect.case.target.passes:
+        if suspect.case.target.blame != met.case.target.blame:
             # Importing a pass can patch the compiler, and the fresh process did not import it.
-            return self._examine(met, worker, allowance, writer, keep_passes=True)
+            return self._examine(met, worker, limit, writer, keep_passes=True)
         if writer.draft is not None:
             return None
         # A hang is shrunk with a short timeout, and so may have become a program that is only slow.
         is_hang = met.failure.kind == "hang"
         if is_hang and met.case.target not in self._index.hanging:
             finding = writer.save(met, (), worker, is_final=True)
-        elif met.failure.blame == "pass" and not is_hang and not isinstance(met.case.program, ProgramFile):
+        elif met.failure.blame == "pass" and not is_hang and met.case.domain.is_self_contained:
             cases = self._after_their_histories(met, reduced.suspect, worker if worker.life == life else None)
-            finding = self._with_history(cases, worker, allowance, writer)
+            finding = self._with_history(cases, worker, limit, writer)
         if finding is None:
             self._index.note_flaky(reduced.suspect or met)
         if reduced.suspect is not None:
@@ -167,26 +172,24 @@ class Triage:
         cases = []
         for suspect, length in ((small, None), (met, met.failure.history_length)):
             if suspect is not None:
-                case, guess = suspect.case, EarlierCalls(suspect.case.program, (_GUESSED_CALLS,))  # type: ignore[arg-type]
-                earlier = worker.call("history", length, case.target.passes) if worker else (guess,)
-                backend = case.backend if suspect.failure.phase is Phase.COMPILER else "eager"
-                settings = case.inductor_settings
-                cases.append(replace(case, earlier=earlier, backend=backend, device="cpu", settings=settings))
+                case, guess = suspect.case, EarlierCalls(suspect.case.program, (_GUESSED_CALLS,))
+                earlier = worker.jobs().history(length, case.target.passes) if worker else (guess,)
+                cases.append(replace(_on_host(suspect.in_own_lane().case), earlier=earlier))
         return cases
 
     def _with_history(
-        self, cases: list[Case], worker: Worker, allowance: Allowance, writer: FindingWriter
+        self, cases: list[Case], worker: Worker, limit: TimeLimit, writer: FindingWriter
     ) -> Finding | None:
-        seconds = -1 if self._settings.no_shrink else allowance.deadline - time.monotonic()
+        seconds = -1 if self._settings.no_shrink else limit.deadline - time.monotonic()
         with worker.fresh_for(cases[-1], device=NO_DEVICE) as fresh:
             try:
                 timeout = self._settings.timeout
-                suspect = fresh.call("shortest_history", cases, seconds, timeout, meanwhile=writer.note_progress)
+                suspect = fresh.jobs(writer.note_progress).shortest_history(cases, seconds, timeout)
             except WorkerDied as death:
                 suspect = death.suspect
             except UsageError:  # the pass cannot be loaded without a GPU
                 suspect = None
-        cut_short = time.monotonic() > allowance.deadline
+        cut_short = time.monotonic() > limit.deadline
         return writer.save(suspect, (), worker, is_final=True, cut_short=cut_short) if suspect else None
 
     def _timeout_for(self, suspect: Suspect) -> float:
@@ -197,8 +200,7 @@ class Triage:
         return narrowed(suspect, lambda case: worker.judge(case, timeout).failure)
 
     def _cheapest(self, suspect: Suspect, worker: Worker, keep_passes: bool) -> Suspect:
-        if suspect.failure.phase is not Phase.COMPILER:
-            suspect = replace(suspect, case=replace(suspect.case, backend="eager"))
+        suspect = suspect.in_own_lane()
         for change in _cheaper(suspect, keep_passes):
             case = change(suspect.case)
             try:
@@ -209,16 +211,15 @@ class Triage:
                 suspect = Suspect(case, failure)
         return suspect
 
-    def _reduce(self, suspect: Suspect, worker: Worker, allowance: Allowance, writer: FindingWriter) -> Reduced:
+    def _reduce(self, suspect: Suspect, worker: Worker, limit: TimeLimit, writer: FindingWriter) -> Reduced:
         self.corpus.sign(suspect, worker)
         avoid: frozenset[str] = frozenset()
         timeout, meanwhile = self._timeout_for(suspect), functools.partial(writer.while_shrinking, worker)
         while len(avoid) < _DEATHS_TOLERATED:
-            seconds = -1 if self._settings.no_shrink else allowance.deadline - time.monotonic()
+            seconds = -1 if self._settings.no_shrink else limit.deadline - time.monotonic()
             try:
                 order = ReduceOrder(suspect, self._index.known(), seconds, timeout, avoid)
-                reduced: Reduced = worker.call("reduce", order, meanwhile=meanwhile)
-                return reduced
+                return worker.jobs(meanwhile).reduce(order)
             except InternalError as error:  # what it had reached is still a finding
                 self._index.note_error(error)
                 suspect = writer.latest or suspect

@@ -108,7 +108,7 @@ class FindingWriter:
         return finding
 
     def _script(self, suspect: Suspect, place: Path, worker: Worker, timeout: float) -> str:
-        return str(worker.call("script", suspect, place, timeout, self._settings.memory))
+        return worker.jobs().script(suspect, place, timeout, self._settings.memory)
 
     def _try_script(self, suspect: Suspect, script: str, place: Path, worker: Worker) -> int:
         failure = suspect.failure
@@ -116,7 +116,7 @@ class FindingWriter:
             script = self._script(suspect, place, worker, SHORT_TIMEOUT)
         with worker.fresh_for(suspect.case) as fresh:
             try:
-                return int(fresh.call("run_script", suspect, script, place, self._settings.timeout))
+                return fresh.jobs().run_script(suspect, script, place, self._settings.timeout)
             except WorkerDied:
                 return 1 if failure.is_death else 2
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from magi_fuzz.backends import parts
-from magi_fuzz.trial.batch import BatchCompiler
-from magi_fuzz.trial.verdict import Case, Origin, Outcome, Suspect
+from magi_fuzz.backends.backend import AOT_AUTOGRAD, DYNAMO, INDUCTOR, Backend, Part, PartKind
+from magi_fuzz.backends.registry import backend_named
+from magi_fuzz.trial.verdict import Case, Origin, Outcome, Suspect, Verdict
 
 _DYNAMO_ALONE = "torch._dynamo.backends.debugging:eager"
-_LAYERS = {"aot-eager": "AOTAutograd", "inductor": "Inductor", "emulated-gpu": "Inductor"}
 # Leaving one of these to eager hides all sorts of faults, since it changes what is fused and what is copied.
 _EVERYDAY = frozenset(
     """add sub mul neg clone copy copy_ full _to_copy convert_element_type view reshape permute transpose t expand
@@ -19,35 +19,39 @@ _EVERYDAY = frozenset(
 )
 
 
-def is_cured(lane: BatchCompiler, case: Case, part: str) -> bool:
-    return lane.probe(case, off=part).outcome is Outcome.PASSED
+Probe = Callable[[Case, Part | None], Verdict]
 
 
-def _of_sort(ran: Sequence[str], *sorts: str) -> list[str]:
-    return [part for sort in sorts for part in ran if part.startswith(sort) and part.split()[-1] not in _EVERYDAY]
+def is_cured(probe: Probe, case: Case, part: Part) -> bool:
+    return probe(case, part).outcome is Outcome.PASSED
 
 
-def _suspected(case: Case, ran: Sequence[str]) -> Iterator[list[str]]:
+def _of_kind(ran: Sequence[Part], *kinds: PartKind) -> list[Part]:
+    return [part for kind in kinds for part in ran if part.kind is kind and part.name not in _EVERYDAY]
+
+
+def _suspected(case: Case, backend: Backend, ran: Sequence[Part]) -> Iterator[list[Part]]:
     """Groups of parts. One is named if it alone in its group is needed for the fault."""
     # The last rewrite that is needed is the faulty one. Earlier ones only prepare the graph for it.
-    yield from ([part] for part in _of_sort(ran[::-1], parts.PATTERN, parts.PASS))
-    yield [parts.CACHE] * (case.is_called_again and case.backend == "inductor")
-    yield _of_sort(ran, parts.DECOMPOSITION)
-    yield _of_sort(ran, parts.LOWERING)
-    switches = parts.BEFORE_INDUCTOR | ({} if case.backend == "aot-eager" else parts.IN_INDUCTOR)
+    yield from ([part] for part in _of_kind(ran[::-1], PartKind.PATTERN, PartKind.PASS))
+    if case.is_called_again and backend.is_stock_inductor:
+        yield [parts.CACHE]
+    yield _of_kind(ran, PartKind.DECOMPOSITION)
+    yield _of_kind(ran, PartKind.LOWERING)
+    switches = parts.BEFORE_INDUCTOR | (parts.IN_INDUCTOR if backend.layer == INDUCTOR else {})
     yield from ([part] for part in switches)
 
 
-def find_origin(lane: BatchCompiler, suspect: Suspect, deadline: float) -> Origin:
+def find_origin(probe: Probe, suspect: Suspect, deadline: float) -> Origin:
     """For a case that has no pass, and is on the cheapest backend that fails."""
-    case, layer = suspect.case, _LAYERS.get(suspect.case.backend, "")
-    if not layer or suspect.failure.fatal:
-        return Origin(layer)
-    if case.backend == "aot-eager" and lane.probe(replace(case, backend=_DYNAMO_ALONE)).failure:
-        return Origin("Dynamo")
-    for group in _suspected(case, lane.probe(case).parts) if time.monotonic() < deadline else ():
+    case, backend = suspect.case, backend_named(suspect.case.backend)
+    if not backend.layer or suspect.failure.fatal:
+        return Origin(backend.layer)
+    if backend.layer == AOT_AUTOGRAD and probe(replace(case, backend=_DYNAMO_ALONE), None).failure:
+        return Origin(DYNAMO)
+    for group in _suspected(case, backend, probe(case, None).parts) if time.monotonic() < deadline else ():
         if time.monotonic() > deadline:
             break
-        if len(needed := [part for part in group if is_cured(lane, case, part)]) == 1:
-            return Origin(layer, needed[0])
-    return Origin(layer)
+        if len(needed := [part for part in group if is_cured(probe, case, part)]) == 1:
+            return Origin(backend.layer, needed[0])
+    return Origin(backend.layer)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from magi_fuzz.domains.tensor_programs.features import needed_features, program_features
-from magi_fuzz.oracles.kinds import KINDS, family
-from magi_fuzz.program.data import Program
-from magi_fuzz.trial.verdict import Failure, Phase, Suspect, TargetName
+from magi_fuzz.backends.backend import AOT_AUTOGRAD, PartKind
+from magi_fuzz.backends.registry import backend_named
+from magi_fuzz.oracles.kinds import family
+from magi_fuzz.trial.verdict import Suspect, TargetName, stopped_midway
 
 
 @dataclass(frozen=True)
@@ -36,20 +36,12 @@ def _compiler_signature(suspect: Suspect) -> Signature:
     target, part = case.target.compiler, failure.origin.part
     kind = family(failure.kind)
     # A setting covers the work of many passes and lowerings.
-    if part and not part.startswith("setting ") and not failure.is_excused:
-        return Signature(target, kind, part)
+    if part and part.kind is not PartKind.SETTING and not failure.is_excused:
+        return Signature(target, kind, str(part))
     if failure.is_excused or failure.difference.cause:
         return Signature(target, kind, failure.difference.cause)
-    return Signature(
-        target,
-        kind,
-        ops=needed_features(
-            program_features(case.program).union(case.inductor_settings)
-            if isinstance(case.program, Program)
-            else case.op_names
-        ),
-        before_inductor=case.backend == "aot-eager",
-    )
+    features = case.domain.features(case.program, case.inductor_settings)
+    return Signature(target, kind, ops=features, before_inductor=backend_named(case.backend).layer == AOT_AUTOGRAD)
 
 
 def signature(suspect: Suspect) -> Signature:
@@ -58,17 +50,17 @@ def signature(suspect: Suspect) -> Signature:
     kind, cause, change = failure.kind, failure.difference.cause, failure.change
     if failure.blame == "compiler":
         return _compiler_signature(suspect)
-    if _stopped_midway(failure) or failure.fatal:
+    if stopped_midway(failure) or failure.fatal:
         return Signature(target, kind, cause)
     rule = frozenset({*(change.lines - change.tidying), *change.added})
-    mutates = isinstance(program, Program) and program.mutates
+    mutates = suspect.case.domain.mutates(program)
     return Signature(target, kind, cause, mutates, change.lost_keywords, change.erased_whole, rule)
 
 
 def bucket(suspect: Suspect, known: Iterable[Signature]) -> Signature:
     """A rough grouping of unshrunk cases, which decides how often to spend time shrinking one."""
     own = signature(suspect)
-    if suspect.failure.blame == "pass" or not isinstance(suspect.case.program, Program):
+    if suspect.failure.blame == "pass" or not suspect.case.domain.has_general_features:
         return replace(own, ops=frozenset())
     # It goes with the known fault of the compiler that it has most in common with, if it holds all that that needs.
     alike = [each for each in known if each.ops and each.ops <= own.ops and replace(each, ops=own.ops) == own]
@@ -83,19 +75,3 @@ def resembles(suspect: Suspect, known: Collection[Signature]) -> bool:
     return any(
         each.matches(own) or (each.target == own.target and each.rule and each.rule <= own.rule) for each in known
     )
-
-
-def is_same_failure(candidate: Failure, original: Failure) -> bool:
-    """Whether a smaller program's failure is still the one being shrunk."""
-    alike = (candidate.kind, candidate.difference.cause) == (original.kind, original.difference.cause)
-    return alike and candidate.fatal == original.fatal and has_same_origin(candidate, original)
-
-
-def has_same_origin(candidate: Failure, original: Failure) -> bool:
-    new, old = candidate.change, original.change
-    same_rule = new.lines - new.tidying <= old.lines and new.added <= old.after and new.erased_whole <= old.before
-    return candidate.blame == original.blame and (same_rule or _stopped_midway(original))
-
-
-def _stopped_midway(failure: Failure) -> bool:
-    return failure.phase is Phase.PASS and KINDS[failure.kind].is_death

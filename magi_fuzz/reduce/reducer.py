@@ -2,67 +2,94 @@
 
 from __future__ import annotations
 
-import time
+from collections.abc import Sequence
 from dataclasses import replace
 
-from magi_fuzz.domains.tensor_programs.rules import rules_for
-from magi_fuzz.kir.kernel import Launch
-from magi_fuzz.program.checked import keeps_to
-from magi_fuzz.program.data import Program, ProgramFile
-from magi_fuzz.reduce.compiler_faults import reduce_in_compiler
+from magi_fuzz.backends.parts import CACHE, VIEW_REPLAY
+from magi_fuzz.reduce.bisection import Probe, find_origin, is_cured
 from magi_fuzz.reduce.identity import signature
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.shrinker import OnBest, Shrinker, unheard
-from magi_fuzz.trial.batch import BatchCompiler
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.verdict import Case, Failure, Suspect
+from magi_fuzz.trial.subjects.subject import ShrinkJudge
+from magi_fuzz.trial.verdict import Case, Origin, Outcome, Suspect, Verdict, is_same_failure
+
+
+def _located(suspect: Suspect, origin: Origin) -> Suspect:
+    return replace(suspect, failure=replace(suspect.failure, origin=origin))
+
+
+class _Reducer:
+    def __init__(self, order: ReduceOrder, judge: Judge, on_best: OnBest) -> None:
+        self._order, self._on_best, case = order, on_best, order.suspect.case
+        self._rules, self._dtypes = case.domain.rules, judge.contract(case).dtypes
+        self._quick, self._exact = judge.subject(case.target).shrink_judges(order.suspect)
+
+    def _is_known(self, suspect: Suspect) -> bool:
+        return any(map(signature(suspect).matches, self._order.known))
+
+    def _is_allowed(self, case: Case) -> bool:
+        avoid, original = self._order.avoid, self._order.suspect.case.program
+        is_avoided = bool(avoid) and repr(case.program) in avoid
+        return not is_avoided and self._rules.keeps_to(case.program, self._dtypes, original)
+
+    def _screen(self, judge: ShrinkJudge, cases: Sequence[Case]) -> list[Verdict]:
+        allowed = {at: case for at, case in enumerate(cases) if self._is_allowed(case)}
+        verdicts = dict(zip(allowed, judge.screen(list(allowed.values())) if allowed else (), strict=True))
+        return [verdicts.get(at) or Verdict(Outcome.INVALID) for at in range(len(cases))]
+
+    def _recognised(self, probe: Probe) -> Suspect | None:
+        """With no shrinking: a crash by where it is raised, and any other fault by turning off a faulty part."""
+        suspect = self._order.suspect
+        if (suspect.failure.difference.cause or suspect.failure.is_excused) and self._is_known(suspect):
+            return suspect
+        if suspect.failure.fatal or not self._order.known:
+            return None
+        for part in (*probe(suspect.case, None).parts, VIEW_REPLAY, *([CACHE] if suspect.case.is_called_again else [])):
+            guess = _located(suspect, Origin(part=part))
+            if self._is_known(guess) and is_cured(probe, suspect.case, part):
+                return guess
+        return None
+
+    def _shrunk(self, suspect: Suspect, judge: ShrinkJudge) -> Suspect:
+        """First only far enough to tell whether the fault is known. If the subject has parts, with its origin."""
+        allowed = replace(judge, screen=lambda cases: self._screen(judge, cases))
+        shrinker, deadline = Shrinker(suspect, allowed, self._order.deadline, self._on_best), self._order.deadline
+        origin, bisected = Origin(), None
+        for reductions in (self._rules.essentials if judge.probe else self._rules.structure, self._rules.everything):
+            suspect = shrinker.shrink(reductions)
+            if not origin.part and self._is_known(suspect):
+                break
+            if judge.probe and suspect is not bisected:
+                if not (origin.part and is_cured(judge.probe, suspect.case, origin.part)):
+                    origin = find_origin(judge.probe, suspect, deadline)
+                bisected = suspect
+            if self._is_known(suspect := _located(suspect, origin)):
+                break
+        return replace(suspect, case=replace(suspect.case, program=self._rules.renamed(suspect.case.program)))
+
+    def _confirmed(self, suspect: Suspect) -> Suspect | None:
+        failure, origin = self._screen(self._exact, [suspect.case])[0].failure, suspect.failure.origin
+        # An origin holds only for the failure that it was found for.
+        if failure is None or (origin.layer and not is_same_failure(failure, suspect.failure)):
+            return None
+        return _located(Suspect(suspect.case, failure), origin)
+
+    def run(self) -> Reduced:
+        original, probe = self._order.suspect, self._quick.probe
+        small = (self._recognised(probe) if probe else None) or self._shrunk(original, self._quick)
+        # A crash is also known by where it is raised, whatever its part.
+        seen_as = [small, original] if small.failure.origin.part and small.failure.difference.cause else [small]
+        # Running a fatal case again would end this worker too, and a hang is only proven by the full timeout.
+        if self._quick is self._exact or small.failure.fatal or small.failure.kind == "hang" or self._is_known(small):
+            return Reduced(small, tuple(map(signature, seen_as)))
+        if real := self._confirmed(small):
+            return Reduced(real, tuple(map(signature, [real, *seen_as])))
+        # The quick judge misled, at least once the case was small: go back, and shrink with the exact one.
+        if (real := self._confirmed(original)) and (real := self._confirmed(self._shrunk(real, self._exact))):
+            return Reduced(real, (signature(real),))
+        return Reduced(None, (signature(small),))
 
 
 def reduce(order: ReduceOrder, judge: Judge, on_best: OnBest = unheard) -> Reduced:
-    original, origin = order.suspect, order.suspect.case.program
-    if not original.case.target.passes and not isinstance(origin, Launch):
-        return reduce_in_compiler(order, BatchCompiler(judge), on_best)
-    if isinstance(origin, ProgramFile):
-        return Reduced(original, (signature(original),))
-    rules, unstable = rules_for(origin), original.failure.kind == "unstable"
-    dtypes = judge.contract(original.case).dtypes
-
-    def is_allowed(case: Case) -> bool:
-        if (
-            isinstance(case.program, Program)
-            and isinstance(origin, Program)
-            and not keeps_to(case.program, dtypes, origin)
-        ):
-            return False
-        return not order.avoid or repr(case.program) not in order.avoid
-
-    def captured(case: Case) -> Failure | None:
-        return judge.real(case, unstable).failure if is_allowed(case) else None
-
-    def cheapest(case: Case) -> Failure | None:
-        verdict = judge.direct(case, unstable) if case.backend == "eager" and is_allowed(case) else None
-        return captured(case) if verdict is None else verdict.failure
-
-    def confirmed(case: Case) -> Suspect | None:
-        case = replace(case, program=rules.renamed(case.program))
-        failure = captured(case)
-        return Suspect(case, failure) if failure else None
-
-    shrinker = Shrinker(original, cheapest, order.deadline, on_best)
-    for reductions in (rules.structure, rules.everything):
-        small = shrinker.shrink(reductions)
-        if any(map(signature(small).matches, order.known)):
-            return Reduced(small, (signature(small),))
-    # Running a fatal case again would end this worker too, and a hang is only proven by the full timeout.
-    if small.failure.fatal or small.failure.kind == "hang" or small.case.backend != "eager":
-        return Reduced(
-            replace(small, case=replace(small.case, program=rules.renamed(small.case.program))), (signature(small),)
-        )
-    if real := confirmed(small.case):
-        return Reduced(real, (signature(real), signature(small)))
-    # The directly built graph misled, at least once it was small: go back, and shrink on the real one.
-    if small is not original and time.monotonic() < order.deadline and (real := confirmed(original.case)):
-        small = Shrinker(real, captured, order.deadline, on_best).shrink(rules.everything)
-        if real := confirmed(small.case):
-            return Reduced(real, (signature(real),))
-    return Reduced(None, (signature(small),))
+    return _Reducer(order, judge, on_best).run()

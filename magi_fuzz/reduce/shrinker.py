@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from magi_fuzz.domains.tensor_programs.rules import AnyReduction, rules_for
+from magi_fuzz.domains.domain import Reduction
 from magi_fuzz.oracles.kinds import KINDS
-from magi_fuzz.reduce.identity import has_same_origin, is_same_failure
-from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect
+from magi_fuzz.trial.subjects.subject import ShrinkJudge
+from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, Suspect, Verdict, has_same_origin, is_same_failure
 
 OnBest = Callable[[Suspect], None]
 
@@ -21,28 +21,18 @@ def unheard(best: Suspect) -> None:
 
 
 class Shrinker:
-    """`judge` gives a case's failure, if any. `deadline` is on the `time.monotonic` clock.
+    """`deadline` is on the `time.monotonic` clock.
 
     `on_best` is told the case that it starts from, and each better one.
     """
 
-    # How many candidates are judged together.
-    _at_once = 1
-
-    def __init__(
-        self, suspect: Suspect, judge: Callable[[Case], Failure | None], deadline: float, on_best: OnBest = unheard
-    ) -> None:
-        self.best, self._deadline, self._on_best = suspect, deadline, on_best
+    def __init__(self, suspect: Suspect, judge: ShrinkJudge, deadline: float, on_best: OnBest = unheard) -> None:
+        self.best, self._judge, self._deadline, self._on_best = suspect, judge, deadline, on_best
         on_best(suspect)
-        self._judge: Callable[[list[Case]], Iterable[Failure | None]] = lambda cases: map(judge, cases)
-        self._rules = rules_for(suspect.case.program)
-        self._verdicts: dict[str, Failure | None] = {}
+        self._rules = suspect.case.domain.rules
+        self._verdicts: dict[str, Verdict] = {}
 
-    def in_batches(self, judge: Callable[[list[Case]], Iterable[Failure | None]], size: int) -> None:
-        """For a judge with so high a cost for each call that trying candidates ahead of need pays."""
-        self._judge, self._at_once = judge, size
-
-    def shrink(self, reductions: Sequence[AnyReduction]) -> Suspect:
+    def shrink(self, reductions: Sequence[Reduction]) -> Suspect:
         while True:
             start = self.best
             self._drop_settings()
@@ -56,9 +46,9 @@ class Shrinker:
         names = list(self.best.case.inductor_settings)
         for dropped in [names, *([name] for name in names)]:
             case = self.best.case
-            kept = {name: value for name, value in case.settings.items() if name not in dropped}
-            if kept != case.settings and time.monotonic() < self._deadline:
-                self._take(iter([replace(case, settings=kept)]), is_same_failure)
+            kept = {name: value for name, value in case.torch_config.items() if name not in dropped}
+            if kept != case.torch_config and time.monotonic() < self._deadline:
+                self._take(iter([replace(case, torch_config=kept)]), is_same_failure)
 
     def _find_cause(self) -> bool:
         """In a minimal program, an earlier value that is wrong is the cause of the later symptom."""
@@ -78,7 +68,7 @@ class Shrinker:
         return self._rules.complexity(program) < self._complexity
 
     def _take_first(
-        self, reduction: AnyReduction, allowed: Callable[[Any], bool], keeps: Callable[[Failure, Failure], bool]
+        self, reduction: Reduction, allowed: Callable[[Any], bool], keeps: Callable[[Failure, Failure], bool]
     ) -> bool:
         self._complexity = self._rules.complexity(self.best.case.program)
         case = self.best.case
@@ -89,14 +79,14 @@ class Shrinker:
         """The first that fails in the same way."""
         waiting: dict[str, Case] = {}
         for case in cases:
-            if (key := repr((case.program, case.settings))) not in self._verdicts:
+            if (key := repr((case.program, case.torch_config))) not in self._verdicts:
                 if self._rules.is_valid(case.program):
                     waiting[key] = case
                 else:
-                    self._verdicts[key] = None
+                    self._verdicts[key] = Verdict(Outcome.INVALID)
             elif self._accept(key, case, keeps):
                 return True
-            if len(waiting) >= self._at_once and self._settle(waiting, keeps):
+            if len(waiting) >= self._judge.at_once and self._settle(waiting, keeps):
                 return True
         return self._settle(waiting, keeps)
 
@@ -104,11 +94,11 @@ class Shrinker:
         cases = dict(waiting)
         waiting.clear()
         if cases:
-            self._verdicts.update(zip(cases, self._judge(list(cases.values())), strict=True))
+            self._verdicts.update(zip(cases, self._judge.screen(list(cases.values())), strict=True))
         return any(self._accept(key, case, keeps) for key, case in cases.items())
 
     def _accept(self, key: str, case: Case, keeps: Callable[[Failure, Failure], bool]) -> bool:
-        if (failure := self._verdicts[key]) and keeps(failure, self.best.failure):
+        if (failure := self._verdicts[key].failure) and keeps(failure, self.best.failure):
             self.best = Suspect(case, failure)
             self._on_best(self.best)
             return True

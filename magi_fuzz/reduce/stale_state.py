@@ -9,33 +9,33 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from magi_fuzz.domains.tensor_programs.rules import rules_for
+from magi_fuzz.backends.registry import backend_for
 from magi_fuzz.oracles.difference import Difference
-from magi_fuzz.program.data import Program
 from magi_fuzz.reduce.shrinker import OnBest, Shrinker
 from magi_fuzz.trial.applying import STABILITY_TRIES
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.verdict import Case, EarlierCalls, Failure, Phase, Suspect, TargetName
+from magi_fuzz.trial.subjects.subject import ShrinkJudge
+from magi_fuzz.trial.verdict import Case, EarlierCalls, Failure, Outcome, Phase, Suspect, Verdict
 
 # Counts up to this are tried one by one, since a fault that comes every so many calls would mislead a bisection.
 _COUNTED_THROUGH = 16
 _MOST_SHRUNK = 3
 
 
-class _Hunt:
+class _HistorySearch:
     """Each try runs in a fork of this process, in which the pass is loaded and has never been called."""
 
     def __init__(self, judge: Judge, deadline: float, on_best: OnBest, direct: bool) -> None:
         self._judge, self._deadline, self._on_best, self._direct = judge, deadline, on_best, direct
         self.best: Suspect | None = None
 
-    def failure(self, case: Case) -> Failure | None:
+    def verdict(self, case: Case) -> Verdict:
         reading, writing = os.pipe()
         if not (child := os.fork()):
             try:
                 verdict = (self._direct and self._judge.direct(case)) or self._judge.real(case, check_stability=False)
                 with open(writing, "wb") as stream:
-                    pickle.dump(verdict.failure, stream)
+                    pickle.dump(verdict, stream)
             finally:
                 os._exit(0)
         os.close(writing)
@@ -43,13 +43,14 @@ class _Hunt:
             answer, code = stream.read(), os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if code < 0:
             name = signal.Signals(-code).name
-            return Failure(Difference("crash", f"the pass dies of {name}", cause=name), "pass", Phase.PASS, fatal=True)
-        failure: Failure | None = pickle.loads(answer) if answer else None
-        return failure if failure and failure.blame == "pass" else None
+            death = Difference("crash", f"the pass dies of {name}", cause=name)
+            return Verdict(Outcome.FAILED, Failure(death, "pass", Phase.PASS, fatal=True))
+        verdict = pickle.loads(answer) if answer else Verdict(Outcome.UNDECIDED)
+        return Verdict(Outcome.UNDECIDED) if verdict.failure and verdict.failure.blame != "pass" else verdict
 
     def takes(self, case: Case) -> bool:
         is_late = self.best is not None and time.monotonic() > self._deadline
-        failure = None if is_late else self.failure(case)
+        failure = None if is_late else self.verdict(case).failure
         if failure is None or (self.best and failure.kind != self.best.failure.kind):
             return False
         self.best = Suspect(case, failure)
@@ -67,7 +68,7 @@ class _Hunt:
     def _repeat_own_program(self) -> None:
         """Often only the number of calls matters."""
         count = sum(sum(each.calls) for each in self._case.earlier)
-        self._takes_earlier([EarlierCalls(self._case.program, (count,))])  # type: ignore[arg-type]
+        self._takes_earlier([EarlierCalls(self._case.program, (count,))])
 
     def _drop_programs(self) -> None:
         size = len(self._case.earlier)
@@ -97,13 +98,13 @@ class _Hunt:
             if index is None:
                 return case
             earlier = list(whole.earlier)
-            earlier[index] = replace(earlier[index], program=case.program)  # type: ignore[arg-type]
+            earlier[index] = replace(earlier[index], program=case.program)
             return replace(whole, earlier=tuple(earlier))
 
         start = whole if index is None else replace(whole, program=whole.earlier[index].program)
-        rules = rules_for(start.program)
-        shrinker = Shrinker(Suspect(start, failure), lambda case: self.failure(with_program(case)), self._deadline)
-        small = shrinker.shrink(rules.everything)
+        rules = start.domain.rules
+        judge = ShrinkJudge(lambda cases: [self.verdict(with_program(case)) for case in cases])
+        small = Shrinker(Suspect(start, failure), judge, self._deadline).shrink(rules.everything)
         self.best = Suspect(with_program(small.case), small.failure)
         self.takes(with_program(replace(small.case, program=rules.renamed(small.case.program))))
 
@@ -123,21 +124,24 @@ def shortest_history(cases: Sequence[Case], judge: Judge, seconds: float, on_bes
     """For a fresh process. Each of `cases` has all the calls that came before it, and may fail after them."""
     deadline, last = time.monotonic() + seconds, cases[-1]
     judge.contract(last)
-    if isinstance(last.program, Program):  # loads the rest of the compiler, which each fork would do again
-        judge.real(replace(last, target=TargetName(), backend="aot-eager", earlier=()))
+    # This loads the rest of the compiler, which each fork would do again.
+    cheapest = backend_for(last.domain.artifact, "aot-eager", last.device)
+    judge.real(replace(last, target=last.target.compiler, backend=cheapest, earlier=()))
     # The state may have turned while the pass was being tried again on the same graph.
     retried = [
-        replace(last, earlier=(*last.earlier, EarlierCalls(last.program, (count,))))  # type: ignore[arg-type]
+        replace(last, earlier=(*last.earlier, EarlierCalls(last.program, (count,))))
         for count in range(1, STABILITY_TRIES + 1 if last.earlier else 0)
     ]
-    for direct in (True, False) if last.backend == "eager" else (False,):
-        hunt = _Hunt(judge, deadline, on_best, direct)
-        if hunt.failure(replace(last, earlier=())):  # then it is the directly built graph that misled
+    for direct in (False,) if last.is_compiled else (True, False):
+        search = _HistorySearch(judge, deadline, on_best, direct)
+        if search.verdict(replace(last, earlier=())).failure:  # then it is the directly built graph that misled
             return None
         candidates = (case for case in (*cases, *retried) if case is cases[0] or time.monotonic() < deadline)
-        if not any(map(hunt.takes, candidates)):
+        if not any(map(search.takes, candidates)):
             return None
-        hunt.minimise()
-        if hunt.best and (failure := _Hunt(judge, deadline, on_best, direct=False).failure(hunt.best.case)):
-            return Suspect(hunt.best.case, failure)
+        search.minimise()
+        if search.best and (
+            failure := _HistorySearch(judge, deadline, on_best, direct=False).verdict(search.best.case).failure
+        ):
+            return Suspect(search.best.case, failure)
     return None

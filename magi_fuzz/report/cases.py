@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.findings.replay import Replayed
-from magi_fuzz.kir.kernel import Launch, argument_lines
-from magi_fuzz.program.data import Program, ProgramFile
-from magi_fuzz.program.printer import function_source, input_lines
 from magi_fuzz.report.terminal import plural, say, shown
 from magi_fuzz.trial.verdict import Case
 
 STATE_STYLES = {"passed": "green", "failed": "bold red", "error": "bold red", "xpassed": "green"}
-_LONGEST_INPUT_LINE = 240
 _MOST_EARLIER = 3
 
 
@@ -27,31 +21,15 @@ def sentence(saved: SavedCase) -> str:
 def _what_happens(saved: SavedCase) -> str:
     case = saved.case
     if saved.blame == "pass":
-        compiled = "" if case.backend == "eager" else f" and {case.backend}"
+        compiled = f" and {case.backend}" if case.is_compiled else ""
         *earlier, culprit = case.target.passes
         setting = f" (given the graph that {', then '.join(earlier)} leaves)" * bool(earlier)
         return f"After {culprit} at {case.target.stage}{setting}{compiled}, {saved.title}."
     label = " (emulated)" if saved.emulated else f" (confirmed on {saved.confirmed_on})" * bool(saved.confirmed_on)
-    after = f", on the correct graph that {case.target.name} makes" * bool(case.target.passes)
+    after = f", on the correct graph that {case.target.name} makes" if case.target.blame == "pass" else ""
     layer, part = saved.origin.layer, saved.origin.part
     where = f" It lies in {layer}{f', and depends on the {part}' * bool(part)}." * bool(layer)
     return f"With backend {case.backend} on {case.device}{label}{after}, {saved.title}.{where}"
-
-
-def _cut(lines: Iterable[str]) -> list[str]:
-    return [line if len(line) <= _LONGEST_INPUT_LINE else f"{line[:150]} ... {line[-80:]}" for line in lines]
-
-
-def _program_lines(program: Program | ProgramFile | Launch, device: str) -> list[str]:
-    if isinstance(program, ProgramFile):
-        return [f"# {program.path}, as it is written"]
-    if isinstance(program, Launch):
-        return [str(program.kernel), *_cut(argument_lines(program))]
-    lines = [function_source(program, device).rstrip()] + [""] * bool(program.parameters)
-    lines += ["# compiled with dynamic=True"] * program.dynamic
-    for number, call in enumerate(program.calls, 1):
-        lines += [f"# call {number}"] * (len(program.calls) > 1) + _cut(input_lines(call, device))
-    return lines
 
 
 def program_lines(case: Case) -> list[str]:
@@ -62,10 +40,10 @@ def program_lines(case: Case) -> list[str]:
         if each.program == case.program:
             earlier += [f"# The pass is first given the same program {times}."]
         else:
-            earlier += [f"# The pass is first given this, {times}:", *_program_lines(each.program, case.device), ""]
+            earlier += [f"# The pass is first given this, {times}:", *case.domain.lines(each.program, case.device), ""]
     if len(case.earlier) > _MOST_EARLIER:
         earlier += [f"# And {plural(len(case.earlier) - _MOST_EARLIER, 'more program')}."]
-    return earlier + _program_lines(case.program, case.device) + settings
+    return earlier + case.domain.lines(case.program, case.device) + settings
 
 
 def program_and_results(saved: SavedCase) -> str:
@@ -94,15 +72,9 @@ def print_explained(result: Replayed) -> None:
     say(program_and_results(saved), indent=4)
     sections, program = [], saved.case.program
     for number, pair in enumerate(verdict.graphs if verdict else ()):
-        graph = (
-            "Kernel"
-            if isinstance(program, Launch)
-            else "Backward graph"
-            if number and isinstance(program, Program) and len(program.calls) == 1
-            else "Graph"
-        )
+        graph = saved.case.domain.graph_caption(program, number)
         sections += [(f"{graph} {when} the pass", text) for when, text in zip(("before", "after"), pair, strict=True)]
-    sections += [(f"Kernel {number}", text) for number, text in enumerate(verdict.kernels if verdict else (), 1)]
+    sections += [(f"Kernel {number}", text) for number, text in enumerate(verdict.generated_code if verdict else (), 1)]
     for heading, text in sections:
         if text:
             say(f"\n{heading}", "bold")

@@ -75,7 +75,7 @@ def of_run(progress: Progress) -> Job:
         entries.append(Entry(saved.case.target.name, f"unconfirmed {saved.kind}", state, message, details))
     for target in progress.plan.targets if progress.plan else ():
         tally = progress.tallies[target]
-        fired = f", {tally.fired:,} fired" if target.passes else ""
+        fired = f", {tally.fired:,} fired" if target.blame == "pass" else ""
         message = f"{target}: {plural(tally.cases, 'case')}{fired}, {tally.decided:,} decided"
         state = "" if tally.decided else "skipped"
         if target in progress.untested:

@@ -35,7 +35,7 @@ def as_json(saved: SavedCase, path: Path, root: Path) -> dict[str, Any]:
         "backend": saved.case.backend,
         "emulated": saved.emulated,
         "layer": saved.origin.layer or None,
-        "part": saved.origin.part or None,
+        "part": saved.origin.part and str(saved.origin.part),
     }
 
 

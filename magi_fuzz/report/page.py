@@ -19,8 +19,6 @@ import jinja2
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.findings.index import is_excused
 from magi_fuzz.findings.replay import Replayed, Replayer
-from magi_fuzz.program.data import Program
-from magi_fuzz.program.printer import function_source
 from magi_fuzz.report import charts, drawing
 from magi_fuzz.report.cases import program_lines, sentence
 from magi_fuzz.report.history import Run
@@ -96,7 +94,7 @@ def _pair(before: str, after: str) -> list[Side]:
 def _graphs(saved: SavedCase, replayed: Replayed | None) -> list[list[Side]]:
     if replayed and replayed.verdict and replayed.verdict.graphs:
         return [_pair(*pair) for pair in replayed.verdict.graphs]
-    boxes = drawing.parse(function_source(program)) if isinstance(program := saved.case.program, Program) else None
+    boxes = drawing.parse(text) if (text := saved.case.domain.function_text(saved.case.program)) else None
     return [[Side("The program", [], drawing.draw(boxes))]] if boxes else []
 
 
@@ -124,7 +122,7 @@ def _cards(cases: Mapping[Path, SavedCase], runs: Sequence[Run], settings: Setti
     deadline = time.monotonic() + (settings.budget or math.inf)
     with Replayer(settings) as replayer:
         for path, saved in cases.items():
-            is_due = saved.case.target.passes and time.monotonic() < deadline
+            is_due = saved.case.target.blame == "pass" and time.monotonic() < deadline
             replayed = replayer.replay(path, explain=True) if is_due else None
             now = f"{replayed.state}: {replayed.message}".replace(saved.title, "as above") if replayed else ""
             if replayed is None or replayed.verdict is None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
+from magi_fuzz.backends.registry import EAGER
 from magi_fuzz.errors import InternalError
 from magi_fuzz.program.data import Program
 from magi_fuzz.trial.tally import Tally
@@ -28,20 +28,19 @@ class SearchOrder:
     # Stop at the first case that is worth compiling, and return it.
     for_compiler: bool = False
     shuffled: bool = False
-    # Options of the generator that suit the compiler.
-    generator_options: Mapping[str, Any] = field(default_factory=dict)
     examples: tuple[str, ...] = ()
     # What was kept before this search began. Only its first order needs it.
     remembered: tuple[Program, ...] = ()
     # What other searches have discovered since the last order.
     offered: tuple[Program, ...] = ()
-    # With no pass: the backend under test, and what it made of the last order's cases.
-    backend: str = "eager"
+    # The compiled lane's backend, the most cases that it takes at once, and what it made of the last order's.
+    backend: str = EAGER
+    batch_size: int = 1
     verdicts: tuple[Verdict, ...] = ()
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     """A file of a pass."""
 
     sha256: str
@@ -54,18 +53,16 @@ class SearchResult:
     tally: Tally
     themes: ThemeRecord
     suspect: Suspect | None = None
-    # With the verdict that it was counted under.
-    to_compile: tuple[Case, Verdict] | None = None
+    # Each with the verdict that it was counted under, if the pass lane has judged it.
+    to_compile: tuple[tuple[Case, Verdict | None], ...] = ()
     # Given when they have changed: the lines of each file that no case has reached, and the programs worth keeping.
     unreached: Mapping[str, frozenset[int]] | None = None
     kept: tuple[Program, ...] = ()
     # In a search's first result.
-    sources: Mapping[str, Source] = field(default_factory=dict)
+    sources: Mapping[str, SourceFile] = field(default_factory=dict)
     # Programs that reached something new, for other searches to try.
     discovered: tuple[Program, ...] = ()
     # Each cost one case.
     errors: tuple[InternalError, ...] = ()
     # The functions of libraries to which the pass hands its graph.
     delegates: frozenset[str] = frozenset()
-    # With no pass, a search only makes the cases.
-    to_screen: tuple[Case, ...] = ()

@@ -1,113 +1,122 @@
-"""The pass lane's loop: take the next case, judge it, and note whether the pass fired."""
+"""The one search loop: take a source's next case, judge it in the pass lane, and tell the source."""
 
 from __future__ import annotations
 
 import hashlib
 import time
-from abc import ABC, abstractmethod
 from dataclasses import replace
 from pathlib import Path
 
 from magi_fuzz.errors import InternalError, UsageError, classified
-from magi_fuzz.generators.choices import SeededChoices
-from magi_fuzz.generators.kernels.launches import generate_launch
-from magi_fuzz.generators.kernels.statements import THEMES as KERNEL_THEMES
 from magi_fuzz.program import placement
-from magi_fuzz.program.data import Program
 from magi_fuzz.reduce.pipelines import narrowed
 from magi_fuzz.reduce.shrinker import OnBest, unheard
-from magi_fuzz.search.orders import SearchOrder, SearchResult, Source
-from magi_fuzz.search.themes import choose_among
+from magi_fuzz.search.compiler import CompilerSource
+from magi_fuzz.search.guided import GuidedSource
+from magi_fuzz.search.kernels import KernelSource
+from magi_fuzz.search.orders import SearchOrder, SearchResult, SourceFile
+from magi_fuzz.search.source import Candidate, Source
 from magi_fuzz.targets.coverage import Coverage
-from magi_fuzz.targets.dictionary import Dictionary
+from magi_fuzz.targets.loading import load_pass
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.tally import Tally
-from magi_fuzz.trial.verdict import Case, Failure, Outcome, Suspect, TargetName, Verdict
+from magi_fuzz.trial.verdict import Case, Failure, Outcome, Suspect, Verdict
+from magi_fuzz.tuning import TUNING
 
-LARGE_SHARE = 0.3
-_STABILITY_EVERY = 100
+# By the names that subjects give.
+SOURCES: dict[str, type[Source]] = {"guided": GuidedSource, "compiler": CompilerSource, "kernels": KernelSource}
 _NOVELTY_MEMORY = 100_000
-# Coverage slows a pass severalfold. So once it fires, few cases are traced if it is long or they reach nothing new.
-_AFFORDABLE_FEATURES, _STALE_AFTER, _LEAST_TRACED = 2500, 150, 0.03
 
 
-class Search(ABC):
-    """One worker's cases for one target. They depend on the seed and the verdicts, and never on the clock."""
+class Scheduler:
+    """One worker's search of one target. `on_failure` is told of a failure as soon as it is seen."""
 
-    def __init__(self, order: SearchOrder, dictionary: Dictionary) -> None:
-        self._choices = SeededChoices(order.seed)
-        self._themes = dict(order.themes)
-        self._number = self._last_new = 0
-        self._has_fired = False
-        self._compiled: set[frozenset[str]] = set()
-        self._coverage = Coverage(dictionary)
+    def __init__(self, order: SearchOrder, root: Path, on_failure: OnBest = unheard) -> None:
+        passes, subject = [load_pass(spec, root) for spec in order.target.passes], Judge(root).subject(order.target)
+        hints = subject.hints(passes)
+        self._source, self._has_pass_lane = SOURCES[subject.source](order, passes, hints, root), subject.has_pass_lane
+        self._coverage, self._on_failure = Coverage(hints), on_failure
         self._reached: set[int] = set()
-        self._reported = self._reported_code = -1
-        self._latest: Case | None = None
-        self.on_failure: OnBest = unheard
-
-    @abstractmethod
-    def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict]: ...
-
-    def _kept(self) -> tuple[Program, ...]:
-        return ()
+        self._last_new, self._reported, self._reported_code = 0, -1, -1
+        self._compiled: set[frozenset[str]] = set()
+        # Those that went to the compiled lane unjudged. Their verdicts come with the next order.
+        self._handed_on: list[Candidate] = []
 
     def run(self, order: SearchOrder, judge: Judge) -> SearchResult:
-        tally, end = Tally(), time.monotonic() + order.seconds
-        suspect = to_compile = None
-        errors: list[InternalError] = []
-        while tally.cases < order.cases and time.monotonic() < end and not (suspect or to_compile):
-            self._number += 1
-            self._latest = None
+        source = self._source
+        source.discovered = []
+        for candidate, verdict in zip(self._handed_on, order.verdicts, strict=False):
+            source.feedback(candidate, verdict, frozenset())
+        source.offer(order.offered)
+        result = self._search(order, judge) if self._has_pass_lane else self._hand_on(order)
+        result = replace(result, discovered=tuple(source.discovered), delegates=frozenset(self._coverage.delegates))
+        if self._reported == len(self._reached):
+            return result
+        files = self._files() if self._reported_code != len(self._coverage.code) else {}
+        self._reported, self._reported_code = len(self._reached), len(self._coverage.code)
+        return replace(result, unreached=self._coverage.unreached(self._reached), kept=source.kept(), sources=files)
+
+    def _next(self, order: SearchOrder) -> Candidate:
+        self._source.number += 1
+        return self._source.next(order)
+
+    def _hand_on(self, order: SearchOrder) -> SearchResult:
+        order = replace(order, for_compiler=True)
+        self._handed_on = [self._next(order) for _ in range(min(order.cases, order.batch_size))]
+        batch = tuple((replace(each.case, backend=order.backend), None) for each in self._handed_on)
+        return SearchResult(Tally(), self._source.themes, to_compile=batch, kept=self._source.kept())
+
+    def _search(self, order: SearchOrder, judge: Judge) -> SearchResult:
+        result, errors = SearchResult(Tally(), self._source.themes), list[InternalError]()
+        tally, end = result.tally, time.monotonic() + order.seconds
+        while tally.cases < order.cases and time.monotonic() < end and not (result.suspect or result.to_compile):
+            case = None
             try:
-                case, verdict = self._next(order, judge)
+                case = (candidate := self._next(order)).case
+                verdict = self._tried(candidate, judge)
             except Exception as error:
                 placement.require_usable(error)
                 if isinstance(ours := classified(error), UsageError):
                     raise ours from None
-                ours.case = self._latest
+                ours.case = case
                 errors.append(ours)
                 tally.count_case(Verdict(Outcome.UNDECIDED, reason="a fault in magi-fuzz itself"))
                 continue
             tally.count_case(verdict)
-            self._has_fired |= verdict.fired
             if verdict.failure is not None:
-                suspect = self._suspect(case, verdict.failure, judge)
+                result = replace(result, suspect=self._suspect(case, verdict.failure, judge))
             elif order.for_compiler and verdict.is_worth_compiling and self._is_new(case):
-                to_compile = case, verdict
-        result = SearchResult(tally, self._themes, suspect, to_compile, errors=tuple(errors))
-        result = replace(result, delegates=frozenset(self._coverage.delegates))
-        if self._reported == len(self._reached):
-            return result
-        sources = self._sources() if self._reported_code != len(self._coverage.code) else {}
-        self._reported, self._reported_code = len(self._reached), len(self._coverage.code)
-        return replace(result, unreached=self._coverage.unreached(self._reached), kept=self._kept(), sources=sources)
+                result = replace(result, to_compile=((replace(case, backend=order.backend), verdict),))
+        return replace(result, errors=tuple(errors))
 
-    def _sources(self) -> dict[str, Source]:
+    def _tried(self, candidate: Candidate, judge: Judge) -> Verdict:
+        verdict = self._judged(candidate, judge)
+        if verdict.outcome is Outcome.UNBUILT and candidate.may_be_captured:
+            candidate.is_captured = True
+            verdict = self._judged(candidate, judge)
+        if verdict.outcome not in (Outcome.UNBUILT, Outcome.INVALID):
+            self._source.feedback(candidate, verdict, self._coverage.features)
+        self._source.has_fired |= verdict.fired
+        return verdict
+
+    def _files(self) -> dict[str, SourceFile]:
         return {
-            file: Source(hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else "", lines)
+            file: SourceFile(hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else "", lines)
             for file, lines in self._coverage.unreached(()).items()
         }
 
-    def _target(self, order: SearchOrder) -> TargetName:
-        target = order.target
-        return replace(target, passes=tuple(self._choices.shuffled(target.passes))) if order.shuffled else target
-
-    def _count(self, arm: str, verdict: Verdict) -> None:
-        tried, fired = self._themes.get(arm, (0, 0))
-        self._themes[arm] = tried + 1, fired + verdict.fired
-
     def _traced_share(self) -> float:
-        if not self._has_fired:
+        if not self._source.has_fired:
             return 1.0
-        is_stale = self._number - self._last_new > _STALE_AFTER
-        return max(_LEAST_TRACED, min(0.2 if is_stale else 1, (_AFFORDABLE_FEATURES / (len(self._reached) + 1)) ** 2))
+        is_stale = self._source.number - self._last_new > TUNING.stale_after
+        affordable = (TUNING.affordable_features / (len(self._reached) + 1)) ** 2
+        return max(TUNING.least_traced_share, min(0.2 if is_stale else 1, affordable))
 
-    def _judged(self, case: Case, judge: Judge, captured: bool, traced: bool = False) -> Verdict:
+    def _judged(self, candidate: Candidate, judge: Judge) -> Verdict:
         """It leaves what the case reached in `_coverage.features`."""
-        self._latest = case
-        traced = traced or captured or self._choices.chance(self._traced_share())
-        check_stability = self._number % _STABILITY_EVERY == 1 or not self._has_fired
+        source, case, captured = self._source, candidate.case, candidate.is_captured
+        traced = candidate.is_given or captured or source.choices.chance(self._traced_share())
+        check_stability = source.number % TUNING.stability_every == 1 or not source.has_fired
         self._coverage.features.clear()
         watched = replace(judge, coverage=self._coverage) if traced else judge
         verdict = (
@@ -115,10 +124,10 @@ class Search(ABC):
         )
         if not self._coverage.features <= self._reached:
             self._reached |= self._coverage.features
-            self._last_new = self._number
+            self._last_new = source.number
         if verdict is None or verdict.failure is None or verdict.failure.kind == "hang":
             return verdict or Verdict(Outcome.UNBUILT)
-        self.on_failure(Suspect(case, verdict.failure))
+        self._on_failure(Suspect(case, verdict.failure))
         # Again, to learn which lines made the edit. A failure that does not repeat suggests an unstable pass.
         again = judge.real if captured else judge.direct
         repeated = again(case, check_stability)
@@ -141,22 +150,3 @@ class Search(ABC):
         new = ops not in self._compiled
         self._compiled.add(ops)
         return new
-
-
-class KernelSearch(Search):
-    _ARMS = tuple(KERNEL_THEMES)
-
-    def _case(self, order: SearchOrder, arm: str) -> Case:
-        large = order.for_compiler and self._choices.chance(LARGE_SHARE)
-        return Case(generate_launch(self._choices, arm, large), self._target(order), "eager", order.device)
-
-    def run(self, order: SearchOrder, judge: Judge) -> SearchResult:
-        if order.target.passes:
-            return super().run(order, judge)
-        cases = (self._case(order, self._choices.pick(self._ARMS)) for _ in range(order.cases))
-        return SearchResult(Tally(), self._themes, to_screen=tuple(replace(c, backend=order.backend) for c in cases))
-
-    def _next(self, order: SearchOrder, judge: Judge) -> tuple[Case, Verdict]:
-        case = self._case(order, arm := choose_among(self._choices, self._themes, self._ARMS))
-        self._count(arm, verdict := self._judged(case, judge, captured=False))
-        return case, verdict

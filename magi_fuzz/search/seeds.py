@@ -10,10 +10,9 @@ from magi_fuzz.domains.tensor_programs import steps
 from magi_fuzz.domains.tensor_programs.rules import is_valid
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.program.data import Program
+from magi_fuzz.tuning import TUNING
 
-_MOST_SEEDS, _MOST_FIRED = 300, 40
-# A pass that rewrites any op would otherwise leave no room for new code.
-_MOST_FOR_SORTS = 150
+_MOST_FIRED = 40
 # A program that fired is kept if it is at most this many steps longer than the seed that it is like.
 _SPARE_STEPS = 3
 _TRIMMING_TRIES = 30
@@ -62,9 +61,9 @@ class Seeds:
         self.kept: list[Seed] = []
         self._fired: list[Program] = []
 
-    def note(self, program: Program, code: Set[int], sorts: Set[Hashable], fired: bool, captured: bool) -> bool:
+    def note(self, program: Program, code: Set[int], calls: Set[Hashable], fired: bool, captured: bool) -> bool:
         """Whether it reached something new, and was kept for that."""
-        if not (features := {*code, *sorts}):
+        if not (features := {*code, *calls}):
             return False
         cost = _cost(program)
         for seed in self.kept:
@@ -74,7 +73,7 @@ class Seeds:
                     seed.program, seed.cost, seed.captured, seed.fired = program, cost, captured, fired
         new = frozenset(features - self.reached)
         self.reached |= new
-        if not new or len(self.kept) >= (_MOST_FOR_SORTS if new <= sorts else _MOST_SEEDS):
+        if not new or len(self.kept) >= (TUNING.most_seeds_for_calls if new <= calls else TUNING.most_seeds):
             return False
         self.kept.append(Seed(new, program, cost, captured, fired))
         return True

@@ -7,46 +7,41 @@ from collections.abc import Sequence
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.motifs import SIZE_THEMES, THEMES
 from magi_fuzz.search.orders import ThemeRecord
+from magi_fuzz.tuning import TUNING
 
 MIXED = "mixed"
 # A captured program with one of the direct themes.
-BORROWED = "captured"
-DIRECT_ARMS = (MIXED, *THEMES)
-CAPTURED_ARMS = (BORROWED, *SIZE_THEMES)
+ANY_CAPTURED = "captured"
+DIRECT_THEMES = (MIXED, *THEMES)
+CAPTURED_THEMES = (ANY_CAPTURED, *SIZE_THEMES)
+ALL_THEMES = (*DIRECT_THEMES, *SIZE_THEMES)
 
-# The least share of the cases that each arm gets.
+# The least share of the cases that each theme gets.
 _EXPLORING = 0.005
-# A capture costs about as much as a hundred direct cases. So few get one, unless that makes the pass fire sooner.
-_CAPTURE_COST = 100
-_MOST_CAPTURED, _DIRECT_TRIES = 0.95, 100
-# Of the few captures that a pass gets when direct graphs make it fire, the share that use their themes.
-_BORROWED_SHARE = 0.7
-# After this many cases on which a pass has not fired, each size theme gets a few tries.
-_FIRST_TRIES_AFTER, _FIRST_TRIES = 20, 2
 
 
-def _best_rate(record: ThemeRecord, arms: Sequence[str]) -> float:
-    return max(fired / (tried + 1) for tried, fired in (record.get(arm, (0, 0)) for arm in arms))
+def _best_rate(record: ThemeRecord, themes: Sequence[str]) -> float:
+    return max(fired / (tried + 1) for tried, fired in (record.get(theme, (0, 0)) for theme in themes))
 
 
-def choose_among(choices: Choices, record: ThemeRecord, arms: Sequence[str]) -> str:
-    if choices.chance(_EXPLORING * len(arms)):
-        return choices.pick(arms)
-    rates = [(fired + 1) / (tried + 2) for tried, fired in (record.get(arm, (0, 0)) for arm in arms)]
+def choose_among(choices: Choices, record: ThemeRecord, themes: Sequence[str]) -> str:
+    if choices.chance(_EXPLORING * len(themes)):
+        return choices.pick(themes)
+    rates = [(fired + 1) / (tried + 2) for tried, fired in (record.get(theme, (0, 0)) for theme in themes)]
     best = max(rates)
-    return choices.weighted(arms, [1 + int(1000 * (rate / best) ** 3) for rate in rates])
+    return choices.weighted(themes, [1 + int(1000 * (rate / best) ** 3) for rate in rates])
 
 
-def choose_arm(choices: Choices, record: ThemeRecord, number: int, capture: bool) -> str:
-    """For the `number`th case of a search. With `capture`, a captured arm."""
-    direct = _best_rate(record, DIRECT_ARMS)
-    if not direct and number > _FIRST_TRIES_AFTER:
-        tries, arm = min((record.get(arm, (0, 0))[0], arm) for arm in SIZE_THEMES)
-        if tries < _FIRST_TRIES:
-            return arm
-    had_a_chance = sum(record.get(arm, (0, 0))[0] for arm in DIRECT_ARMS) >= _DIRECT_TRIES
-    fires_sooner = had_a_chance and _best_rate(record, tuple(SIZE_THEMES)) > _CAPTURE_COST * direct
-    if capture and direct and not fires_sooner and choices.chance(_BORROWED_SHARE):
-        return BORROWED
-    capture = capture or (fires_sooner and choices.chance(_MOST_CAPTURED))
-    return choose_among(choices, record, CAPTURED_ARMS if capture else DIRECT_ARMS)
+def choose_theme(choices: Choices, record: ThemeRecord, number: int, capture: bool) -> str:
+    """For the `number`th case of a search. With `capture`, a captured theme."""
+    direct = _best_rate(record, DIRECT_THEMES)
+    if not direct and number > TUNING.size_tries_after:
+        tries, theme = min((record.get(theme, (0, 0))[0], theme) for theme in SIZE_THEMES)
+        if tries < TUNING.size_tries:
+            return theme
+    had_a_chance = sum(record.get(theme, (0, 0))[0] for theme in DIRECT_THEMES) >= TUNING.direct_tries
+    fires_sooner = had_a_chance and _best_rate(record, tuple(SIZE_THEMES)) > TUNING.capture_cost * direct
+    if capture and direct and not fires_sooner and choices.chance(TUNING.direct_theme_share):
+        return ANY_CAPTURED
+    capture = capture or (fires_sooner and choices.chance(TUNING.captured_share_if_needed))
+    return choose_among(choices, record, CAPTURED_THEMES if capture else DIRECT_THEMES)

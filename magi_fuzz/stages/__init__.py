@@ -9,6 +9,7 @@ from magi_fuzz.stages.export import Export
 from magi_fuzz.stages.inductor import INDUCTOR_STAGES
 from magi_fuzz.stages.stage import Stage
 
+# A stage from outside is added here by its name.
 STAGES: dict[str, Stage] = {stage.name: stage for stage in (Dynamo(), Aten(), *INDUCTOR_STAGES, Export())}
 
 

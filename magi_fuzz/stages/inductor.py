@@ -12,7 +12,7 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.program.snapshot import graph_modules
 from magi_fuzz.stages.inductor_hooks import compute_symbols, stopping_after, with_rewrite
 from magi_fuzz.stages.pipeline import Compiler
-from magi_fuzz.stages.stage import Rewrite, Stage
+from magi_fuzz.stages.stage import GraphTransform, Stage
 
 
 @dataclass
@@ -33,11 +33,11 @@ class InductorStage(Stage):
     def hook(self, compiler: Compiler) -> Compiler:
         return self.rewriting(lambda module: module, compiler)
 
-    def rewriting(self, rewrite: Rewrite, compiler: Compiler) -> Compiler:
+    def rewriting(self, rewrite: GraphTransform, compiler: Compiler) -> Compiler:
         backend: Compiler = stopping_after(self.hooks[0], rewrite, compiler)
         return backend
 
-    def compiling(self, rewrite: Rewrite, backend: Compiler) -> Compiler:
+    def compiling(self, rewrite: GraphTransform, backend: Compiler) -> Compiler:
         hooked: Compiler = with_rewrite(self.hooks[0], rewrite, backend)
         return hooked
 

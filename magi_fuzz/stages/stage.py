@@ -20,7 +20,7 @@ from magi_fuzz.program.snapshot import copy_state, graph_modules
 from magi_fuzz.program.steps import Step
 from magi_fuzz.stages.pipeline import Compiler, afresh, compile_function, rebuilt
 
-Rewrite = Callable[[GraphModule], GraphModule]
+GraphTransform = Callable[[GraphModule], GraphModule]
 TRACED_ONLY = frozenset({"cond", "while_loop", "size", "shape", "nonzero", "masked_select"})
 # Tracing turns these into other calls.
 _RESPELLED = frozenset({"addcmul_", "addcdiv", "addcdiv_", "softshrink", "threshold"})
@@ -69,11 +69,11 @@ class Stage(ABC):
     def hook(self, compiler: Compiler) -> Compiler:
         """A backend that hands this stage's graphs to `compiler`."""
 
-    def rewriting(self, rewrite: Rewrite, compiler: Compiler) -> Compiler:
+    def rewriting(self, rewrite: GraphTransform, compiler: Compiler) -> Compiler:
         """A backend that rewrites this stage's graphs, goes no further, and has `compiler` run them."""
         return self.hook(lambda module, example_inputs: compiler(rewrite(module), example_inputs))
 
-    def compiling(self, rewrite: Rewrite, backend: Compiler) -> Compiler:
+    def compiling(self, rewrite: GraphTransform, backend: Compiler) -> Compiler:
         """The `torch.compile` backend, with the rewrite at this stage."""
         return self.rewriting(rewrite, afresh(backend, always=self.compiles_afresh))
 

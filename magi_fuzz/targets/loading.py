@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,10 @@ from magi_fuzz.targets.target import Target
 
 _BUILT_IN: dict[str, Any] = BUILT_IN | KERNEL_PASSES
 _REMEDY = "annotate that parameter as Graph or GraphModule, or use magi_fuzz.Target(the_pass, takes='module')"
+
+
+# Each may turn something that is no pass, such as a table, into a Target that applies it.
+ADAPTERS: list[Callable[[Any], Target | None]] = []
 
 
 class PreparationFailed(Exception):
@@ -148,7 +153,8 @@ def as_pass(named: Any, spec: str = "the pass") -> Pass:
     """From a Target, or from a pass itself. Raises UsageError."""
     if named is None:
         raise UsageError(f"cannot load {spec}: it is None")
-    target = named if isinstance(named, Target) else Target(named)
+    adapted = named if isinstance(named, Target) else next(filter(None, (adapt(named) for adapt in ADAPTERS)), None)
+    target = adapted or Target(named)
     known = torch._inductor.config.get_config_copy() if target.inductor else {}
     for name in target.inductor:
         if name not in known:
@@ -156,7 +162,7 @@ def as_pass(named: Any, spec: str = "the pass") -> Pass:
     try:
         function = _built(target)
     except Exception as error:
-        remedy = " with no arguments; use magi_fuzz.Target(factory=...)" * (target is not named)
+        remedy = "" if adapted else " with no arguments; use magi_fuzz.Target(factory=...)"
         raise UsageError(f"cannot construct {spec}{remedy}: {explain(error)}") from None
     ops.trust(op._schema.name for each in target.custom_ops for op in overloads(each))
     first = calling.first_parameter(spec, function, target.args, target.kwargs)
@@ -178,6 +184,14 @@ def import_own(spec: str, root: Path) -> Any:
     ops.trust(defined := ops.registered() - before)
     _defined_by.setdefault((spec.rpartition(":")[0], root), set()).update(defined)
     return found
+
+
+def import_all(specs: Iterable[str], root: Path) -> None:
+    for spec in specs:
+        _import_once(spec, root)
+
+
+_import_once = functools.cache(import_own)
 
 
 def define_all_ops(specs: Iterable[str], program: Program, root: Path) -> bool:

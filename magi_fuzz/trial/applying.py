@@ -65,12 +65,12 @@ class Applier:
         self._check_stability = check_stability and "unstable" not in context.contract.waived
         self.fired = False
         self.texts: list[tuple[str, str]] = []
-        self.sorts: set[Hashable] = set()
+        self.call_features: set[Hashable] = set()
         self.disturbed: set[str] = set()
         # How many times the passes were given each graph.
         self.calls: list[int] = []
         self._edits = EditWatch()
-        self._watch = context.coverage or (self._edits if trace else contextlib.nullcontext())
+        self._watch = context.options.coverage or (self._edits if trace else contextlib.nullcontext())
 
     @property
     def _is_idempotent(self) -> bool:
@@ -82,7 +82,7 @@ class Applier:
 
     @contextlib.contextmanager
     def _guarded(self, phase: Phase = Phase.PASS) -> Iterator[None]:
-        seconds, switches = self._context.timeout, global_state.read()
+        seconds, switches = self._context.options.timeout, global_state.read()
         try:
             with self._context.running(phase), _cpu_limit(seconds):
                 yield

@@ -1,4 +1,4 @@
-"""The sorts of call that a pass rewrote. Coverage cannot tell them apart where the pass fails to."""
+"""Features of the calls that a pass rewrote. They tell cases apart where the pass takes one path for all."""
 
 from __future__ import annotations
 
@@ -13,24 +13,24 @@ from magi_fuzz.program.snapshot import Row, Snapshot
 _HUGE = 2**31
 
 
-def _sort_of(argument: Any) -> Hashable:
+def _roughly(argument: Any) -> Hashable:
     if isinstance(argument, Node):
         return "node"
     if isinstance(argument, list | tuple):
-        return tuple(map(_sort_of, argument[:2]))
+        return tuple(map(_roughly, argument[:2]))
     if isinstance(argument, slice):
-        return _sort_of(argument.start), _sort_of(argument.stop), _sort_of(argument.step)
+        return _roughly(argument.start), _roughly(argument.stop), _roughly(argument.step)
     if type(argument) is int:
         return "huge" if argument >= _HUGE else max(min(argument, 2), -2)
     return "float" if type(argument) is float else str(argument)
 
 
-def _sorts(row: Row) -> Iterator[Hashable]:
+def _features(row: Row) -> Iterator[Hashable]:
     name, value = row.name, row.recorded
-    literals = [(key, _sort_of(argument)) for key, argument in (*enumerate(row.args), *row.kwargs.items())]
+    literals = [(key, _roughly(argument)) for key, argument in (*enumerate(row.args), *row.kwargs.items())]
     yield from ((name, literal) for literal in literals)
     if isinstance(value, torch.Tensor):
-        yield name, value.dtype
+        yield name, str(value.dtype)
         yield name, len(literals), min(value.dim(), 3)
 
 
@@ -39,4 +39,4 @@ def call_features(before: Snapshot, after: Snapshot) -> Iterator[Hashable]:
     kept = {row.node: row.target for row in after.calls()}
     for row in before.calls():
         if kept.get(row.node) != row.target:
-            yield from _sorts(row)
+            yield from _features(row)

@@ -12,12 +12,13 @@ from typing import Any
 import torch
 from torch._inductor.exc import CppCompileError
 
+from magi_fuzz.backends.backend import Toolchain
 from magi_fuzz.backends.cpp_batches import BATCH
-from magi_fuzz.backends.registry import NOT_INDUCTOR, Backend
+from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.stages.pipeline import afresh, causes, is_refusal
-from magi_fuzz.stages.stage import Rewrite, Stage
+from magi_fuzz.stages.stage import GraphTransform, Stage
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, first_line, raised_at, screen
 from magi_fuzz.trial.verdict import Outcome, Phase
 
@@ -51,7 +52,7 @@ def _compiler_crash(compiler: str, error: BaseException) -> Difference:
 
 
 @contextlib.contextmanager
-def running_compiled(context: Context, backend: Backend) -> Iterator[None]:
+def running_compiled(context: Context, backend: Toolchain) -> Iterator[None]:
     """Around compiling and running. Raises Failed or NoVerdict."""
     try:
         with context.running(Phase.COMPILER):
@@ -66,11 +67,11 @@ def running_compiled(context: Context, backend: Backend) -> Iterator[None]:
 
 
 def check_fit(stage: Stage, name: str) -> None:
-    if stage.in_inductor and name in NOT_INDUCTOR:
+    if stage.in_inductor and not backend_named(name).may_use_inductor:
         raise UsageError(f"stage {stage.name} is inside Inductor, which the backend {name} never reaches")
 
 
-def judge_compiled(context: Context, backend: Backend, rewrite: Rewrite | None, alone: bool = False) -> None:
+def judge_compiled(context: Context, backend: Toolchain, rewrite: GraphTransform | None, alone: bool = False) -> None:
     """Raises Failed or NoVerdict. With `alone`, the backend sees only the rewritten graph's code."""
     compiler, stage = backend.compiler, context.contract.stage
     assert compiler is not None
@@ -80,24 +81,24 @@ def judge_compiled(context: Context, backend: Backend, rewrite: Rewrite | None, 
     judge_calls(context, backend, context.traced(compiler))
 
 
-def judge_calls(context: Context, backend: Backend, compiled: Callable[..., Any]) -> None:
+def judge_calls(context: Context, backend: Toolchain, compiled: Callable[..., Any]) -> None:
     """Raises Failed or NoVerdict."""
-    subject = context.subject
-    for context.call in range(subject.call_count):
+    runnable = context.runnable
+    for context.call in range(runnable.call_count):
         rerun = functools.partial(context.run_eagerly, context.call)
         with context.reference():
             expected = rerun()
         with running_compiled(context, backend):
-            actual = context.observe(compiled, subject.arguments(context.call))
+            actual = context.observe(compiled, runnable.arguments(context.call))
         context.compare(expected, actual, rerun, fused=True)
 
 
-def compile_ahead(context: Context, backend: Backend) -> Callable[..., Any]:
+def compile_ahead(context: Context, backend: Toolchain) -> Callable[..., Any]:
     """Takes each call as far as its first C++ kernel that is not built. Raises Failed or NoVerdict."""
     assert backend.compiler is not None
-    compiled, subject = context.traced(backend.compiler, reset=False), context.subject
+    compiled, runnable = context.traced(backend.compiler, reset=False), context.runnable
     with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
-        for context.call in range(subject.call_count):
+        for context.call in range(runnable.call_count):
             with running_compiled(context, backend), BATCH.put_off():
-                compiled(*subject.arguments(context.call))
+                compiled(*runnable.arguments(context.call))
     return compiled

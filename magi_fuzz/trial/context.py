@@ -14,22 +14,22 @@ from typing import Any
 
 import torch
 
-from magi_fuzz.backends.devices import is_out_of_memory, missing_kernel
+from magi_fuzz.backends.devices import is_out_of_memory, missing_kernel, select
 from magi_fuzz.backends.inductor_settings import for_inductor, graph_caches
-from magi_fuzz.domains.files.loading import Steps, Subject, import_all, open_file
+from magi_fuzz.backends.precision import apply_settings
+from magi_fuzz.backends.registry import backend_named
+from magi_fuzz.domains.domain import Runnable
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, full_disk
 from magi_fuzz.oracles import structure
 from magi_fuzz.oracles.behaviour import Comparison, differences
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.observation import Cotangent, Observation, cotangent, observe, ramp_cotangent
 from magi_fuzz.program import placement
-from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.data import Program, ProgramFile
-from magi_fuzz.program.defined import UndefinedBehaviour, run_defined
+from magi_fuzz.program.defined import UndefinedBehaviour
 from magi_fuzz.stages.pipeline import Compiler, causes
 from magi_fuzz.targets import coverage, edits
 from magi_fuzz.targets.coverage import Coverage
-from magi_fuzz.targets.loading import load_pass
+from magi_fuzz.targets.loading import import_all, load_pass
 from magi_fuzz.trial.contract import contract_of
 from magi_fuzz.trial.verdict import Case, Outcome, Phase
 
@@ -38,6 +38,10 @@ Watch = Callable[[Case, Phase, float], None]
 _LONGEST_MESSAGE = 160
 # Our code that runs in the middle of the user's, and calls none of theirs.
 _INSTRUMENTS = {coverage.__file__, edits.__file__, structure.__file__}
+
+
+def unwatched(case: Case, phase: Phase, seconds: float) -> None:
+    pass
 
 
 class Failed(Exception):
@@ -100,16 +104,25 @@ def screen(error: BaseException) -> None:
             raise NoVerdict(Outcome.UNDECIDED, reason, cannot_run_here=True)
 
 
+@dataclass(frozen=True)
+class TrialOptions:
+    root: Path
+    timeout: float = 10.0
+    watch: Watch = unwatched
+    # Takes note of what the passes run.
+    coverage: Coverage | None = None
+    # Kinds of difference that are not looked for.
+    ignored: frozenset[str] = frozenset()
+
+
 @dataclass
 class Context:
+    """Making one takes the device, and imports what the case needs. Raises UsageError."""
+
     case: Case
-    root: Path
-    timeout: float
-    watch: Watch
+    options: TrialOptions
     # Extra seconds for the phases that include a compile.
-    allowance: float
-    coverage: Coverage | None
-    ignored: frozenset[str]
+    allowance: float = 0.0
     undecided: str = ""
     # The index of the call being judged.
     call: int = 0
@@ -119,18 +132,22 @@ class Context:
     phase: Phase = field(default=Phase.OURS, init=False)
 
     def __post_init__(self) -> None:
-        self.passes = [load_pass(spec, self.root) for spec in self.case.target.passes]
-        self.contract = contract_of(self.passes, self.case.target.stage)
-        import_all(self.case.imports, self.root)
+        case, root = self.case, self.options.root
+        select(case.device)
+        self.passes = [load_pass(spec, root) for spec in case.target.passes]
+        self.contract = contract_of(self.passes, case.target.stage)
+        import_all(case.imports, root)
+        case.domain.load(case.program, root)
+        apply_settings(case.torch_config)  # after those imports, which may have set others
+        self.enter(Phase.OURS)
 
     @cached_property
-    def subject(self) -> Subject:
-        if isinstance(self.case.program, ProgramFile):
-            return open_file(self.case.program.path, self.root, self.contract.gradients)
-        return Steps(self.program, self.case.device)
+    def runnable(self) -> Runnable:
+        case = self.case
+        return case.domain.runnable(case.program, case.device, self.options.root, self.contract.gradients)
 
     def run_eagerly(self, call: int) -> Observation:
-        return self.observe(self.subject.eager, self.subject.arguments(call))
+        return self.observe(self.runnable.eager, self.runnable.arguments(call))
 
     @property
     def cotangent(self) -> Cotangent:
@@ -140,37 +157,29 @@ class Context:
         return observe(function, arguments, self.cotangent)
 
     def traced(self, backend: Compiler, reset: bool = True) -> Callable[..., Any]:
-        """The subject, as the stage hands it to `backend`. Without `reset`, earlier subjects stay compiled."""
+        """The program, as the stage hands it to `backend`. Without `reset`, earlier programs stay compiled."""
         if reset:
             torch._dynamo.reset()
         else:  # all programs have one name, under which Dynamo remembers the sizes that it has seen
             torch._dynamo.pgo.reset_code_state()
-        dynamic, whole = self.subject.dynamic, isinstance(self.case.program, ProgramFile)
-        return self.subject.through(lambda function: self.contract.stage.trace(function, backend, dynamic, whole))
+        dynamic, whole = self.runnable.dynamic, not self.case.domain.is_self_contained
+        return self.runnable.through(lambda function: self.contract.stage.trace(function, backend, dynamic, whole))
 
     @contextlib.contextmanager
     def configured(self) -> Iterator[None]:
         """Around a whole lane, since AOTAutograd reads Inductor's settings too."""
         case = self.case
-        # Inductor draws other random numbers than eager unless it is told not to, and only a file can draw any.
-        settings: dict[str, Any] = {"fallback_random": True} if isinstance(case.program, ProgramFile) else {}
-        settings |= {**self.contract.inductor, **for_inductor(case.settings)}
+        settings = {**case.domain.inductor_config, **self.contract.inductor, **for_inductor(case.torch_config)}
         with contextlib.ExitStack() as stack:
-            if case.backend == "inductor":
-                stack.enter_context(graph_caches(on=case.is_called_again and not case.target.passes))
+            if backend_named(case.backend).is_stock_inductor:
+                stack.enter_context(graph_caches(on=case.is_called_again and not self.passes))
             if settings:
                 stack.enter_context(torch._inductor.config.patch(settings))
             yield
 
-    @property
-    def program(self) -> Program:
-        """For the lanes of FX graphs."""
-        assert isinstance(self.case.program, Program)
-        return self.case.program
-
     def enter(self, phase: Phase) -> None:
         self.phase = phase
-        self.watch(self.case, phase, self.timeout + (0 if phase is Phase.PASS else self.allowance))
+        self.options.watch(self.case, phase, self.options.timeout + (0 if phase is Phase.PASS else self.allowance))
 
     @contextlib.contextmanager
     def running(self, phase: Phase) -> Iterator[None]:
@@ -199,10 +208,10 @@ class Context:
         fused: bool = False,
     ) -> None:
         """Raises Failed. With `parameters`, a graph is being judged apart from the program."""
-        contract, names = self.contract, parameters or self.subject.parameters
+        contract, names = self.contract, parameters or self.runnable.parameters
         phase = Phase.COMPILER if fused else Phase.REWRITTEN
         left_to_inductor = contract.stage.is_lowered and not fused
-        waived = self.ignored.union(contract.waived, ["stride"] * left_to_inductor)
+        waived = self.options.ignored.union(contract.waived, ["stride"] if left_to_inductor else [])
         fused = fused or left_to_inductor
         comparison = Comparison(expected, actual, names, rerun, fused, waived, contract.rtol, contract.atol)
         for difference in differences(comparison):
@@ -216,11 +225,7 @@ class Context:
 
     def require_defined(self) -> None:
         try:
-            if isinstance(self.case.program, Program):
-                check_defined(self.program)
-            elif isinstance(self.case.program, ProgramFile):
-                with contextlib.suppress(MemoryError):
-                    run_defined(lambda: self.run_eagerly(self.call).outputs)
+            self.case.domain.check_defined(self.case.program, lambda: self.run_eagerly(self.call).outputs)
         except UndefinedBehaviour as reason:
             raise NoVerdict(Outcome.INVALID, f"eager leaves this undefined: {reason}") from None
         except Exception as error:

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from magi_fuzz.domains import domain_at
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.stages import find_stage
 from magi_fuzz.stages.stage import Stage
 from magi_fuzz.targets.loading import Pass
-from magi_fuzz.trial.verdict import KERNEL
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ class Contract:
 def contract_of(passes: Sequence[Pass], stage_name: str | None) -> Contract:
     """Raises UsageError if they cannot be met together."""
     targets = [each.target for each in passes]
-    stage = find_stage("dynamo" if stage_name in (None, KERNEL) else str(stage_name))
+    # With no pass, or in a domain that has no FX graphs, any stage will do.
+    stage = find_stage("dynamo" if stage_name == domain_at(stage_name).stage else str(stage_name))
     for target in targets:
         stage = stage.at(target.hook) if target.hook else stage
     dtypes = tuple(name for name in DTYPES if all(name in target.dtype_names for target in targets))

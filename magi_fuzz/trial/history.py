@@ -2,19 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
 
-from torch.fx import GraphModule
-
-from magi_fuzz.kir.kernel import Launch
-from magi_fuzz.stages.stage import NeedsRealCapture, copy_module
-from magi_fuzz.trial.context import Context, Failed, NoVerdict
-from magi_fuzz.trial.kernel_lanes import KernelRewriter
-from magi_fuzz.trial.pass_lane import plainly
-from magi_fuzz.trial.rewriting import Rewriter
 from magi_fuzz.trial.verdict import EarlierCalls, TargetName
 
 # Of the first cases, which fill a cache, and of the latest.
@@ -44,29 +35,3 @@ class History:
 
 
 HISTORY = History()
-
-
-def repeat_calls(context: Context, calls: tuple[int, ...], direct: bool) -> None:
-    """Gives the passes the graphs of the context's program, and throws away whatever comes of it."""
-    program, stage, counts = context.case.program, context.contract.stage, iter(calls)
-    if isinstance(program, Launch):
-        for _ in range(sum(calls)):
-            with contextlib.suppress(Failed, NoVerdict):
-                KernelRewriter(context, check_stability=False, trace=False)(program.kernel)
-        return
-
-    def give(module: GraphModule) -> GraphModule:
-        for _ in range(next(counts, 0)):
-            with contextlib.suppress(Failed, NoVerdict):
-                Rewriter(context, check_stability=False, trace=False)(copy_module(module), descend=False)
-        return module
-
-    with contextlib.suppress(Exception), context.configured():
-        with contextlib.suppress(NeedsRealCapture):
-            for module in stage.build(context.program, context.case.device).modules if direct else ():
-                give(module)
-            if direct:
-                return
-        captured = context.traced(stage.rewriting(give, plainly))
-        for call in range(context.subject.call_count):
-            context.observe(captured, context.subject.arguments(call))

@@ -52,7 +52,7 @@ def _judge_graphs(
 
 def judge_direct(context: Context, rewriter: Rewriter) -> None:
     """On graphs built without torch.compile. Raises Failed, NoVerdict or NeedsRealCapture."""
-    program, device = context.program, context.case.device
+    program, device = context.case.program, context.case.device
     try:
         graphs = rewriter.stage.build(program, device)
         synchronize(device)
@@ -97,7 +97,7 @@ class _Switch:
 
 
 def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[Any]) -> None:
-    if not context.subject.has_gradients and not context.contract.stage.is_lowered:
+    if not context.runnable.has_gradients and not context.contract.stage.is_lowered:
         names = tuple(row.node.name for row in rewrite.before.rows if row.op == "placeholder")
         _judge_graphs(context, [rewrite], lambda graphs: context.observe(graphs[0], duplicate(arguments)), names)
         return
@@ -120,7 +120,7 @@ def _can_be_captured(context: Context) -> bool:
     captured = context.traced(context.contract.stage.hook(plainly))
     try:
         for call in range(context.call + 1):
-            context.observe(captured, context.subject.arguments(call))
+            context.observe(captured, context.runnable.arguments(call))
     except Exception:
         return False
     return True
@@ -128,17 +128,17 @@ def _can_be_captured(context: Context) -> bool:
 
 def judge_captured(context: Context, rewriter: Rewriter) -> None:
     """Inside the real pipeline, with the pass at its real hook. Raises Failed or NoVerdict."""
-    subject, stage, switch = context.subject, rewriter.stage, _Switch(context, rewriter)
-    can_switch = stage.hooks_gradients or not subject.has_gradients
+    runnable, stage, switch = context.runnable, rewriter.stage, _Switch(context, rewriter)
+    can_switch = stage.hooks_gradients or not runnable.has_gradients
     original = context.traced(stage.hook(switch if can_switch else plainly))
     # Otherwise the pass takes a compile of its own.
     rewritten = original if can_switch else context.traced(stage.rewriting(rewriter.at_hook, plainly))
 
     def run(use_rewritten: bool) -> Observation:
         switch.use_rewritten = use_rewritten
-        return context.observe(rewritten if use_rewritten else original, subject.arguments(context.call))
+        return context.observe(rewritten if use_rewritten else original, runnable.arguments(context.call))
 
-    for context.call in range(subject.call_count):
+    for context.call in range(runnable.call_count):
         rerun = functools.partial(context.run_eagerly, context.call)
         with context.reference():
             rerun()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
@@ -13,14 +13,13 @@ from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.program.snapshot import Snapshot, graph_modules
 from magi_fuzz.stages.fakes import tracing_context
 from magi_fuzz.stages.inductor_hooks import rewrite_in_place
-from magi_fuzz.stages.stage import copy_module, recompiled
+from magi_fuzz.stages.stage import GraphTransform, copy_module, recompiled
 from magi_fuzz.trial.applying import STABILITY_TRIES, Applier
 from magi_fuzz.trial.call_features import call_features
 from magi_fuzz.trial.change import describe_change
 from magi_fuzz.trial.context import Context, Failed, NoVerdict
 from magi_fuzz.trial.verdict import Change, Outcome, Phase
 
-Step = Callable[[GraphModule], GraphModule]
 _UNWATCHED = nullcontext()
 
 
@@ -71,7 +70,7 @@ class Rewriter(Applier):
         fired = after.differs_from(before)
         if fired:
             self.fired = True
-            self.sorts.update(call_features(before, after))
+            self.call_features.update(call_features(before, after))
         finishing = first.after if len(self._passes) == 1 else ()
         if fired and (finishing or self.stage.in_inductor):
             module = self._apply([*finishing, self._settled], module)
@@ -94,7 +93,9 @@ class Rewriter(Applier):
     def _test(self, module: GraphModule, watch: AbstractContextManager[None] = _UNWATCHED) -> GraphModule:
         """A pipeline includes what its passes run before and after themselves."""
         first, *others = self._passes
-        steps: list[Step] = [first, *first.after, *(each.with_neighbours for each in others)] if others else [first]
+        steps: list[GraphTransform] = (
+            [first, *first.after, *(each.with_neighbours for each in others)] if others else [first]
+        )
         self.calls[-1] += 1
         return self._apply(steps, module, watch)
 
@@ -128,7 +129,7 @@ class Rewriter(Applier):
 
     def _apply(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[GraphTransform],
         module: GraphModule,
         watch: AbstractContextManager[None] = _UNWATCHED,
         phase: Phase = Phase.PASS,
@@ -145,7 +146,7 @@ class Rewriter(Applier):
 
 def _text(module: GraphModule) -> str:
     modules = [(name, each) for name, each in module.named_modules() if isinstance(each, GraphModule)]
-    return "\n\n".join(f"# {name}\n" * bool(name) + _code(each) for name, each in modules)
+    return "\n\n".join(f"# {name}\n{_code(each)}" if name else _code(each) for name, each in modules)
 
 
 def _code(module: GraphModule) -> str:

@@ -54,6 +54,11 @@ class Tally:
             self.reasons[verdict.reason] += step
 
     @classmethod
+    def of(cls, verdict: Verdict) -> Tally:
+        (tally := cls()).count_case(verdict)
+        return tally
+
+    @classmethod
     def revision(cls, earlier: Verdict, later: Verdict) -> Tally:
         """To add, when a case that has been counted gets another verdict."""
         change = cls(compiled=later.compiled, compiles_crashed=bool(later.failure and later.failure.is_death))

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
+from typing import Any
 
-from magi_fuzz.kir.kernel import Launch
-from magi_fuzz.kir.traversal import node_names, statements
+from magi_fuzz.backends.backend import Part
+from magi_fuzz.backends.registry import EAGER, backend_named
+from magi_fuzz.domains import domain_at, domain_of
+from magi_fuzz.domains.domain import Domain
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.kinds import KINDS
-from magi_fuzz.program.data import Program, ProgramFile
 
-KERNEL = "kernel"
 NEEDS_LOWERING = "the graph holds a lowering pattern, which only Inductor can run"
 
 
@@ -28,31 +29,41 @@ class TargetName:
         return ",".join(self.passes) or "compiler"
 
     @property
+    def blame(self) -> str:
+        """Whose faults a run of this target looks for."""
+        return "pass" if self.passes else "compiler"
+
+    @property
+    def domain(self) -> Domain[Any]:
+        return domain_at(self.stage)
+
+    @property
     def compiler(self) -> TargetName:
         """What is left to test without the passes."""
-        return TargetName((), KERNEL if self.stage == KERNEL else None)
+        return TargetName((), self.domain.stage)
 
     def __str__(self) -> str:
-        compiler = "Triton" if self.stage == KERNEL else "torch.compile"
-        return f"{self.name} at {self.stage}" if self.passes else compiler
+        return f"{self.name} at {self.stage}" if self.passes else self.domain.compiler
 
 
 @dataclass(frozen=True)
 class EarlierCalls:
     """A program whose graphs the pass was given before the one that it gets wrong."""
 
-    program: Program | Launch
+    program: Any
     # How many times each of its graphs was given.
     calls: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Case:
-    program: Program | ProgramFile | Launch
+    # Of any domain.
+    program: Any
     target: TargetName
-    backend: str = "eager"
+    backend: str = EAGER
     device: str = "cpu"
-    settings: Mapping[str, bool | int] = field(default_factory=dict)
+    # Settings of torch, by their full names.
+    torch_config: Mapping[str, bool | int] = field(default_factory=dict)
     # Specs, beside the target's, whose modules define the program's custom ops.
     imports: tuple[str, ...] = ()
     # The PYTHONHASHSEED that it runs under. With None, any.
@@ -64,14 +75,24 @@ class Case:
 
     @property
     def inductor_settings(self) -> dict[str, bool | int]:
-        return {name: value for name, value in self.settings.items() if "._inductor." in name}
+        return {name: value for name, value in self.torch_config.items() if "._inductor." in name}
+
+    @property
+    def domain(self) -> Domain[Any]:
+        return domain_of(self.program)
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it goes on from the pass lane to a compiler."""
+        return bool(backend_named(self.backend).compiles)
+
+    @property
+    def tests_nothing(self) -> bool:
+        return not (self.target.passes or self.is_compiled)
 
     @property
     def is_called_again(self) -> bool:
-        """Whether the compiled program may get a second call."""
-        return isinstance(self.program, ProgramFile) or (
-            isinstance(self.program, Program) and len(self.program.calls) > 1
-        )
+        return self.domain.is_called_again(self.program)
 
     def on_any_gpu(self) -> Case:
         """As it is saved."""
@@ -79,24 +100,16 @@ class Case:
 
     def with_needed_imports(self) -> Case:
         programs = (self.program, *(each.program for each in self.earlier))
-        is_needed = any(isinstance(program, Program) and program.has_custom_ops for program in programs)
-        return self if is_needed else replace(self, imports=())
+        return self if any(map(self.domain.has_custom_ops, programs)) else replace(self, imports=())
 
     @property
     def size(self) -> int | None:
         """The program's steps, or the kernel's statements."""
-        program = self.program
-        if isinstance(program, ProgramFile):
-            return None
-        return len(list(statements(program.kernel.body)) if isinstance(program, Launch) else program.all_steps)
+        return self.domain.size(self.program)
 
     @property
     def op_names(self) -> frozenset[str]:
-        if isinstance(self.program, Launch):
-            return node_names(self.program.kernel)
-        if isinstance(self.program, ProgramFile):
-            return frozenset({self.program.path})
-        return frozenset(step.name for step in self.program.all_steps)
+        return self.domain.op_names(self.program)
 
 
 class Phase(IntEnum):
@@ -137,7 +150,7 @@ class Origin:
     # Dynamo, AOTAutograd or Inductor
     layer: str = ""
     # The pattern, pass, setting, decomposition or lowering without which the fault is gone.
-    part: str = ""
+    part: Part | None = None
 
     def __str__(self) -> str:
         return f"{self.layer}, {self.part}" if self.part else self.layer
@@ -173,6 +186,22 @@ class Failure:
         return self.difference.is_excused
 
 
+def is_same_failure(candidate: Failure, original: Failure) -> bool:
+    """Whether a smaller program's failure is still the one being shrunk."""
+    alike = (candidate.kind, candidate.difference.cause) == (original.kind, original.difference.cause)
+    return alike and candidate.fatal == original.fatal and has_same_origin(candidate, original)
+
+
+def has_same_origin(candidate: Failure, original: Failure) -> bool:
+    new, old = candidate.change, original.change
+    same_rule = new.lines - new.tidying <= old.lines and new.added <= old.after and new.erased_whole <= old.before
+    return candidate.blame == original.blame and (same_rule or stopped_midway(original))
+
+
+def stopped_midway(failure: Failure) -> bool:
+    return failure.phase is Phase.PASS and KINDS[failure.kind].is_death
+
+
 class Outcome(Enum):
     PASSED = "passed"
     FAILED = "failed"
@@ -194,13 +223,13 @@ class Verdict:
     reason: str = ""
     fired: bool = False
     compiled: bool = False
-    # For `show`: each graph before and after the pass, and the generated kernels.
+    # For `show`: each graph before and after the pass, and the code that the compiler generated.
     graphs: tuple[tuple[str, str], ...] = ()
-    kernels: tuple[str, ...] = ()
-    # The sorts of call that the pass rewrote.
-    sorts: frozenset[Hashable] = frozenset()
+    generated_code: tuple[str, ...] = ()
+    # Of the calls that the pass rewrote.
+    call_features: frozenset[Hashable] = frozenset()
     # The parts of the compiler that ran, in order, if they were watched.
-    parts: tuple[str, ...] = ()
+    parts: tuple[Part, ...] = ()
     # The global state of torch that the pass changed, which was put back.
     disturbed: tuple[str, ...] = ()
     # It is undecided because this machine or backend cannot run it.
@@ -222,3 +251,7 @@ class Suspect:
 
     case: Case
     failure: Failure
+
+    def in_own_lane(self) -> Suspect:
+        """With no compiler, unless that is where it failed."""
+        return self if self.failure.phase is Phase.COMPILER else replace(self, case=replace(self.case, backend=EAGER))

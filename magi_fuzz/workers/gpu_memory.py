@@ -17,7 +17,7 @@ def measure_room(devices: Sequence[str], worker: Worker, notes: list[str]) -> di
     with worker.another() as prober:  # its context on each GPU goes with it
         for device in devices:
             try:
-                free = prober.call("free_bytes", device)
+                free = prober.jobs().free_bytes(device)
             except DeviceBusy as refusal:
                 refusals.append(str(refusal))
                 continue

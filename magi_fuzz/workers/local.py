@@ -15,33 +15,23 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
+from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.settings import DEFAULT_MEMORY
 from magi_fuzz.trial.verdict import Failure, Phase, Suspect
 from magi_fuzz.workers.fork_server import Forked
 from magi_fuzz.workers.heartbeat import Heartbeat
-from magi_fuzz.workers.messages import Pending
+from magi_fuzz.workers.messages import NO_DEVICE, POISONED, Pending, Request
 from magi_fuzz.workers.scratch import Caches, Scratch
-from magi_fuzz.workers.worker import (
-    NO_DEVICE,
-    POISONED,
-    WORKERS_PER_GPU,
-    Abandoned,
-    Host,
-    Request,
-    Setup,
-    Worker,
-    WorkerDied,
-)
+from magi_fuzz.workers.worker import WORKERS_PER_GPU, Abandoned, Host, Setup, Worker, WorkerDied
 
 _POLL_SECONDS = 0.1
 _MOST_WORKERS = 8
 # A worker is replaced when it has grown by this much since it was warm.
 _WARM_AFTER_SECONDS, _TOLERATED_GROWTH = 45.0, 256 << 20
-# What the emulator compiles must never be taken for real GPU code. Old kernels are seldom needed again, while a
-# searcher writes little and has much to lose.
-_CACHE_LIFETIMES = {"eager": math.inf, "emulated-gpu": 600.0, "stock": 600.0}
-_SUBJECTS = {Phase.PASS: "the pass", Phase.REWRITTEN: "the rewritten graph"}
+# Old kernels are seldom needed again, while a searcher writes little and has much to lose.
+_COMPILER_CACHE_SECONDS = 600.0
+_CULPRITS = {Phase.PASS: "the pass", Phase.REWRITTEN: "the rewritten graph"}
 
 
 class LocalHost(Host):
@@ -53,10 +43,14 @@ class LocalHost(Host):
         self.root, self.memory, self.scratch = root, memory, scratch or Scratch()
         self.running: set[LocalWorker] = set()
         self.is_closed = False
-        self._caches = {name: Caches(self.scratch.path / name, seconds) for name, seconds in _CACHE_LIFETIMES.items()}
+        self._caches: dict[str, Caches] = {}
 
     def new_worker(self, setup: Setup, give_up: Callable[[], bool]) -> LocalWorker:
-        return LocalWorker(self, setup, self._caches.get(setup.backend, self._caches["stock"]), give_up)
+        backend = backend_named(setup.backend)
+        # What an emulator compiles must never be taken for real GPU code.
+        name = "emulated" if backend.emulates else "stock" if backend.compiles else "search"
+        caches = Caches(self.scratch.path / name, _COMPILER_CACHE_SECONDS if backend.compiles else math.inf)
+        return LocalWorker(self, setup, self._caches.setdefault(name, caches), give_up)
 
     def seats(self, devices: tuple[str, ...], wanted: int | None) -> list[str]:
         limit = _MOST_WORKERS if devices == ("cpu",) else WORKERS_PER_GPU * len(devices)
@@ -154,8 +148,8 @@ class LocalWorker(Worker):
         if phase is Phase.SETUP:
             return WorkerDied(f"{end.title} in a target's `before` or `accepts`", None, is_users=True)
         case = self._heartbeat.case()
-        difference = replace(end, title=f"{_SUBJECTS.get(phase, case.target.compiler)} {end.title}")
-        failure = Failure(difference, "pass" if case.target.passes else "compiler", phase, fatal=True)
+        difference = replace(end, title=f"{_CULPRITS.get(phase, case.target.compiler)} {end.title}")
+        failure = Failure(difference, case.target.blame, phase, fatal=True)
         return WorkerDied(end.title, Suspect(case, failure))
 
     def kill(self) -> None:

@@ -1,11 +1,20 @@
-"""What the parent and its workers send each other."""
+"""What the parent and its workers send each other, beside the orders of the search and the reducer."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from magi_fuzz.trial.verdict import KERNEL, Suspect, TargetName
+from magi_fuzz.backends.registry import backend_for
+from magi_fuzz.trial.verdict import Suspect, TargetName
+
+# The name of a method of `Service`, and its arguments.
+Request = tuple[str, tuple[Any, ...]]
+# As a worker's device, it hides every GPU, so that the worker can fork.
+NO_DEVICE = "none"
+# A worker's last words begin so when its device no longer answers.
+POISONED = "The device is unusable: "
 
 
 @dataclass(frozen=True)
@@ -23,15 +32,8 @@ class Plan:
         """Whether each case gets this target's passes in an order of its own."""
         return self.random_orders and len(target.passes) > 1
 
-    @property
-    def builds_cpp(self) -> bool:
-        return self.backend == "inductor" and self.devices == ("cpu",)
-
     def backend_for(self, target: TargetName) -> str:
-        """A kernel goes to the Triton beneath the run's backend, or stays in the pass lane if there is none."""
-        if target.stage != KERNEL or self.backend in ("emulated-gpu", "triton"):
-            return self.backend
-        return "triton" if self.backend == "inductor" and self.devices != ("cpu",) else "eager"
+        return backend_for(target.domain.artifact, self.backend, self.devices[0])
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import os
 import platform
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -19,57 +19,48 @@ from typing import Any
 import torch
 import torch._inductor.config
 
-from magi_fuzz.backends import devices, precision, registry, triton_kernels
+from magi_fuzz.backends import devices, precision, registry
+from magi_fuzz.backends.backend import Backend
 from magi_fuzz.corpus.limits import check_size
 from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.domains.files.loading import file_spec, import_file
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, classified
 from magi_fuzz.program import placement
-from magi_fuzz.program.data import Program
-from magi_fuzz.program.ops import check_ops
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.reducer import reduce
 from magi_fuzz.reduce.stale_state import shortest_history
-from magi_fuzz.search.compiler import CompilerSource
-from magi_fuzz.search.guided import search_for
 from magi_fuzz.search.orders import SearchOrder, SearchResult
-from magi_fuzz.search.scheduler import Search
+from magi_fuzz.search.scheduler import Scheduler
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages.importing import NotImportable
 from magi_fuzz.targets.loading import define_all_ops, load_pass
-from magi_fuzz.trial.batch import BatchCompiler
+from magi_fuzz.trial.context import Watch, unwatched
 from magi_fuzz.trial.contract import contract_of
 from magi_fuzz.trial.history import HISTORY
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.verdict import KERNEL, Case, EarlierCalls, Failure, Phase, Suspect, TargetName, Verdict
+from magi_fuzz.trial.verdict import Case, EarlierCalls, Failure, Phase, Suspect, TargetName, Verdict
 from magi_fuzz.workers.heartbeat import Heartbeat
-from magi_fuzz.workers.messages import Pending, Plan
+from magi_fuzz.workers.messages import NO_DEVICE, POISONED, Pending, Plan
 from magi_fuzz.workers.planning import devices_for, make_plan, versions
-from magi_fuzz.workers.worker import NO_DEVICE, POISONED
 
 # A script compiles up to three times.
 _SCRIPT_ALLOWANCE = 300.0
 
 
 class Service:
-    def __init__(self, root: Path, heartbeat: Heartbeat, tell: Callable[[Pending], None]) -> None:
-        self._root, self._heartbeat, self._tell = root, heartbeat, tell
-        self._searches: dict[tuple[TargetName, str], Search] = {}
+    """`announce` is told whose code runs next, and `tell` how a long job is going."""
+
+    def __init__(self, root: Path, announce: Watch = unwatched, tell: Callable[[Pending], None] | None = None) -> None:
+        self._root, self._announce, self._tell = root, announce, tell
+        self._schedulers: dict[tuple[TargetName, str], Scheduler] = {}
 
     def _judge(self, timeout: float, device: str) -> Judge:
         devices.select(device)
-        return Judge(self._root, timeout, self._heartbeat.announce)
-
-    def _judge_for(self, case: Case, timeout: float) -> Judge:
-        """Raises UsageError if the program has an op that is not defined once its passes are loaded."""
-        judge = self._judge(timeout, case.device)
-        if isinstance(case.program, Program):
-            judge.contract(case)
-            check_ops(case.program.steps)
-        return judge
+        return Judge(self._root, timeout, self._announce)
 
     def _tell_best(self, best: Suspect) -> None:
-        self._tell(Pending(best))
+        if self._tell:
+            self._tell(Pending(best))
 
     def plan(self, settings: Settings, usable: Sequence[str] = ()) -> Plan:
         return make_plan(replace(settings, root=self._root), usable or devices_for(settings))
@@ -89,24 +80,19 @@ class Service:
     def settings_for(self, device: str) -> dict[str, bool]:
         return precision.settings_for(device)
 
-    def prepare(self, backend: str, device: str) -> tuple[int, Mapping[str, Any]]:
-        """Raises Unavailable if the backend cannot run here, and otherwise gives its cost and generator options."""
-        loaded = registry.load_backend(backend, device, self._root)
-        if device.startswith("cuda") and backend in ("inductor", "triton"):
-            triton_kernels.self_check(device)
-        return loaded.cost, loaded.generator_options
+    def prepare(self, backend: str, device: str) -> Backend:
+        """Raises Unavailable if it cannot run here."""
+        registry.load_backend(backend, device, self._root).self_check()
+        return registry.backend_named(backend)
 
     def search(self, order: SearchOrder) -> SearchResult:
-        devices.select(order.device)
-        key = order.target, order.seed
-        if key not in self._searches:
-            hunts = not order.target.passes and order.target.stage != KERNEL
-            self._searches[key] = (CompilerSource if hunts else search_for)(order, self._root)
-            self._searches[key].on_failure = self._tell_best
-        return self._searches[key].run(order, self._judge(order.timeout, order.device))
+        judge, key = self._judge(order.timeout, order.device), (order.target, order.seed)
+        if key not in self._schedulers:
+            self._schedulers[key] = Scheduler(order, self._root, self._tell_best)
+        return self._schedulers[key].run(order, judge)
 
     def screen(self, cases: Sequence[Case], timeout: float) -> list[Verdict]:
-        return BatchCompiler(self._judge(timeout, cases[0].device)).screen(cases)
+        return self._judge(timeout, cases[0].device).subject(cases[0].target).screen(cases)
 
     def reduce(self, order: ReduceOrder) -> Reduced:
         judge = self._judge(order.timeout, order.suspect.case.device)
@@ -119,13 +105,11 @@ class Service:
         return shortest_history(cases, self._judge(timeout, "cpu"), seconds, self._tell_best)
 
     def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
-        judge = self._judge_for(case, timeout)
-        # Sorts hold torch's own objects, and the parent would import torch to read them.
-        return replace(judge.real(case, explain=explain), sorts=frozenset())
+        return self._judge(timeout, case.device).real(case, explain=explain)
 
     def suspicion(self, case: Case, timeout: float) -> Failure | None:
         """The failure on a directly built graph, which takes a tenth of the time of a real capture."""
-        verdict = self._judge_for(case, timeout).direct(case)
+        verdict = self._judge(timeout, case.device).direct(case)
         return verdict.failure if verdict else None
 
     def read(self, path: str, target: TargetName, device: str) -> Case | str:
@@ -138,7 +122,7 @@ class Service:
             return str(reason)
         imports = () if define_all_ops(target.passes, program, self._root) else (file_spec(path),)
         program = program if contract.gradients else program.without_gradients()
-        case = Case(program, target, "eager", device, precision.settings_for(device), imports)
+        case = Case(program, target, registry.EAGER, device, precision.settings_for(device), imports)
         try:
             check_size(case)  # or it could be saved, and never read
         except UsageError as reason:
@@ -158,7 +142,7 @@ class Service:
     def run_script(self, suspect: Suspect, script: str, path: Path, timeout: float) -> int:
         """Its exit code. The process is of no use afterwards."""
         is_pass = suspect.failure.phase is Phase.PASS and suspect.failure.kind != "hang"
-        self._heartbeat.announce(suspect.case, Phase.PASS if is_pass else Phase.COMPILER, timeout + _SCRIPT_ALLOWANCE)
+        self._announce(suspect.case, Phase.PASS if is_pass else Phase.COMPILER, timeout + _SCRIPT_ALLOWANCE)
         # Dynamo imports a function's module by name to find its globals.
         module = sys.modules["magi_fuzz_repro"] = ModuleType("magi_fuzz_repro")
         module.__file__ = str(path)
@@ -187,7 +171,7 @@ def serve(connection: Connection, folder: Path, root: Path, device: str) -> None
     torch._inductor.config.compile_threads = 1
     gc.freeze()
     heartbeat = Heartbeat(folder / "heartbeat")
-    service = Service(root, heartbeat, connection.send)
+    service = Service(root, heartbeat.announce, connection.send)
     with (folder / "last-words").open("w") as last_words:
         faulthandler.enable(last_words, all_threads=False)
         while True:

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
+from magi_fuzz.backends.registry import EAGER
 from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, Verdict
-from magi_fuzz.workers.messages import Pending
+from magi_fuzz.workers.messages import Pending, Request
 
-# The name of a method of `Service`, and its arguments.
-Request = tuple[str, tuple[Any, ...]]
+if TYPE_CHECKING:
+    from magi_fuzz.workers.service import Service
+
 WORKERS_PER_GPU = 4
-# As a worker's device, it hides every GPU, so that the worker can fork.
-NO_DEVICE = "none"
-# A worker's last words begin so when its device no longer answers.
-POISONED = "The device is unusable: "
 
 
 @dataclass(frozen=True)
 class Setup:
     """What is fixed when a worker's process starts."""
 
-    backend: str = "eager"
+    backend: str = EAGER
     # Chosen before the pass is imported, which may make tensors.
     device: str = "cpu"
     hash_seed: int = 0
@@ -52,7 +51,7 @@ class WorkerDied(Exception):
     def verdict(self) -> Verdict:
         if self.suspect is None:
             return Verdict(Outcome.UNDECIDED, reason=f"the worker {self}, outside the code under test")
-        failure, fired = self.suspect.failure, bool(self.suspect.case.target.passes)
+        failure, fired = self.suspect.failure, self.suspect.failure.blame == "pass"
         return Verdict(Outcome.FAILED, failure, fired=fired, compiled=failure.phase is Phase.COMPILER)
 
 
@@ -73,7 +72,7 @@ class Host(Closing):
     # The longest that a search should go on before it reports.
     slice_seconds: float
 
-    def worker(self, backend: str = "eager", give_up: Callable[[], bool] = lambda: False, **setup: Any) -> Worker:
+    def worker(self, backend: str = EAGER, give_up: Callable[[], bool] = lambda: False, **setup: Any) -> Worker:
         return self.new_worker(Setup(backend, **setup), give_up)
 
     @abstractmethod
@@ -86,6 +85,16 @@ class Host(Closing):
     @abstractmethod
     def seats(self, devices: tuple[str, ...], wanted: int | None) -> list[str]:
         """The device of each slot that should run here. `devices` are the plan's."""
+
+
+@dataclass(frozen=True)
+class _Remote:
+    """Stands for a worker's Service, so that mypy checks every message although the parent never imports that."""
+
+    call: Callable[..., Any]
+
+    def __getattr__(self, job: str) -> Callable[..., Any]:
+        return functools.partial(self.call, job)
 
 
 class Worker(Closing):
@@ -111,8 +120,11 @@ class Worker(Closing):
     def fresh_for(self, case: Case, **changes: Any) -> Worker:
         return self.another(backend=case.backend, hash_seed=case.hash_seed or 0, **changes)
 
-    def call(self, job: str, *arguments: Any, meanwhile: Callable[[Pending], None] = lambda news: None) -> Any:
-        """Runs a method of `Service`. Raises WorkerDied, Abandoned, or the job's UsageError or InternalError."""
+    def jobs(self, meanwhile: Callable[[Pending], None] = lambda news: None) -> Service:
+        """Its methods run in the worker, and raise WorkerDied, Abandoned, or the job's UsageError or InternalError."""
+        return cast("Service", _Remote(functools.partial(self._call, meanwhile)))
+
+    def _call(self, meanwhile: Callable[[Pending], None], job: str, *arguments: Any) -> Any:
         if self.give_up():
             raise Abandoned
         reply = self.exchange((job, arguments))
@@ -139,7 +151,6 @@ class Worker(Closing):
         fits = case.hash_seed in (None, self.setup.hash_seed) and not case.earlier
         try:
             with contextlib.nullcontext(self) if fits else self.fresh_for(case) as worker:
-                verdict: Verdict = worker.call("judge", case, timeout, explain)
+                return worker.jobs().judge(case, timeout, explain)
         except WorkerDied as death:
             return death.verdict
-        return verdict

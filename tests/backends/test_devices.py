@@ -69,7 +69,7 @@ def test_an_emulated_case_moves_to_a_gpu_and_is_confirmed_only_if_it_fails_there
     monkeypatch.setattr(Worker, "judge", judge_on_host)
     with Replayer(Settings(project, Path("corpus"))) as replayer:
         result = replayer.replay(save(project, name, case={"backend": "emulated-gpu"}))
-    assert [(c.backend, c.device, c.settings) for c in judged] == [("inductor", "cuda:0", precision.CUDA_SETTINGS)]
+    assert [(c.backend, c.device, c.torch_config) for c in judged] == [("inductor", "cuda:0", precision.CUDA_SETTINGS)]
     assert result.confirmed_on == confirmed_on
     assert ("does not happen on" in result.message) == (not confirmed_on)
 

@@ -237,7 +237,7 @@ def test_a_full_cache_and_a_grown_worker_are_replaced_and_nothing_is_left(projec
     )
     with LocalHost(project) as host, host.worker() as worker:
         for name in ("writes", "leaks"):
-            worker.call("devices", "cpu")
+            worker.jobs().devices("cpu")
             assert not worker.needs_restart()
             worker.judge(Case(NEGATION, TargetName((f"mine.py:{name}",), "dynamo")), 10)
             assert worker.needs_restart()

@@ -113,9 +113,9 @@ def test_tf32_is_off_whatever_the_pass_sets_and_however(project, worker, acceler
     verdict = worker.judge(case, 10)
     assert (verdict.outcome, verdict.disturbed) == (Outcome.PASSED, ("float32 precision",))
     wrong = worker.judge(replace(case, target=TargetName(("planted.py:value",), "dynamo")), 10).failure
-    script = worker.call("script", Suspect(case, wrong), path := project / "case.py", 10, 1 << 30)
+    script = worker.jobs().script(Suspect(case, wrong), path := project / "case.py", 10, 1 << 30)
     with worker.another() as fresh:
-        assert fresh.call("run_script", Suspect(case, wrong), script, path, 10) == 0
+        assert fresh.jobs().run_script(Suspect(case, wrong), script, path, 10) == 0
 
 
 def test_an_attention_with_no_float64_is_still_judged(worker, accelerator):

@@ -39,7 +39,7 @@ def worker(pytestconfig):
 
 
 def placed(case, device):
-    return replace(case, device=device, settings=settings_for(device))
+    return replace(case, device=device, torch_config=settings_for(device))
 
 
 def test_inputs_keep_their_values_strides_and_sharing(device):
@@ -86,7 +86,7 @@ def test_running_out_of_memory_is_no_finding(worker, name, device):
 
 
 def test_a_script_pins_the_settings_and_reproduces_on_its_device(judge, device, repository, tmp_path):
-    case = replace(FAULTS["value"][1], device=device, settings=CUDA_SETTINGS)
+    case = replace(FAULTS["value"][1], device=device, torch_config=CUDA_SETTINGS)
     script = tmp_path / "case.py"
     script.write_text(repro_script(Suspect(case, judge.real(case).failure), repository, script, 10, 1 << 30))
     assert "torch.backends.cuda.matmul.allow_tf32 = False" in script.read_text()

@@ -10,15 +10,14 @@ from building import parse
 from torch._inductor import config, lowering, pattern_matcher
 from torch._inductor.fx_passes import post_grad
 
+from magi_fuzz.backends.backend import Part, PartKind, Toolchain
 from magi_fuzz.backends.cpp_batches import _Library
 from magi_fuzz.backends.inductor_settings import INDUCTOR_PREFIX
-from magi_fuzz.backends.registry import Backend
 from magi_fuzz.errors import UsageError
 from magi_fuzz.reduce.bisection import find_origin
-from magi_fuzz.reduce.compiler_faults import reduce_in_compiler
 from magi_fuzz.reduce.identity import bucket, signature
 from magi_fuzz.reduce.orders import ReduceOrder
-from magi_fuzz.trial.batch import BatchCompiler
+from magi_fuzz.reduce.reducer import reduce
 from magi_fuzz.trial.verdict import Case, Origin, Outcome, Suspect, TargetName
 
 aten = torch.ops.aten
@@ -26,12 +25,12 @@ aten = torch.ops.aten
 
 @pytest.fixture
 def lane(judge):
-    return BatchCompiler(judge)
+    return judge.subject(TargetName())
 
 
 def case(source, backend="inductor", **settings):
     settings = {INDUCTOR_PREFIX + name: value for name, value in settings.items()}
-    return Case(parse(source, x=[2.0]), TargetName(), backend, settings=settings)
+    return Case(parse(source, x=[2.0]), TargetName(), backend, torch_config=settings)
 
 
 def suspect(lane, case):
@@ -64,19 +63,22 @@ def test_a_batch_takes_one_build_and_blames_the_lowering(lane, wrong_cosine, mon
     cases = [case("return x.exp() * 7"), case("return x.cos() * 7"), case("return x.tanh() * 7")]
     verdicts = lane.screen(cases)
     assert ([each.outcome for each in verdicts], len(builds)) == ([Outcome.PASSED, Outcome.FAILED, Outcome.PASSED], 1)
-    origin = find_origin(lane, Suspect(cases[1], verdicts[1].failure), math.inf)
-    assert origin == Origin("Inductor", "lowering of cos")
+    origin = find_origin(lane.probe, Suspect(cases[1], verdicts[1].failure), math.inf)
+    assert origin == Origin("Inductor", Part(PartKind.LOWERING, "cos"))
 
 
-def test_a_pattern_is_named_its_setting_kept_and_it_is_shrunk_only_once(lane, dropped_tangent, monkeypatch):
+def test_a_pattern_is_named_its_setting_kept_and_it_is_shrunk_only_once(lane, judge, dropped_tangent):
     first = suspect(lane, case("return (x.exp() + 1).tan()", dce=True, aggressive_fusion=True))
-    reduced = reduce_in_compiler(ReduceOrder(first, frozenset(), math.inf, 10), lane)
+    reduced = reduce(ReduceOrder(first, frozenset(), math.inf, 10), judge)
     small = reduced.suspect
-    assert (small.failure.kind, small.failure.origin) == ("shape", Origin("Inductor", "pattern drop_tangent"))
-    assert (small.case.size, small.case.settings) == (1, {INDUCTOR_PREFIX + "dce": True})
+    assert (small.failure.kind, small.failure.origin) == (
+        "shape",
+        Origin("Inductor", Part(PartKind.PATTERN, "drop_tangent")),
+    )
+    assert (small.case.size, small.case.torch_config) == (1, {INDUCTOR_PREFIX + "dce": True})
 
     second = suspect(lane, case("return x.abs().tan()", dce=True))
-    again = reduce_in_compiler(ReduceOrder(second, frozenset(reduced.signatures), math.inf, 10), lane)
+    again = reduce(ReduceOrder(second, frozenset(reduced.signatures), math.inf, 10), judge)
     assert (again.signatures, again.suspect.case.size) == (reduced.signatures, 2)
 
 
@@ -85,9 +87,13 @@ def test_the_layer_is_the_first_that_fails(lane, monkeypatch, layer):
     def wrong(module, example_inputs, **_):
         return lambda x: (x.sin(),)
 
-    monkeypatch.setattr("magi_fuzz.trial.judge.load_backend", lambda name, *_: backends[name.endswith(":eager")])
-    backends = [Backend(wrong), Backend(wrong if layer == "Dynamo" else lambda module, _: module.forward)]
-    assert find_origin(lane, suspect(lane, case("return x.cos()", "aot-eager")), time.monotonic()) == Origin(layer)
+    monkeypatch.setattr(
+        "magi_fuzz.trial.subjects.compiler.load_backend", lambda name, *_: backends[name.endswith(":eager")]
+    )
+    backends = [Toolchain(wrong), Toolchain(wrong if layer == "Dynamo" else lambda module, _: module.forward)]
+    assert find_origin(lane.probe, suspect(lane, case("return x.cos()", "aot-eager")), time.monotonic()) == Origin(
+        layer
+    )
 
 
 def test_faults_with_no_part_are_told_apart_by_what_they_need_and_not_by_spelling(lane, wrong_cosine):
@@ -105,4 +111,4 @@ def test_faults_with_no_part_are_told_apart_by_what_they_need_and_not_by_spellin
 
 def test_a_case_can_set_only_the_listed_settings(judge):
     with pytest.raises(UsageError, match="not a setting that a case can hold"):
-        judge.real(replace(case("return -x"), settings={INDUCTOR_PREFIX + "cpp.cxx": 1}))
+        judge.real(replace(case("return -x"), torch_config={INDUCTOR_PREFIX + "cpp.cxx": 1}))

@@ -16,7 +16,8 @@ from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.inputs import Fill, Shared, TensorInput
 from magi_fuzz.program.printer import function_source
 from magi_fuzz.reduce.shrinker import Shrinker
-from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect, TargetName
+from magi_fuzz.trial.subjects.subject import ShrinkJudge
+from magi_fuzz.trial.verdict import Case, Failure, Outcome, Phase, Suspect, TargetName, Verdict
 
 FAILURE = Failure(Difference("crash", "planted"), "compiler", Phase.COMPILER)
 
@@ -24,15 +25,15 @@ FAILURE = Failure(Difference("crash", "planted"), "compiler", Phase.COMPILER)
 def shrunk_while(holds, program, deadline=math.inf):
     assert holds(program)
     suspect = Suspect(Case(program, TargetName()), FAILURE)
-    shrinker = Shrinker(suspect, lambda case: FAILURE if holds(case.program) else None, deadline)
+    verdicts = Verdict(Outcome.PASSED), Verdict(Outcome.FAILED, FAILURE)
+    shrinker = Shrinker(suspect, ShrinkJudge(lambda cases: [verdicts[holds(c.program)] for c in cases]), deadline)
     return renamed(shrinker.shrink(EVERYTHING).case.program)
 
 
 def shrunk_against(judge, case):
-    def failure_of(case):
-        return (judge.direct(case) or judge.real(case)).failure
-
-    return Shrinker(Suspect(case, failure_of(case)), failure_of, math.inf).shrink(EVERYTHING)
+    suspect = Suspect(case, (judge.direct(case) or judge.real(case)).failure)
+    quick, _ = judge.subject(case.target).shrink_judges(suspect)
+    return Shrinker(suspect, quick, math.inf).shrink(EVERYTHING)
 
 
 def uses(name):

@@ -5,22 +5,25 @@ from pathlib import Path
 
 import pytest
 
+from magi_fuzz.backends.backend import Part, PartKind
 from magi_fuzz.domains.tensor_programs import codec
 from magi_fuzz.domains.tensor_programs.features import program_features
 from magi_fuzz.domains.tensor_programs.rules import is_valid
 from magi_fuzz.generators.rare_ops import RARE_OPS
-from magi_fuzz.search.compiler import CompilerSource
 from magi_fuzz.search.orders import SearchOrder
+from magi_fuzz.search.scheduler import Scheduler
 from magi_fuzz.trial.verdict import Outcome, TargetName, Verdict
 
 
 def order(count, verdicts=()):
-    return SearchOrder(TargetName(), "cpu", "tests", {}, count, 0, 10, backend="inductor", verdicts=verdicts)
+    return SearchOrder(
+        TargetName(), "cpu", "tests", {}, count, 0, 10, backend="inductor", batch_size=count, verdicts=verdicts
+    )
 
 
 @functools.cache
 def cases():
-    return CompilerSource(order(0), Path.cwd()).run(order(600), None).to_screen
+    return [case for case, _ in Scheduler(order(0), Path.cwd()).run(order(600), None).to_compile]
 
 
 @pytest.mark.parametrize(
@@ -54,9 +57,13 @@ def test_every_program_is_defined_and_can_be_saved():
 
 
 def test_a_program_that_a_rewrite_fired_on_is_kept_and_a_failing_one_is_not():
-    hunt = CompilerSource(order(0), Path.cwd())
-    first = hunt.run(order(3), None).to_screen
-    outcomes = (Outcome.FAILED, "pattern a"), (Outcome.PASSED, "lowering of b"), (Outcome.PASSED, "pattern c")
+    hunt = Scheduler(order(0), Path.cwd())
+    first = hunt.run(order(3), None).to_compile
+    outcomes = (
+        (Outcome.FAILED, Part(PartKind.PATTERN, "a")),
+        (Outcome.PASSED, Part(PartKind.LOWERING, "b")),
+        (Outcome.PASSED, Part(PartKind.PATTERN, "c")),
+    )
     verdicts = tuple(Verdict(outcome, parts=(part,)) for outcome, part in outcomes)
     (kept,) = hunt.run(order(0, verdicts), None).kept
-    assert {step.op for step in kept.steps} <= {step.op for step in first[2].program.steps}
+    assert {step.op for step in kept.steps} <= {step.op for step in first[2][0].program.steps}

@@ -7,7 +7,8 @@ import torch
 from building import at_sizes, parse
 from faults import FAULTS, NEGATION, planted
 
-from magi_fuzz.backends.registry import BACKENDS, Backend
+from magi_fuzz.backends.backend import Backend, Toolchain
+from magi_fuzz.backends.registry import BACKENDS
 from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName
 
@@ -91,7 +92,7 @@ def test_a_pass_is_not_blamed_for_a_stock_backends_mistake_on_its_correct_graph(
         module.recompile()
         return module.forward
 
-    monkeypatch.setitem(BACKENDS, "stock", lambda device: Backend(drops_the_method))
+    monkeypatch.setitem(BACKENDS, "stock", Backend("stock", lambda device: Toolchain(drops_the_method)))
     assert judge.real(Case(NEGATION, TargetName(), "stock")).failure is None
     assert judge.real(Case(NEGATION, planted("sound"), "stock")).failure.blame == "compiler"
 
@@ -125,7 +126,7 @@ def test_what_torch_does_not_support_is_refused_and_no_finding(judge, source):
 def test_the_backend_is_given_the_forward_and_the_backward_graph(judge, stage):
     program = parse("return y * (x + x.item()).item()", x=torch.tensor(1), y=torch.ones(2, requires_grad=True))
     verdict = judge.real(Case(program, TargetName(("remove-item",), stage), "inductor"), explain=True)
-    assert (verdict.outcome, len(verdict.kernels)) == (Outcome.PASSED, 3)
+    assert (verdict.outcome, len(verdict.generated_code)) == (Outcome.PASSED, 3)
 
 
 @pytest.mark.parametrize("stage", ["dynamo", "aten"])

@@ -1,1 +1,54 @@
-"""x"""
+"""Launches of kernels in the kernel IR."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+from magi_fuzz.domains.domain import MOST_ELEMENTS, Domain, Rules, shortened
+from magi_fuzz.domains.kernels import reductions
+from magi_fuzz.kir.codec import from_json, to_json
+from magi_fuzz.kir.kernel import Launch, argument_lines
+from magi_fuzz.kir.traversal import node_names, statements
+
+
+class Kernels(Domain[Launch]):
+    holds, key, stage = Launch, "kernel", "kernel"
+    artifact, compiler = "kernels", "Triton"
+    encode, decode = staticmethod(to_json), staticmethod(from_json)
+
+    def lines(self, program: Launch, device: str) -> list[str]:
+        return [str(program.kernel), *shortened(argument_lines(program))]
+
+    def op_names(self, program: Launch) -> frozenset[str]:
+        return node_names(program.kernel)
+
+    def size(self, program: Launch) -> int:
+        return len(list(statements(program.kernel.body)))
+
+    def extents(self, program: Launch) -> Iterator[tuple[int, int, str]]:
+        yield math.prod(program.grid) * program.kernel.block, MOST_ELEMENTS, "lanes in its grid"
+
+    def graph_caption(self, program: Launch, number: int) -> str:
+        return "Kernel"
+
+    @cached_property
+    def rules(self) -> Rules:
+        structure = (
+            reductions.drop_statements,
+            reductions.inline_branches,
+            reductions.cut_trips,
+            reductions.inline_locals,
+        )
+        detail = (
+            reductions.use_scalars,
+            reductions.shrink_launch,
+            reductions.use_int32,
+            reductions.simplify_twins,
+            reductions.simplify_expressions,
+            reductions.simplify_arguments,
+        )
+        return Rules(
+            structure, structure, structure + detail, (), reductions.complexity, reductions.is_valid, reductions.renamed
+        )

@@ -1,1 +1,94 @@
-"""x"""
+"""Programs of tensor ops, as the generator makes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from magi_fuzz.domains.domain import MOST_ELEMENTS, Domain, Rules, Runnable, shortened
+from magi_fuzz.domains.tensor_programs import codec
+from magi_fuzz.domains.tensor_programs.features import needed_features, program_features
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.printer import function_source, input_lines
+
+_MOST_CALLS = 1000
+
+
+class TensorPrograms(Domain[Program]):
+    holds, key = Program, "program"
+    has_general_features = True
+    encode, decode = staticmethod(codec.encode), staticmethod(codec.decode)
+
+    def lines(self, program: Program, device: str) -> list[str]:
+        lines = [function_source(program, device).rstrip(), *([""] if program.parameters else [])]
+        if program.dynamic:
+            lines.append("# compiled with dynamic=True")
+        for number, call in enumerate(program.calls, 1):
+            lines += [f"# call {number}"] if len(program.calls) > 1 else []
+            lines += shortened(input_lines(call, device))
+        return lines
+
+    def op_names(self, program: Program) -> frozenset[str]:
+        return frozenset(step.name for step in program.all_steps)
+
+    def size(self, program: Program) -> int:
+        return len(program.all_steps)
+
+    def extents(self, program: Program) -> Iterator[tuple[int, int, str]]:
+        yield len(program.calls), _MOST_CALLS, "calls"
+        elements = sum(max(spec.numel, spec.stored) for spec in program.tensor_inputs)
+        yield min(elements, 10**30), MOST_ELEMENTS, "elements in its tensors"
+
+    def function_text(self, program: Program) -> str:
+        return function_source(program)
+
+    def graph_caption(self, program: Program, number: int) -> str:
+        return "Backward graph" if number and len(program.calls) == 1 else "Graph"
+
+    def features(self, program: Program, settings: Collection[str]) -> frozenset[str]:
+        return needed_features(program_features(program).union(settings))
+
+    def mutates(self, program: Program) -> bool:
+        return program.mutates
+
+    def has_custom_ops(self, program: Program) -> bool:
+        return program.has_custom_ops
+
+    def is_called_again(self, program: Program) -> bool:
+        return len(program.calls) > 1
+
+    def is_straight_line(self, program: Program) -> bool:
+        return not any(step.blocks for step in program.steps)
+
+    def up_to_call(self, program: Program, call: int) -> Program:
+        return replace(program, calls=program.calls[: call + 1])
+
+    def only_call(self, program: Program, call: int) -> Program | None:
+        return replace(program, calls=(program.calls[call],)) if program.dynamic else None
+
+    def without_gradients(self, program: Program) -> Program:
+        return program.without_gradients()
+
+    @cached_property
+    def rules(self) -> Rules:
+        from magi_fuzz.domains.tensor_programs.rules import RULES
+
+        return RULES
+
+    def load(self, program: Program, root: Path) -> None:
+        from magi_fuzz.program.ops import check_ops
+
+        check_ops(program.steps)
+
+    def runnable(self, program: Program, device: str, root: Path, gradients: bool) -> Runnable:
+        from magi_fuzz.domains.tensor_programs.running import Interpreted
+
+        return Interpreted(program, device)
+
+    def check_defined(self, program: Program, run: Callable[[], Sequence[Any]]) -> None:
+        from magi_fuzz.program.checked import check_defined
+
+        check_defined(program)

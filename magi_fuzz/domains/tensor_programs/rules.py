@@ -1,23 +1,15 @@
-"""The reductions for each sort of program, in the order in which they are tried."""
+"""The reductions of tensor programs, in the order in which they are tried."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-from magi_fuzz.domains.kernels import reductions as kernels
+from magi_fuzz.domains.domain import Rules
 from magi_fuzz.domains.tensor_programs import arguments, blocks, inputs, steps
 from magi_fuzz.domains.tensor_programs.calls import Reduction, across_calls, drop_calls
 from magi_fuzz.domains.tensor_programs.order import complexity
-from magi_fuzz.kir.kernel import Launch
-from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.checked import check_defined, keeps_to
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.form import check_form
 
-AnyReduction = Callable[[Any], Iterator[Any]]
-
-# These are enough to recognise a fault that has been seen before.
 STRUCTURE: tuple[Reduction, ...] = (
     drop_calls,
     across_calls(steps.cut_long_programs),
@@ -49,7 +41,6 @@ EVERYTHING: tuple[Reduction, ...] = (
     across_calls(inputs.simpler_values),
     across_calls(inputs.simpler_scalars),
 )
-# These leave the rewritten ops as they are, so what they bring to light comes from the same rewrite.
 _EXPOSING: tuple[Reduction, ...] = (
     steps.return_earlier,
     steps.drop_outputs,
@@ -69,30 +60,4 @@ def is_valid(program: Program) -> bool:
     return bool(program.steps)
 
 
-@dataclass(frozen=True)
-class Rules:
-    structure: Sequence[AnyReduction]
-    everything: Sequence[AnyReduction]
-    exposing: Sequence[AnyReduction]
-    complexity: Callable[[Any], tuple[float, ...]]
-    is_valid: Callable[[Any], bool]
-    renamed: Callable[[Any], Any]
-
-
-_KERNEL_STRUCTURE = (kernels.drop_statements, kernels.inline_branches, kernels.cut_trips, kernels.inline_locals)
-_KERNEL_DETAIL = (
-    kernels.use_scalars,
-    kernels.shrink_launch,
-    kernels.use_int32,
-    kernels.simplify_twins,
-    kernels.simplify_expressions,
-    kernels.simplify_arguments,
-)
-_FOR_PROGRAMS = Rules(STRUCTURE, EVERYTHING, _EXPOSING, complexity, is_valid, steps.renamed)
-_FOR_KERNELS = Rules(
-    _KERNEL_STRUCTURE, _KERNEL_STRUCTURE + _KERNEL_DETAIL, (), kernels.complexity, kernels.is_valid, kernels.renamed
-)
-
-
-def rules_for(program: object) -> Rules:
-    return _FOR_KERNELS if isinstance(program, Launch) else _FOR_PROGRAMS
+RULES = Rules(STRUCTURE, ESSENTIALS, EVERYTHING, _EXPOSING, complexity, is_valid, steps.renamed, keeps_to)

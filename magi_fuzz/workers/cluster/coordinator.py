@@ -21,8 +21,8 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.settings import Settings
 from magi_fuzz.workers.cluster import agent, shipping
 from magi_fuzz.workers.fleet import Fleet
-from magi_fuzz.workers.messages import Pending
-from magi_fuzz.workers.worker import WORKERS_PER_GPU, Abandoned, Host, HostLost, Request, Setup, Worker
+from magi_fuzz.workers.messages import Pending, Request
+from magi_fuzz.workers.worker import WORKERS_PER_GPU, Abandoned, Host, HostLost, Setup, Worker
 
 _CONNECT_SECONDS, _LOOK_EVERY, _POLL_SECONDS, _LEAVING_SECONDS = 10, 1.0, 0.25, 0.4
 _GPU = "GPU"

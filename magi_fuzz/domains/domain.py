@@ -1,0 +1,143 @@
+"""What every domain provides. The parent process imports this, so whatever needs torch is imported on first use."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+P = TypeVar("P")
+Function = Callable[..., Any]
+Reduction = Callable[[Any], Iterator[Any]]
+
+_LONGEST_INPUT_LINE = 240
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How programs are shrunk. Reductions are in the order in which they are tried."""
+
+    # These are enough to recognise a pass's fault that has been seen before, and these a compiler's.
+    structure: Sequence[Reduction] = ()
+    essentials: Sequence[Reduction] = ()
+    everything: Sequence[Reduction] = ()
+    # These leave the rewritten ops as they are, so what they bring to light comes from the same rewrite.
+    exposing: Sequence[Reduction] = ()
+    complexity: Callable[[Any], tuple[float, ...]] = lambda program: ()
+    is_valid: Callable[[Any], bool] = lambda program: True
+    renamed: Callable[[Any], Any] = lambda program: program
+    # Whether a program has no dtype beyond the given ones, and those of the program that it was made from.
+    keeps_to: Callable[[Any, Collection[str], Any], bool] = lambda program, dtypes, origin: True
+
+
+class Runnable(Protocol):
+    """A program as a Python function, for eager and for torch.compile."""
+
+    parameters: tuple[str, ...]
+    call_count: int
+    dynamic: bool
+    has_gradients: bool
+
+    def arguments(self, call: int) -> list[Any]:
+        """Fresh ones."""
+
+    def through(self, wrap: Callable[[Function], Function]) -> Function:
+        """As a function of `arguments`, with `wrap` around the code that a compiler should see."""
+
+    def eager(self, *arguments: Any) -> Any: ...
+
+
+class Domain(ABC, Generic[P]):
+    holds: type[P]
+    # The key under which a saved case holds its program.
+    key: str
+    # What a backend compiles its programs from, and what users call that compiler.
+    artifact, compiler = "graphs", "torch.compile"
+    # Its own stage, if its programs are not FX graphs.
+    stage: str | None = None
+    # Whether a case holds all of the program. If not, it is the user's code, and may break the graph.
+    is_self_contained = True
+    # Whether `features` of a large program include those of the minimal one that it would shrink to.
+    has_general_features = False
+    # Settings of Inductor that every case needs.
+    inductor_config: ClassVar[Mapping[str, Any]] = {}
+
+    @abstractmethod
+    def encode(self, program: P, /) -> Any: ...
+
+    @abstractmethod
+    def decode(self, value: Any) -> P:
+        """Raises UsageError."""
+
+    @abstractmethod
+    def lines(self, program: P, device: str) -> list[str]:
+        """With its inputs, for people."""
+
+    @abstractmethod
+    def op_names(self, program: P) -> frozenset[str]: ...
+
+    def size(self, program: P) -> int | None:
+        return None
+
+    def extents(self, program: P) -> Iterable[tuple[int, int, str]]:
+        """For a saved case, what could exhaust the machine: how many it has, the limit, and of what."""
+        return ()
+
+    def function_text(self, program: P) -> str:
+        """Python that can be drawn as a graph."""
+        return ""
+
+    def graph_caption(self, program: P, number: int) -> str:
+        """For one of the graphs that a pass was given."""
+        return "Graph"
+
+    def features(self, program: P, settings: Collection[str]) -> frozenset[str]:
+        """What tells one fault of the compiler from another, if no part of the compiler does."""
+        return self.op_names(program)
+
+    def mutates(self, program: P) -> bool:
+        return False
+
+    def has_custom_ops(self, program: P) -> bool:
+        return False
+
+    def is_called_again(self, program: P) -> bool:
+        """Whether the compiled program may get a second call."""
+        return False
+
+    def is_straight_line(self, program: P) -> bool:
+        """Whether it is certain to have no control flow."""
+        return False
+
+    def up_to_call(self, program: P, call: int) -> P:
+        return program
+
+    def only_call(self, program: P, call: int) -> P | None:
+        """None if its graph has no symbolic sizes, and so no guard to doubt."""
+        return None
+
+    def without_gradients(self, program: P) -> P:
+        return program
+
+    @property
+    def rules(self) -> Rules:
+        return Rules()
+
+    def load(self, program: P, root: Path) -> None:
+        """Makes sure of all that the program names. Raises UsageError."""
+
+    def runnable(self, program: P, device: str, root: Path, gradients: bool) -> Runnable:
+        raise NotImplementedError(f"a {self.key} is not run by torch")
+
+    def check_defined(self, program: P, run: Callable[[], Sequence[Any]]) -> None:
+        """Raises UndefinedBehaviour, or whatever eager does. `run` gives the outputs of an eager run."""
+
+
+# Inputs are made at up to eight bytes an element, whatever their dtype, so this is 1 GiB.
+MOST_ELEMENTS = 1 << 27
+
+
+def shortened(lines: Iterable[str]) -> list[str]:
+    return [line if len(line) <= _LONGEST_INPUT_LINE else f"{line[:150]} ... {line[-80:]}" for line in lines]

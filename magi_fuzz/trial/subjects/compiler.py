@@ -1,0 +1,120 @@
+"""torch.compile itself, with no pass."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from magi_fuzz.backends.backend import Part, Toolchain
+from magi_fuzz.backends.cpp_batches import BATCH
+from magi_fuzz.backends.generated_code import recorded_code
+from magi_fuzz.backends.parts import watched
+from magi_fuzz.backends.registry import backend_named, load_backend
+from magi_fuzz.backends.shortcuts import shortcuts
+from magi_fuzz.oracles.guard import guard_fault
+from magi_fuzz.oracles.kinds import KINDS
+from magi_fuzz.targets.loading import Pass
+from magi_fuzz.trial.compiled_lane import compile_ahead, judge_calls, judge_compiled
+from magi_fuzz.trial.context import Context
+from magi_fuzz.trial.lane_run import LaneRun, run_lane
+from magi_fuzz.trial.rewriting import Rewriter
+from magi_fuzz.trial.subjects.subject import ShrinkJudge, Subject
+from magi_fuzz.trial.verdict import Case, Outcome, Suspect, TargetName, Verdict, is_same_failure
+
+# One start of g++ costs about as much as taking this many small programs to C++.
+_SHRUNK_AT_ONCE = 5
+
+
+class GraphSubject(Subject):
+    """Whatever is judged by sending a program through torch.compile."""
+
+    @abstractmethod
+    def _lanes(self, case: Case, check_stability: bool, explain: bool) -> Verdict: ...
+
+    def _real(self, case: Case, check_stability: bool, explain: bool) -> Verdict:
+        verdict = self._lanes(case, check_stability, explain)
+        failure = verdict.failure
+        if failure is None or case.earlier or not (alone := case.domain.only_call(case.program, failure.call)):
+            return verdict
+
+        def fails_when_first() -> bool:
+            return self._lanes(replace(case, program=alone), check_stability=False, explain=False).failure is not None
+
+        difference = guard_fault(failure.difference, failure.call, fails_when_first)
+        if difference and difference.kind in Context(case, self.options).contract.waived:
+            return replace(verdict, outcome=Outcome.PASSED, failure=None)
+        return replace(verdict, failure=replace(failure, difference=difference)) if difference else verdict
+
+    def _toolchain(self, case: Case) -> Toolchain:
+        return load_backend(case.backend, case.device, self.options.root)
+
+    def _compiled(self, context: Context, rewriter: Rewriter | None = None, alone: bool = False) -> LaneRun:
+        toolchain, rewrite = self._toolchain(context.case), rewriter.at_hook if rewriter else None
+        return run_lane(lambda: judge_compiled(context, toolchain, rewrite, alone), context, rewriter)
+
+
+@dataclass(frozen=True)
+class TorchCompile(GraphSubject):
+    """`screen` and `probe` note the parts that ran, and build C++ in batches. Only `real` confirms their failures."""
+
+    # C++ kernels are not built and do nothing, so only what is not a number is judged.
+    skips_kernels: bool = False
+    source, has_pass_lane = "compiler", False
+
+    @classmethod
+    def recognises(cls, passes: Sequence[Pass], target: TargetName) -> bool:
+        return not passes
+
+    def _lanes(self, case: Case, check_stability: bool, explain: bool) -> Verdict:
+        if self._toolchain(case).compiler is None:
+            return Verdict(Outcome.PASSED)
+        with recorded_code(explain) as code:
+            run = self._compiled(self._compiling(case))
+        return replace(run.verdict(), generated_code=tuple(code))
+
+    def probe(self, case: Case, off: Part | None = None) -> Verdict:
+        with shortcuts(), BATCH.installed(self.skips_kernels), watched(off) as ran:
+            return replace(self.real(case), parts=tuple(dict.fromkeys(ran)))
+
+    def screen(self, cases: Sequence[Case]) -> list[Verdict]:
+        if len(cases) == 1 or not self._batches(cases[0]):
+            return list(map(self.probe, cases))
+        torch._dynamo.reset()
+        begun = []
+        with shortcuts(), BATCH.installed():
+            for case in cases:
+                with watched() as ran:
+                    begun.append((self._begin(case), tuple(dict.fromkeys(ran))))
+            verdicts = [replace(finish(), parts=parts) for finish, parts in begun]
+        # Compiling ahead lets a later call's graph serve an earlier call.
+        return [
+            self.probe(case) if verdict.failure and case.is_called_again else verdict
+            for case, verdict in zip(cases, verdicts, strict=True)
+        ]
+
+    def _batches(self, case: Case) -> bool:
+        return backend_named(case.backend).builds_cpp(case.device) and not self.skips_kernels
+
+    def _begin(self, case: Case) -> Callable[[], Verdict]:
+        """Compiles a program, short of building its C++. What is returned does the rest."""
+        toolchain, context, compiled = self._toolchain(case), self._compiling(case), []
+        early = run_lane(lambda: compiled.append(compile_ahead(context, toolchain)), context).verdict()
+        if not compiled:
+            return lambda: early
+        return lambda: run_lane(lambda: judge_calls(context, toolchain, compiled[0]), context).verdict()
+
+    def shrink_judges(self, suspect: Suspect) -> tuple[ShrinkJudge, ShrinkJudge]:
+        """The quick one skips the kernels, if the failure shows even so."""
+        case, failure = suspect.case, suspect.failure
+        batches = self._batches(case) and not failure.fatal
+        exact = ShrinkJudge(self.screen, _SHRUNK_AT_ONCE if batches else 1, self.probe)
+        # A loop's test would read what no kernel has written.
+        if not batches or KINDS[failure.kind].is_numeric or not case.domain.is_straight_line(case.program):
+            return exact, exact
+        numeric = frozenset(kind.name for kind in KINDS.values() if kind.is_numeric)
+        quick = TorchCompile(replace(self.options, ignored=numeric), skips_kernels=True)
+        found = quick.probe(case).failure
+        return ShrinkJudge(quick.screen, 1, quick.probe) if found and is_same_failure(found, failure) else exact, exact

@@ -1,0 +1,84 @@
+"""The numbers that decide where a run's cases and time go. No verdict depends on them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A share is of the cases that the shares above it in its group have left."""
+
+    # Where a pass's next case comes from. Faults lie near the author's example, and near programs that fired.
+    example_share: float = 0.4
+    near_miss_share: float = 0.5
+    # Until a pass fires, varying the seeds that got furthest into it is the only way to climb its pattern.
+    climbing_share: float = 0.35
+    idle_climbing_share: float = 0.65
+    # Most passes fire on some theme, so fresh programs get this many cases before any seed is varied.
+    themes_first: int = 80
+    # Of fresh programs: a pass's own patterns are sure to fire it, and motifs that hold its ops are likely to.
+    pattern_share: float = 0.4
+    promising_share: float = 0.25
+
+    # A real capture costs about as much as this many direct cases, so few get one unless the pass fires only then.
+    capture_cost: int = 100
+    captured_share_if_needed: float = 0.95
+    # Direct graphs get this many cases to fire on before captures are preferred.
+    direct_tries: int = 100
+    # Size queries can only be captured, so after this many idle cases each such theme gets a few tries.
+    size_tries_after: int = 20
+    size_tries: int = 2
+    # If direct graphs fire the pass, this share of its captures use their themes.
+    direct_theme_share: float = 0.7
+    # Symbolic sizes need a capture, so they grow rare after so many; later if the pass can use a size with no guard.
+    symbolic_tries: int = 4
+    unguarded_symbolic_tries: int = 30
+
+    # Of the cases for the compiled lane. It needs new ops more than near-misses, and beside it a capture is cheap.
+    compiled_fresh_share: float = 0.6
+    compiled_captured_share: float = 0.25
+    # Only large sizes reach a kernel's tiling, and only some programs give a fuser anything to do.
+    compiled_large_share: float = 0.3
+    backend_options_share: float = 0.8
+
+    # Coverage slows a pass severalfold. Once it fires, few cases are traced if it is long or they reach nothing new.
+    affordable_features: int = 2500
+    stale_after: int = 150
+    least_traced_share: float = 0.03
+    # Checking stability calls the pass seven times.
+    stability_every: int = 100
+    # Shortening seeds takes cases from the search, so it gets some at the start and then a small share.
+    free_trims: int = 150
+    trimming_share: float = 0.02
+    # With more seeds each would seldom be varied. A pass that rewrites any op must leave room for new code.
+    most_seeds: int = 300
+    most_seeds_for_calls: int = 150
+    # One case in this many may be another worker's discovery, so that workers do not all search in one place.
+    offer_every: int = 25
+
+    # With no pass. A compile is dear, so an example gets most cases, and then programs that a rare rewrite fired on.
+    compiler_example_share: float = 0.6
+    compiler_near_miss_share: float = 0.25
+    # Inductor's patterns are few and well tested, while other fuzzers leave out what the compiler themes make.
+    compiler_pattern_share: float = 0.08
+    compiler_theme_share: float = 0.55
+    # Each of these makes a compile several times as slow.
+    compiler_large_share: float = 0.15
+    dynamic_share: float = 0.06
+    control_flow_share: float = 0.02
+    scalar_share: float = 0.1
+    resized_share: float = 0.03
+    repeated_share: float = 0.1
+    # Most users keep Inductor's defaults.
+    settings_share: float = 0.25
+
+    # The most of a slot's time for compiling, and for looking again at familiar failures. The pass lane finds more.
+    compile_time_share: float = 0.35
+    triage_time_share: float = 0.5
+    # How much rarer the examining of like failures grows. A compile makes each look far dearer.
+    pass_backoff: float = 1.25
+    compiler_backoff: float = 2.0
+
+
+TUNING = Tuning()
