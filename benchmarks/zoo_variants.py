@@ -38,7 +38,7 @@ def _no_motifs() -> None:
 
 
 def _no_budget_shift() -> None:
-    guided.choose_among = themes.choose_among = lambda choices, record, arms: choices.pick(arms)
+    themes.choose_among = lambda choices, record, names: choices.pick(names)
 
 
 def _undirected() -> None:

@@ -38,9 +38,8 @@ class Progress:
     plan: Plan | None = None
     workers: int = 0
     tallies: defaultdict[TargetName, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    # For each file of a target's passes, the lines that no case has reached.
-    unreached: defaultdict[TargetName, dict[str, frozenset[int]]] = field(default_factory=lambda: defaultdict(dict))
-    sources: dict[str, SourceFile] = field(default_factory=dict)
+    # The files of each target's passes.
+    files: defaultdict[TargetName, dict[str, SourceFile]] = field(default_factory=lambda: defaultdict(dict))
     # The functions of libraries to which the passes hand their graphs.
     delegates: set[str] = field(default_factory=set)
     # The failures that the run ended on, and where each is kept for the next.
@@ -60,12 +59,12 @@ class Progress:
         return sum(list(self.tallies.values()), Tally())
 
     @property
-    def never_reached(self) -> dict[str, frozenset[int]]:
-        """A line that any target reached is left out, as where a pass has a branch for each stage."""
-        lines: dict[str, frozenset[int]] = {}
-        for target in list(self.unreached.values()):
-            lines |= {file: lines.get(file, numbers) & numbers for file, numbers in list(target.items())}
-        return lines
+    def sources(self) -> dict[str, SourceFile]:
+        """A line counts if any target reached it, as where a pass has a branch for each stage."""
+        found: dict[str, SourceFile] = {}
+        for files in list(self.files.values()):
+            found |= {name: file | found.get(name, file) for name, file in list(files.items())}
+        return found
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started
@@ -73,7 +72,7 @@ class Progress:
     def tick(self, last: bool = False) -> None:
         self.seconds = self.elapsed()
         if last or not self.timeline or self.seconds >= self.timeline[-1].seconds * _SPACING + 0.5:
-            reached = sum(len(self.sources[file].lines - lines) for file, lines in self.never_reached.items())
+            reached = sum(len(file.reached) for file in self.sources.values())
             self.timeline.append(Moment(round(self.seconds, 1), self.total.cases, reached))
 
     def tally_of(self, name: str) -> Tally:

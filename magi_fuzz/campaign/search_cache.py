@@ -56,7 +56,7 @@ class SearchCache:
             if result.kept:
                 self.kept[target] = result.kept
             for other, waiting in self._waiting[target].items() if result.discovered else ():
-                waiting.extend(result.discovered * (other != slot))
+                waiting.extend(result.discovered if other != slot else ())
 
     def offers(self, target: str, slot: int) -> tuple[Program, ...]:
         """What other slots have discovered, and this one has not been given."""

@@ -11,13 +11,13 @@ from dataclasses import replace
 from magi_fuzz.backends.registry import EAGER, FROM_OUTSIDE, backend_named
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.search_cache import SearchCache
-from magi_fuzz.errors import Unavailable, UsageError
+from magi_fuzz.errors import Unavailable
 from magi_fuzz.findings.triage import Triage
 from magi_fuzz.search.orders import SearchResult
 from magi_fuzz.trial.tally import Tally
-from magi_fuzz.trial.verdict import TargetName
+from magi_fuzz.trial.verdict import Case, TargetName
 from magi_fuzz.workers.gpu_memory import measure_room
-from magi_fuzz.workers.worker import Host, Worker, WorkerDied
+from magi_fuzz.workers.worker import Host, Worker
 
 # A failure met near the end may overrun the budget by this much to be confirmed.
 GRACE_SECONDS = 3.0
@@ -55,12 +55,9 @@ class Campaign:
         with contextlib.ExitStack() as on_error:
             searcher = on_error.enter_context(self.worker(host, EAGER))
             settings = replace(self.settings, device=host.device(self.settings.device))
-            try:
-                if (usable := searcher.jobs().candidates(settings)) != ["cpu"]:
-                    self.room = measure_room(usable, searcher, self.progress.notes)
-                plan = searcher.jobs().plan(settings, list(self.room) or usable)
-            except WorkerDied as death:
-                raise UsageError(f"the worker {death} while loading {', '.join(self.settings.specs)}") from None
+            if (usable := searcher.jobs().candidates(settings)) != ["cpu"]:
+                self.room = measure_room(usable, searcher, self.progress.notes)
+            plan = searcher.plan(settings, list(self.room) or usable)
             searcher.setup = replace(searcher.setup, device=plan.devices[0])
             while True:
                 compiler = on_error.enter_context(self.worker(host, plan.backend, plan.devices[0]))
@@ -71,7 +68,7 @@ class Campaign:
                     break
                 except Unavailable as reason:
                     plan = replace(plan, backend=backend_named(plan.backend).emulates)
-                    is_idle = [each.blame == "compiler" and plan.backend_for(each) == EAGER for each in plan.targets]
+                    is_idle = (Case(None, each, plan.backend_for(each)).tests_nothing for each in plan.targets)
                     if self.settings.backend or not plan.backend or any(is_idle):
                         raise
                     self.progress.notes.append(f"Inductor's C++ stands in for the emulated GPU: {reason}")
@@ -105,10 +102,5 @@ class Campaign:
             self.progress.index.note_error(error)
         with self._lock:
             self.progress.delegates |= result.delegates
-            for file, source in result.sources.items():
-                earlier = self.progress.sources.get(file, source)
-                self.progress.sources[file] = replace(source, lines=source.lines | earlier.lines)
-                if file in self.progress.unreached[target]:  # more of its functions have come to light
-                    self.progress.unreached[target][file] |= source.lines - earlier.lines
-            for file, lines in (result.unreached or {}).items():
-                self.progress.unreached[target][file] = self.progress.unreached[target].get(file, lines) & lines
+            files = self.progress.files[target]
+            files |= {name: file | files.get(name, file) for name, file in result.sources.items()}

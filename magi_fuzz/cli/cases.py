@@ -8,18 +8,8 @@ from typing import Annotated
 
 import typer
 
-from magi_fuzz.cli.options import (
-    CaseArgument,
-    CorpusOption,
-    DeviceOption,
-    FailOnOption,
-    JunitOption,
-    MarkdownOption,
-    MemoryOption,
-    TimeoutOption,
-    option,
-    settings_of,
-)
+from magi_fuzz.cli import options
+from magi_fuzz.cli.options import option, settings_of
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.format import STATUSES
 from magi_fuzz.errors import UsageError
@@ -51,13 +41,13 @@ def _replayed(files: list[Path], settings: Settings) -> list[replaying.Replayed]
 
 def replay(
     paths: Annotated[list[Path] | None, typer.Argument(help="Cases or folders. Default: the whole corpus.")] = None,
-    fail_on: FailOnOption = None,
-    device: DeviceOption = None,
-    timeout: TimeoutOption = None,
-    memory: MemoryOption = None,
-    corpus: CorpusOption = None,
-    junit: JunitOption = None,
-    markdown: MarkdownOption = None,
+    fail_on: options.FailOn = None,
+    device: options.Device = None,
+    timeout: options.Timeout = None,
+    memory: options.Memory = None,
+    corpus: options.Corpus = None,
+    junit: options.Junit = None,
+    markdown: options.Markdown = None,
     allow_empty: Annotated[
         bool, option("--allow-empty", None, "Exit 0 if there is no corpus yet, or every case is skipped.")
     ] = False,
@@ -79,9 +69,9 @@ def replay(
 
 
 def show(
-    case: CaseArgument,
+    case: options.Case,
     issue: Annotated[bool, option("--issue", None, "Print Markdown for PyTorch's tracker. Nothing is filed.")] = False,
-    corpus: CorpusOption = None,
+    corpus: options.Corpus = None,
 ) -> None:
     """Print a case: its program, the graph before and after, the generated kernels and the difference."""
     settings = settings_of(corpus=corpus)
@@ -97,10 +87,10 @@ def show(
 
 
 def mark(
-    case: CaseArgument,
+    case: options.Case,
     status: Annotated[str, typer.Argument(help="new, known, fixed or ignored.")],
     note: Annotated[str | None, option("--note", "TEXT", "Replace the case's note.")] = None,
-    corpus: CorpusOption = None,
+    corpus: options.Corpus = None,
 ) -> None:
     """Set a case's status."""
     status = one_of(status, STATUSES, "the status")
@@ -124,7 +114,7 @@ def _complain(problems: list[str]) -> None:
 def list_(
     status: Annotated[list[str] | None, option("--status", "S", "Only cases with this status. Repeatable.")] = None,
     kind: Annotated[list[str] | None, option("--kind", "K", "Only cases of this kind. Repeatable.")] = None,
-    corpus: CorpusOption = None,
+    corpus: options.Corpus = None,
     json_: Annotated[Path | None, option("--json", "FILE", "Write the list here, and not as a table.")] = None,
 ) -> None:
     """List saved cases, the most urgent first. Nothing is run."""
@@ -145,9 +135,9 @@ def list_(
 
 def merge(
     sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Other corpus folders, or cases.")],
-    corpus: CorpusOption = None,
-    device: DeviceOption = None,
-    timeout: TimeoutOption = None,
+    corpus: options.Corpus = None,
+    device: options.Device = None,
+    timeout: options.Timeout = None,
 ) -> None:
     """Copy in the cases whose faults the corpus lacks. The sources are left as they are."""
     settings = settings_of(corpus=corpus, device=device, timeout=timeout)
@@ -157,7 +147,7 @@ def merge(
         counts[merged.is_added] += 1
         if merged.is_added or merged.remark:
             outcome = "added as" if merged.is_added else "the same fault as"
-            say(f"{shown(merged.source)}: {outcome} {shown(merged.path)}" + f"; {merged.remark}" * bool(merged.remark))
+            say(f"{shown(merged.source)}: {outcome} {shown(merged.path)}; {merged.remark}".removesuffix("; "))
     say(f"{plural(counts[True], 'case')} added, {counts[False]:,} already there.", "bold")
     _complain(problems)
 
@@ -169,10 +159,10 @@ def report(
     ] = None,
     out: Annotated[Path, option("--out", "FILE", "Default: magi-fuzz-report.html")] = Path("magi-fuzz-report.html"),
     budget: Annotated[str, option("--budget", "T", "For replaying cases, to draw their graphs. Default: 60s")] = "60s",
-    corpus: CorpusOption = None,
-    cache: Annotated[str | None, option("--cache", "DIR", "The search cache. Default: .magi-fuzz/")] = None,
-    device: DeviceOption = None,
-    timeout: TimeoutOption = None,
+    corpus: options.Corpus = None,
+    cache: options.Cache = None,
+    device: options.Device = None,
+    timeout: options.Timeout = None,
 ) -> None:
     """Write one HTML page, which works offline, about the corpus and the runs so far."""
     settings = settings_of(budget=budget, corpus=corpus, cache=cache, device=device, timeout=timeout)

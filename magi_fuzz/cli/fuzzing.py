@@ -10,26 +10,8 @@ import typer
 from magi_fuzz.campaign import doctor as checkup
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.run import run as run_campaign
-from magi_fuzz.cli.options import (
-    BackendOption,
-    BudgetOption,
-    CorpusOption,
-    DeviceOption,
-    FailOnOption,
-    JsonOption,
-    JunitOption,
-    MarkdownOption,
-    MemoryOption,
-    NoPassOption,
-    NoShrinkOption,
-    PassOption,
-    PipelineOption,
-    StageOption,
-    TimeoutOption,
-    option,
-    outputs_of,
-    settings_of,
-)
+from magi_fuzz.cli import options
+from magi_fuzz.cli.options import option, outputs_of, settings_of
 from magi_fuzz.corpus import store
 from magi_fuzz.errors import UsageError, classified
 from magi_fuzz.report import history, jobs, summary
@@ -70,31 +52,29 @@ def _conduct(flags: dict[str, Any]) -> None:
 
 
 def run(
-    pass_: PassOption = None,
-    pipeline: PipelineOption = None,
-    no_pass: NoPassOption = False,
-    stage: StageOption = None,
-    example: Annotated[
-        list[str] | None, option("--example", "FILE.py", "A program file to start from and vary. Repeatable.")
-    ] = None,
-    budget: BudgetOption = None,
+    pass_: options.Pass = None,
+    pipeline: options.Pipeline = None,
+    no_pass: options.NoPass = False,
+    stage: options.Stage = None,
+    example: options.Example = None,
+    budget: options.Budget = None,
     cases: Annotated[int | None, option("--cases", "N", "Stop after N cases, with no default budget.")] = None,
-    backend: BackendOption = None,
-    device: DeviceOption = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
     seed: Annotated[int | None, option("--seed", "N", "Default: a fresh one.")] = None,
     workers: Annotated[int | None, option("--workers", "N", "Default: one for each core, up to 8.")] = None,
     cluster: Annotated[str | None, option("--cluster", "ADDRESS", "Run on this Dask scheduler's workers.")] = None,
-    timeout: TimeoutOption = None,
-    memory: MemoryOption = None,
+    timeout: options.Timeout = None,
+    memory: options.Memory = None,
     max_findings: Annotated[int | None, option("--max-findings", "N", "Stop after N that fail the run.")] = None,
-    no_shrink: NoShrinkOption = False,
-    fail_on: FailOnOption = None,
-    cache: Annotated[str | None, option("--cache", "DIR", "The search cache. Default: .magi-fuzz/")] = None,
+    no_shrink: options.NoShrink = False,
+    fail_on: options.FailOn = None,
+    cache: options.Cache = None,
     no_cache: Annotated[bool, option("--no-cache", None, "Neither read nor write the search cache.")] = False,
-    corpus: CorpusOption = None,
-    json_: JsonOption = None,
-    junit: JunitOption = None,
-    markdown: MarkdownOption = None,
+    corpus: options.Corpus = None,
+    json_: options.Json = None,
+    junit: options.Junit = None,
+    markdown: options.Markdown = None,
 ) -> None:
     """Fuzz until the budget ends; shrink and save what is found."""
     _conduct(locals())
@@ -102,21 +82,21 @@ def run(
 
 def check(
     file: Annotated[str, typer.Argument(metavar="FILE.py", help="It defines program and example_inputs.")],
-    pass_: PassOption = None,
-    pipeline: PipelineOption = None,
-    no_pass: NoPassOption = False,
-    stage: StageOption = None,
-    budget: BudgetOption = None,
-    backend: BackendOption = None,
-    device: DeviceOption = None,
-    timeout: TimeoutOption = None,
-    memory: MemoryOption = None,
-    no_shrink: NoShrinkOption = False,
-    fail_on: FailOnOption = None,
-    corpus: CorpusOption = None,
-    json_: JsonOption = None,
-    junit: JunitOption = None,
-    markdown: MarkdownOption = None,
+    pass_: options.Pass = None,
+    pipeline: options.Pipeline = None,
+    no_pass: options.NoPass = False,
+    stage: options.Stage = None,
+    budget: options.Budget = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    timeout: options.Timeout = None,
+    memory: options.Memory = None,
+    no_shrink: options.NoShrink = False,
+    fail_on: options.FailOn = None,
+    corpus: options.Corpus = None,
+    json_: options.Json = None,
+    junit: options.Junit = None,
+    markdown: options.Markdown = None,
     # One file needs no search, but a script may give both commands the same flags.
     seed: Annotated[int | None, typer.Option(hidden=True)] = None,
     workers: Annotated[int | None, typer.Option(hidden=True)] = None,

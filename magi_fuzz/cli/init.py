@@ -5,15 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from magi_fuzz.cli.options import (
-    BackendOption,
-    CorpusOption,
-    PassOption,
-    PipelineOption,
-    StageOption,
-    option,
-    settings_of,
-)
+from magi_fuzz.cli import options
+from magi_fuzz.cli.options import option, settings_of
 from magi_fuzz.corpus.store import require_writable
 from magi_fuzz.errors import UsageError
 from magi_fuzz.report.terminal import say, shown
@@ -22,7 +15,6 @@ from magi_fuzz.scaffold.project import Project
 from magi_fuzz.settings import Settings
 from magi_fuzz.workers.local import LocalHost
 from magi_fuzz.workers.messages import Plan
-from magi_fuzz.workers.worker import WorkerDied
 
 
 def _plan(settings: Settings) -> Plan:
@@ -31,11 +23,7 @@ def _plan(settings: Settings) -> Plan:
         if os.path.isabs(name):
             raise UsageError(f"{name} is outside {settings.root}, so a checkout of the project would not have it")
     with LocalHost(settings.root, settings.memory) as host, host.worker() as worker:
-        try:
-            plan = worker.jobs().plan(replace(settings, device="auto"))
-        except WorkerDied as death:
-            raise UsageError(f"the worker {death} while loading {', '.join(settings.specs)}") from None
-    return plan
+        return worker.plan(replace(settings, device="auto"))
 
 
 def _write(path: Path, text: str, mode: str) -> None:
@@ -65,14 +53,12 @@ def _settings_to_use(project: Project, asked: Settings, configured: Settings) ->
 
 
 def init(
-    pass_: PassOption = None,
-    pipeline: PipelineOption = None,
-    stage: StageOption = None,
-    example: Annotated[
-        list[str] | None, option("--example", "FILE.py", "A program file to start from and vary. Repeatable.")
-    ] = None,
-    backend: BackendOption = None,
-    corpus: CorpusOption = None,
+    pass_: options.Pass = None,
+    pipeline: options.Pipeline = None,
+    stage: options.Stage = None,
+    example: options.Example = None,
+    backend: options.Backend = None,
+    corpus: options.Corpus = None,
     budget: Annotated[str, option("--budget", "T", "How long to fuzz each night. Default: 1h")] = "1h",
     install: Annotated[
         str | None,

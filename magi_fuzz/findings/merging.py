@@ -45,10 +45,13 @@ def _reconciled(kept: SavedCase, other: SavedCase) -> tuple[SavedCase, str]:
     """What a person wrote in either survives."""
     status = other.status if kept.status == "new" else kept.status
     note = _both_notes(kept.note, other.note)
-    remarks = [f"now {status}"] * (status != kept.status) + ["its note is taken over"] * (note != kept.note)
-    remarks += [f"it stays {status}, and not {other.status}"] * (other.status not in ("new", status))
-    confirmed_on = kept.confirmed_on or other.confirmed_on * (kept.case == other.case)
-    return replace(kept, status=status, note=note, confirmed_on=confirmed_on), ", ".join(remarks)
+    remarks = {
+        f"now {status}": status != kept.status,
+        "its note is taken over": note != kept.note,
+        f"it stays {status}, and not {other.status}": other.status not in ("new", status),
+    }
+    confirmed_on = kept.confirmed_on or (other.confirmed_on if kept.case == other.case else "")
+    return replace(kept, status=status, note=note, confirmed_on=confirmed_on), ", ".join(filter(remarks.get, remarks))
 
 
 class _Merge:
@@ -98,7 +101,7 @@ class _Merge:
         except UsageError as error:
             failure, why_not = None, str(error)
         if failure is None:
-            remark = f"it was compared by its text alone, since {why_not}" * (saved.status != "fixed")
+            remark = "" if saved.status == "fixed" else f"it was compared by its text alone, since {why_not}"
             return Merged(source, self._add(source, saved, None).path, True, remark)
         suspect = Suspect(case, replace(failure, origin=saved.origin))
         self.corpus.sign(suspect, worker)

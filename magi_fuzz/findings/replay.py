@@ -127,7 +127,7 @@ class Replayer(Closing):
         if not self.gpus():
             if case.device == "cpu":
                 return case
-            raise Unavailable("it needs a GPU" + " and --device is cpu" * (self._settings.device == "cpu"))
+            raise Unavailable("it needs a GPU" + (" and --device is cpu" if self._settings.device == "cpu" else ""))
         device = self._settings.device if self._settings.device.startswith("cuda:") else "cuda:0"
         precision = self.worker(self._settings.root).jobs().settings_for(device)
         if case.device != "cpu":

@@ -33,9 +33,9 @@ class FindingWriter:
         self._met, self._found_after = met, found_after
         self.draft: Finding | None = None
         self._drafted: Suspect | None = None
-        # The smallest case so far, and the same while it has not been drafted.
+        # The smallest case so far, and the last that was considered for a draft.
         self.latest: Suspect | None = None
-        self._best: Suspect | None = None
+        self._considered: Suspect | None = None
         self._due = time.monotonic() + _FIRST_DRAFT_SECONDS
 
     def list_as_met(self, finding: Finding) -> None:
@@ -61,10 +61,9 @@ class FindingWriter:
 
     def while_shrinking(self, worker: Worker, news: Pending) -> None:
         self.note_progress(news)
-        self._best = news.best or self._best
-        if self._best is None or (start := time.monotonic()) < self._due:
+        if (best := self.latest) is None or best is self._considered or (start := time.monotonic()) < self._due:
             return
-        best, self._best = self._best, None
+        self._considered = best
         if self.draft is not None or not self.may_be_known(best):
             self.save(best, (), worker, is_final=False)
         self._due = time.monotonic() + max(_FIRST_DRAFT_SECONDS, _DRAFT_SPACING * (time.monotonic() - start))

@@ -23,12 +23,12 @@ def _what_happens(saved: SavedCase) -> str:
     if saved.blame == "pass":
         compiled = f" and {case.backend}" if case.is_compiled else ""
         *earlier, culprit = case.target.passes
-        setting = f" (given the graph that {', then '.join(earlier)} leaves)" * bool(earlier)
+        setting = f" (given the graph that {', then '.join(earlier)} leaves)" if earlier else ""
         return f"After {culprit} at {case.target.stage}{setting}{compiled}, {saved.title}."
-    label = " (emulated)" if saved.emulated else f" (confirmed on {saved.confirmed_on})" * bool(saved.confirmed_on)
+    label = f" (confirmed on {saved.confirmed_on})" if saved.confirmed_on else " (emulated)" if saved.emulated else ""
     after = f", on the correct graph that {case.target.name} makes" if case.target.blame == "pass" else ""
     layer, part = saved.origin.layer, saved.origin.part
-    where = f" It lies in {layer}{f', and depends on the {part}' * bool(part)}." * bool(layer)
+    where = f" It lies in {layer}{f', and depends on the {part}' if part else ''}." if layer else ""
     return f"With backend {case.backend} on {case.device}{label}{after}, {saved.title}.{where}"
 
 
@@ -55,7 +55,7 @@ def program_and_results(saved: SavedCase) -> str:
 
 def print_replayed(result: Replayed) -> None:
     line = f"{result.state.upper():8} {shown(result.path)}"
-    confirmation = f"; now confirmed on {result.confirmed_on}" * bool(result.confirmed_on)
+    confirmation = f"; now confirmed on {result.confirmed_on}" if result.confirmed_on else ""
     message = result.message.removeprefix(f"cannot read {result.path}: ")
     say(f"{line}: {message}{confirmation}" if message else line, STATE_STYLES.get(result.state, "yellow"))
 

@@ -18,9 +18,9 @@ def issue_text(evidence: Evidence) -> str:
     saved = evidence.saved
     case, difference, origin = saved.case, evidence.difference, saved.origin
     where = [f"Backend {inline(case.backend)} on {case.device}: {inline(difference.title)}."]
-    where += [f"Bisection points at {inline(origin.layer)}."] * bool(origin.layer)
-    where += [f"The fault is gone with this turned off: {inline(str(origin.part))}."] * bool(origin.part)
-    where += ["The Triton kernels ran on an emulator, and not on a GPU."] * saved.emulated
+    where += [f"Bisection points at {inline(origin.layer)}."] if origin.layer else []
+    where += [f"The fault is gone with this turned off: {inline(str(origin.part))}."] if origin.part else []
+    where += ["The Triton kernels ran on an emulator, and not on a GPU."] if saved.emulated else []
     results = {"eager": difference.expected, "compiled": difference.actual, "float64 reference": evidence.reference}
     sections = [
         "### Describe the bug",

@@ -58,7 +58,7 @@ def _outcome(progress: Progress) -> str:
     words = {0: "No new fault", 2: "Stopped by an error", 3: "Nothing was tested", 130: "Interrupted"}
     if progress.unconfirmed or progress.index.flaky:
         words |= {0: "No fault was confirmed"} | ({3: "A failure was not confirmed"} if progress.unconfirmed else {})
-    failing = [plural(progress.index.failing(), "finding")] * bool(progress.index.failing())
+    failing = [plural(count, "finding")] if (count := progress.index.failing()) else []
     return ", with ".join([words[progress.exit_code], *failing]) if progress.exit_code in words else failing[0]
 
 
@@ -122,7 +122,7 @@ def as_junit(job: Job) -> str:
 
 def _bullets(heading: str, lines: Sequence[str]) -> list[str]:
     items = [f"- {inline(line[:_LONGEST_MESSAGE])}" for line in lines[:_MOST_LISTED]]
-    items += [f"- and {len(lines) - _MOST_LISTED:,} more"] * (len(lines) > _MOST_LISTED)
+    items += [f"- and {len(lines) - _MOST_LISTED:,} more"] if len(lines) > _MOST_LISTED else []
     return [f"### {heading}", "\n".join(items)] if lines else []
 
 

@@ -41,7 +41,7 @@ def as_json(saved: SavedCase, path: Path, root: Path) -> dict[str, Any]:
 
 def _row(saved: SavedCase) -> list[str]:
     blamed = saved.case.target.passes[-1] if saved.blame == "pass" else f"compiler ({saved.case.backend})"
-    title = saved.title[:_LONGEST_TITLE] + f"  # {saved.note}" * bool(saved.note)
+    title = saved.title[:_LONGEST_TITLE] + (f"  # {saved.note}" if saved.note else "")
     return list(map(one_line, (saved.id, saved.status, saved.kind, str(saved.case.size or "-"), blamed, title)))
 
 

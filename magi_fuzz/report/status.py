@@ -26,7 +26,7 @@ def status_line(progress: Progress) -> str:
     rate = total.cases / max(progress.seconds, 1e-9)
     parts = [time, f"{plural(total.cases, 'case')}, {rate:,.{1 if rate < 10 else 0}f}/s"]
     if not settings.no_pass:
-        parts.append(f"{total.fired / max(total.cases, 1):.0%} fired")
+        parts.append(total.fired_share)
     return " | ".join([*parts, f"{total.compiled:,} compiled", plural(len(progress.index.met), "finding")])
 
 

@@ -15,6 +15,7 @@ from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.report import listing
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.report.terminal import plural, quoted, say
+from magi_fuzz.search.orders import SourceFile
 from magi_fuzz.targets.spec import portable
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Suspect, TargetName
@@ -37,19 +38,19 @@ def _finding_entry(finding: Finding, progress: Progress) -> dict[str, Any]:
 
 
 def _sources(progress: Progress) -> dict[str, Any]:
-    unreached = progress.never_reached
     return {
         portable(Path(file), progress.settings.root): {
             "sha256": source.sha256,
             "lines": len(source.lines),
-            "unreached": sorted(unreached.get(file, source.lines)),
+            "unreached": sorted(source.unreached),
         }
         for file, source in progress.sources.items()
     }
 
 
-def _by_file(lines: Mapping[str, frozenset[int]], progress: Progress) -> dict[str, list[int]]:
-    return {portable(Path(file), progress.settings.root): sorted(lines[file]) for file in sorted(lines) if lines[file]}
+def _unreached(files: Mapping[str, SourceFile], progress: Progress) -> dict[str, list[int]]:
+    lines = {name: sorted(files[name].unreached) for name in sorted(files)}
+    return {portable(Path(name), progress.settings.root): each for name, each in lines.items() if each}
 
 
 def _counted(tally: Tally) -> dict[str, Any]:
@@ -75,7 +76,7 @@ def as_json(progress: Progress) -> dict[str, Any]:
                 "target": target.name,
                 "stage": target.stage,
                 **_counted(tally),
-                "unreached": _by_file(progress.unreached[target], progress),
+                "unreached": _unreached(progress.files[target], progress),
             }
             for target, tally in progress.tallies.items()
         ],
@@ -92,7 +93,7 @@ def as_json(progress: Progress) -> dict[str, Any]:
 def heading(finding: Finding) -> str:
     saved = finding.saved
     age = "new" if finding.new and saved.status == "new" else _STATUS_WORDS.get(saved.status, saved.status)
-    asides = [age, plural(finding.hits, "hit")] + ["its shrinking was cut short"] * finding.cut_short
+    asides = [age, plural(finding.hits, "hit"), *(["its shrinking was cut short"] if finding.cut_short else [])]
     return f"{saved.kind} {saved.id} ({'; '.join(asides)})"
 
 
@@ -152,7 +153,7 @@ def remarks(progress: Progress) -> list[str]:
 
 def counts(progress: Progress) -> str:
     total = progress.total
-    fired = "" if progress.settings.no_pass else f"{total.fired / max(total.cases, 1):.0%} fired, "
+    fired = "" if progress.settings.no_pass else f"{total.fired_share}, "
     others = [
         f", {count:,} {words}" for count, words in ((total.invalid, "invalid"), (total.unbuilt, "not built")) if count
     ]
@@ -179,8 +180,7 @@ def _print_counts(progress: Progress) -> None:
     say(f"\n{counts(progress)}")
     for target, tally in progress.tallies.items() if len(progress.tallies) > 1 else ():
         name = f"all in random orders at {target.stage}" if progress.plan and progress.plan.shuffles(target) else target
-        fired = f"{tally.fired / max(tally.cases, 1):.0%} fired"
-        say(f"{name}: {plural(tally.cases, 'case')}, {fired}, {tally.decided:,} decided", indent=2)
+        say(f"{name}: {plural(tally.cases, 'case')}, {tally.fired_share}, {tally.decided:,} decided", indent=2)
     if index.flaky:
         say("Flaky: these did not repeat, and so were not saved.")
     for each in index.flaky.values():
@@ -193,17 +193,17 @@ def spans(lines: list[int]) -> str:
     """3-5, 9"""
     runs = [[line for _, line in run] for _, run in groupby(enumerate(lines), lambda pair: pair[1] - pair[0])]
     parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return ", ".join(parts[:_MOST_SPANS]) + f" and {len(parts) - _MOST_SPANS} more" * (len(parts) > _MOST_SPANS)
+    return ", ".join(parts[:_MOST_SPANS]) + (f" and {len(parts) - _MOST_SPANS} more" if parts[_MOST_SPANS:] else "")
 
 
 def _print_unreached(progress: Progress) -> None:
-    lines = progress.never_reached
-    if files := _by_file(lines, progress):
+    sources = progress.sources
+    if files := _unreached(sources, progress):
         say("No case reached these lines, so they were not tested:")
         for file, numbers in files.items():
             say(f"{file}: {spans(numbers)}", indent=2)
-    elif lines and not progress.delegates:
-        names = sorted(portable(Path(file), progress.settings.root) for file in lines)
+    elif sources and not progress.delegates:
+        names = sorted(portable(Path(file), progress.settings.root) for file in sources)
         say(f"Every line of the pass was reached. It lies in {', '.join(names)}.")
     if progress.delegates:
         say(f"The graph is handed to code whose lines are not followed: {', '.join(sorted(progress.delegates))}.")

@@ -17,7 +17,7 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.search.guided import GuidedSource
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.source import Candidate, Source
-from magi_fuzz.search.themes import ALL_THEMES, MIXED, choose_among
+from magi_fuzz.search.themes import ALL, MIXED, choose_among
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.verdict import Outcome, Verdict
@@ -68,7 +68,7 @@ class CompilerSource(GuidedSource):
             theme = choose_among(choices, self.themes, list(self._patterns))
             options = replace(options, theme=PATTERN, patterns=self._patterns[theme])
         else:
-            theme = choices.pick(list(COMPILER_THEMES) if choices.chance(TUNING.compiler_theme_share) else ALL_THEMES)
+            theme = choices.pick(list(COMPILER_THEMES) if choices.chance(TUNING.compiler_theme_share) else ALL)
             options = replace(
                 options, theme=None if theme == MIXED else theme, large=choices.chance(TUNING.compiler_large_share)
             )

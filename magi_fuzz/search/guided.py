@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Set
 from dataclasses import replace
 from pathlib import Path
@@ -17,31 +16,23 @@ from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.generators.variation import grow, vary
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program
+from magi_fuzz.search import themes
 from magi_fuzz.search.aim import aimed, promising_themes, reads_traced_sizes
 from magi_fuzz.search.examples import load_examples
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.seeds import Seeds
 from magi_fuzz.search.source import Candidate, Source
-from magi_fuzz.search.themes import (
-    ALL_THEMES,
-    ANY_CAPTURED,
-    CAPTURED_THEMES,
-    DIRECT_THEMES,
-    MIXED,
-    choose_among,
-    choose_theme,
-)
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import Pass, overloads
 from magi_fuzz.trial.contract import contract_of
-from magi_fuzz.trial.verdict import Case, TargetName, Verdict
+from magi_fuzz.trial.verdict import Case, Verdict
 from magi_fuzz.tuning import TUNING
 
-_VARIATION_TRIES, _MOST_OFFERS = 10, 100
+_VARIATION_TRIES = 10
 _DYNAMIC = "dynamic variation"
 # How often a captured program has symbolic sizes, and how often control flow.
 _FORMS = {
-    ANY_CAPTURED: (0.65, 0.3),
+    themes.ANY_CAPTURED: (0.65, 0.3),
     "size-query": (1.0, 0.15),
     "size-arithmetic": (1.0, 0.15),
     "data-dependent-size": (0.2, 0.15),
@@ -69,14 +60,6 @@ class GuidedSource(Source):
         self._seeds, self._waited = Seeds(self.choices), 0
         # Programs to try as they are, before any other.
         self._waiting: Iterator[Program] = iter([*self._examples, *filter(self._still_fits, order.remembered)])
-        self._offered: deque[Program] = deque(maxlen=_MOST_OFFERS)
-
-    @staticmethod
-    def try_out(target: TargetName, examples: tuple[str, ...], root: Path) -> None:
-        load_examples(target, examples, root)
-
-    def offer(self, programs: tuple[Program, ...]) -> None:
-        self._offered.extend(programs)
 
     def _still_fits(self, program: Program) -> bool:
         contract = self._contract
@@ -92,9 +75,9 @@ class GuidedSource(Source):
 
     def _fresh(self, order: SearchOrder, theme: str, captured: bool) -> Program:
         choices = self.choices
-        inner = choose_among(choices, self.themes, DIRECT_THEMES) if theme == ANY_CAPTURED else theme
+        inner = themes.choose_among(choices, self.themes, themes.DIRECT) if theme == themes.ANY_CAPTURED else theme
         large = order.for_compiler and choices.chance(TUNING.compiled_large_share)
-        options = replace(self._options, theme=None if inner == MIXED else inner, large=large)
+        options = replace(self._options, theme=None if inner == themes.MIXED else inner, large=large)
         if captured:
             dynamic, control_flow = map(choices.chance, _FORMS.get(theme, _OTHER_FORMS))
             options = replace(options, dynamic=dynamic, control_flow=control_flow, spare_ops=16 * control_flow + 6)
@@ -162,13 +145,13 @@ class GuidedSource(Source):
         if self._promising and not self.has_fired and not is_due and choices.chance(TUNING.promising_share):
             return choices.pick(self._promising)
         if self._always_captured:
-            return choose_among(choices, self.themes, ALL_THEMES)
+            return themes.choose_among(choices, self.themes, themes.ALL)
         capture = is_due or (order.for_compiler and choices.chance(TUNING.compiled_captured_share))
-        return choose_theme(choices, self.themes, self.number, capture)
+        return themes.choose_theme(choices, self.themes, self.number, capture)
 
     def _next_waiting(self) -> Program | None:
-        takes_offer = self._offered and self.number % TUNING.offer_every == 0
-        return self._offered.pop() if takes_offer else next(self._waiting, None)
+        takes_offer = self.offered and self.number % TUNING.offer_every == 0
+        return self.offered.pop() if takes_offer else next(self._waiting, None)
 
     def next(self, order: SearchOrder) -> Candidate:
         choices, program, parent, theme = self.choices, self._next_waiting(), None, None
@@ -182,9 +165,9 @@ class GuidedSource(Source):
             program, theme = self._varied(parent, dynamic), _DYNAMIC if dynamic else None
         if program is None:
             parent, theme = None, self._choose_theme(order)
-            program = self._fresh(order, theme, theme in CAPTURED_THEMES or self._always_captured)
+            program = self._fresh(order, theme, theme in themes.CAPTURED or self._always_captured)
             may_capture = program.has_custom_ops
-        captured = self._always_captured or program.dynamic or theme in CAPTURED_THEMES
+        captured = self._always_captured or program.dynamic or theme in themes.CAPTURED
         return Candidate(self._case(order, program), theme, parent, captured, may_capture, is_given)
 
     def feedback(self, candidate: Candidate, verdict: Verdict, reached: Set[int]) -> None:

@@ -44,8 +44,16 @@ class SourceFile:
     """A file of a pass."""
 
     sha256: str
-    # Those that a case could reach.
+    # Those that a case could reach, and those that one has.
     lines: frozenset[int]
+    reached: frozenset[int]
+
+    def __or__(self, other: SourceFile) -> SourceFile:
+        return SourceFile(self.sha256, self.lines | other.lines, self.reached | other.reached)
+
+    @property
+    def unreached(self) -> frozenset[int]:
+        return self.lines - self.reached
 
 
 @dataclass(frozen=True)
@@ -55,11 +63,9 @@ class SearchResult:
     suspect: Suspect | None = None
     # Each with the verdict that it was counted under, if the pass lane has judged it.
     to_compile: tuple[tuple[Case, Verdict | None], ...] = ()
-    # Given when they have changed: the lines of each file that no case has reached, and the programs worth keeping.
-    unreached: Mapping[str, frozenset[int]] | None = None
-    kept: tuple[Program, ...] = ()
-    # In a search's first result.
+    # Given when they have changed: the files of the pass, and the programs worth keeping.
     sources: Mapping[str, SourceFile] = field(default_factory=dict)
+    kept: tuple[Program, ...] = ()
     # Programs that reached something new, for other searches to try.
     discovered: tuple[Program, ...] = ()
     # Each cost one case.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import time
 from dataclasses import replace
@@ -28,6 +29,11 @@ SOURCES: dict[str, type[Source]] = {"guided": GuidedSource, "compiler": Compiler
 _NOVELTY_MEMORY = 100_000
 
 
+@functools.cache
+def _digest(file: str) -> str:
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else ""
+
+
 class Scheduler:
     """One worker's search of one target. `on_failure` is told of a failure as soon as it is seen."""
 
@@ -37,7 +43,7 @@ class Scheduler:
         self._source, self._has_pass_lane = SOURCES[subject.source](order, passes, hints, root), subject.has_pass_lane
         self._coverage, self._on_failure = Coverage(hints), on_failure
         self._reached: set[int] = set()
-        self._last_new, self._reported, self._reported_code = 0, -1, -1
+        self._last_new, self._reported = 0, -1
         self._compiled: set[frozenset[str]] = set()
         # Those that went to the compiled lane unjudged. Their verdicts come with the next order.
         self._handed_on: list[Candidate] = []
@@ -47,14 +53,13 @@ class Scheduler:
         source.discovered = []
         for candidate, verdict in zip(self._handed_on, order.verdicts, strict=False):
             source.feedback(candidate, verdict, frozenset())
-        source.offer(order.offered)
+        source.offered.extend(order.offered)
         result = self._search(order, judge) if self._has_pass_lane else self._hand_on(order)
         result = replace(result, discovered=tuple(source.discovered), delegates=frozenset(self._coverage.delegates))
         if self._reported == len(self._reached):
             return result
-        files = self._files() if self._reported_code != len(self._coverage.code) else {}
-        self._reported, self._reported_code = len(self._reached), len(self._coverage.code)
-        return replace(result, unreached=self._coverage.unreached(self._reached), kept=source.kept(), sources=files)
+        self._reported = len(self._reached)
+        return replace(result, sources=self._files(), kept=source.kept())
 
     def _next(self, order: SearchOrder) -> Candidate:
         self._source.number += 1
@@ -100,10 +105,8 @@ class Scheduler:
         return verdict
 
     def _files(self) -> dict[str, SourceFile]:
-        return {
-            file: SourceFile(hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else "", lines)
-            for file, lines in self._coverage.unreached(()).items()
-        }
+        unreached, every = self._coverage.unreached(self._reached), self._coverage.unreached(())
+        return {file: SourceFile(_digest(file), lines, lines - unreached[file]) for file, lines in every.items()}
 
     def _traced_share(self) -> float:
         if not self._source.has_fired:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Set
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +13,8 @@ from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.verdict import Case, TargetName, Verdict
+
+_MOST_OFFERS = 100
 
 
 @dataclass
@@ -34,12 +37,9 @@ class Source:
         self.choices, self.themes = SeededChoices(order.seed), dict(order.themes)
         # The scheduler keeps these: the number of the case in hand, and whether the pass has fired before it.
         self.number, self.has_fired = 0, False
-        # Programs that reached something new, for other workers to try.
+        # Programs that reached something new, for other workers to try, and those that others have discovered.
         self.discovered: list[Program] = []
-
-    @staticmethod
-    def try_out(target: TargetName, examples: tuple[str, ...], root: Path) -> None:
-        """Raises UsageError if it could not start."""
+        self.offered: deque[Program] = deque(maxlen=_MOST_OFFERS)
 
     def next(self, order: SearchOrder) -> Candidate:
         raise NotImplementedError
@@ -49,9 +49,6 @@ class Source:
         if candidate.theme is not None:
             tried, fired = self.themes.get(candidate.theme, (0, 0))
             self.themes[candidate.theme] = tried + 1, fired + verdict.fired
-
-    def offer(self, programs: tuple[Program, ...]) -> None:
-        """What other workers have discovered."""
 
     def kept(self) -> tuple[Program, ...]:
         """For the next run to start from."""

@@ -12,9 +12,9 @@ from magi_fuzz.tuning import TUNING
 MIXED = "mixed"
 # A captured program with one of the direct themes.
 ANY_CAPTURED = "captured"
-DIRECT_THEMES = (MIXED, *THEMES)
-CAPTURED_THEMES = (ANY_CAPTURED, *SIZE_THEMES)
-ALL_THEMES = (*DIRECT_THEMES, *SIZE_THEMES)
+DIRECT = (MIXED, *THEMES)
+CAPTURED = (ANY_CAPTURED, *SIZE_THEMES)
+ALL = (*DIRECT, *SIZE_THEMES)
 
 # The least share of the cases that each theme gets.
 _EXPLORING = 0.005
@@ -34,14 +34,14 @@ def choose_among(choices: Choices, record: ThemeRecord, themes: Sequence[str]) -
 
 def choose_theme(choices: Choices, record: ThemeRecord, number: int, capture: bool) -> str:
     """For the `number`th case of a search. With `capture`, a captured theme."""
-    direct = _best_rate(record, DIRECT_THEMES)
+    direct = _best_rate(record, DIRECT)
     if not direct and number > TUNING.size_tries_after:
         tries, theme = min((record.get(theme, (0, 0))[0], theme) for theme in SIZE_THEMES)
         if tries < TUNING.size_tries:
             return theme
-    had_a_chance = sum(record.get(theme, (0, 0))[0] for theme in DIRECT_THEMES) >= TUNING.direct_tries
+    had_a_chance = sum(record.get(theme, (0, 0))[0] for theme in DIRECT) >= TUNING.direct_tries
     fires_sooner = had_a_chance and _best_rate(record, tuple(SIZE_THEMES)) > TUNING.capture_cost * direct
     if capture and direct and not fires_sooner and choices.chance(TUNING.direct_theme_share):
         return ANY_CAPTURED
     capture = capture or (fires_sooner and choices.chance(TUNING.captured_share_if_needed))
-    return choose_among(choices, record, CAPTURED_THEMES if capture else DIRECT_THEMES)
+    return choose_among(choices, record, CAPTURED if capture else DIRECT)

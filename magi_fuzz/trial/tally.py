@@ -38,6 +38,10 @@ class Tally:
         """Whether the pass never fired, though most of its cases gave it the chance."""
         return not self.fired and 2 * self.unjudged < self.cases
 
+    @property
+    def fired_share(self) -> str:
+        return f"{self.fired / max(self.cases, 1):.0%} fired"
+
     def count_case(self, verdict: Verdict) -> None:
         self.cases += 1
         self.fired += verdict.fired

@@ -11,10 +11,11 @@ import torch
 
 import magi_fuzz
 from magi_fuzz.backends import devices, registry
+from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.domains import DOMAINS, domain_at
 from magi_fuzz.errors import UsageError
 from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
-from magi_fuzz.search.scheduler import SOURCES
+from magi_fuzz.search.examples import load_examples
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages import STAGES
 from magi_fuzz.targets.dictionary import read_dictionary
@@ -72,8 +73,10 @@ def versions(device: str) -> dict[str, str]:
 def _fitted(plan: Plan, settings: Settings) -> Plan:
     """With a backend that can run its targets."""
     backends = list(map(plan.backend_for, plan.targets))
-    unfit = [target for target, backend in zip(plan.targets, backends, strict=True) if backend == registry.EAGER]
-    compiles = registry.backend_named(plan.backend).compiles
+    unfit = [
+        target for target, backend in zip(plan.targets, backends, strict=True) if not backend_named(backend).compiles
+    ]
+    compiles = backend_named(plan.backend).compiles
     if compiles and any(target.domain.artifact == "graphs" for target in unfit):
         raise UsageError(f"--backend {plan.backend} runs only kernels; add --stage kernel, or use --backend inductor")
     if compiles and len(unfit) == len(backends) and (settings.backend or settings.no_pass):
@@ -85,14 +88,14 @@ def _fitted(plan: Plan, settings: Settings) -> Plan:
 
 
 def _try_out(target: TargetName, backend: str, settings: Settings) -> list[str]:
-    subject = Judge(settings.root).subject(target)
-    notes = subject.try_out([load_pass(spec, settings.root) for spec in target.passes], target, backend)
-    SOURCES[subject.source].try_out(target, settings.examples, settings.root)
+    passes = [load_pass(spec, settings.root) for spec in target.passes]
+    notes = Judge(settings.root).subject(target).try_out(passes, target, backend)
+    load_examples(target, settings.examples, settings.root)
     return notes
 
 
 def devices_for(settings: Settings) -> list[str]:
-    on_host = settings.device == "auto" and registry.backend_named(settings.backend or "").is_host_only
+    on_host = settings.device == "auto" and backend_named(settings.backend or "").is_host_only
     return devices.usable_devices("cpu" if on_host else settings.device)
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from magi_fuzz.backends.registry import EAGER
+from magi_fuzz.errors import UsageError
+from magi_fuzz.settings import Settings
 from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, Verdict
-from magi_fuzz.workers.messages import Pending, Request
+from magi_fuzz.workers.messages import Pending, Plan, Request
 
 if TYPE_CHECKING:
     from magi_fuzz.workers.service import Service
@@ -145,6 +147,13 @@ class Worker(Closing):
         if isinstance(reply, Exception):
             raise reply
         return reply
+
+    def plan(self, settings: Settings, usable: Sequence[str] = ()) -> Plan:
+        """Raises UsageError for whatever would keep a run from starting."""
+        try:
+            return self.jobs().plan(settings, usable)
+        except WorkerDied as death:
+            raise UsageError(f"the worker {death} while loading {', '.join(settings.specs)}") from None
 
     def judge(self, case: Case, timeout: float, explain: bool = False) -> Verdict:
         """Through the real torch.compile, with the worker's death as one more way to fail."""
