@@ -58,6 +58,11 @@ class Service:
         devices.select(device)
         return Judge(self._root, timeout, self._announce)
 
+    def _judge_for(self, case: Case, timeout: float) -> Judge:
+        # The case's own modules come before its backend's, or the custom ops of a shared file would not be trusted.
+        (judge := self._judge(timeout, case.device)).contract(case)
+        return judge
+
     def _tell_best(self, best: Suspect) -> None:
         if self._tell:
             self._tell(Pending(best))
@@ -92,7 +97,7 @@ class Service:
         return self._schedulers[key].run(order, judge)
 
     def screen(self, cases: Sequence[Case], timeout: float) -> list[Verdict]:
-        return self._judge(timeout, cases[0].device).subject(cases[0].target).screen(cases)
+        return self._judge_for(cases[0], timeout).subject(cases[0].target).screen(cases)
 
     def reduce(self, order: ReduceOrder) -> Reduced:
         judge = self._judge(order.timeout, order.suspect.case.device)
@@ -105,7 +110,7 @@ class Service:
         return shortest_history(cases, self._judge(timeout, "cpu"), seconds, self._tell_best)
 
     def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
-        return self._judge(timeout, case.device).real(case, explain=explain)
+        return self._judge_for(case, timeout).real(case, explain=explain)
 
     def suspicion(self, case: Case, timeout: float) -> Failure | None:
         """The failure on a directly built graph, which takes a tenth of the time of a real capture."""
