@@ -84,7 +84,7 @@ class _Reducer:
         if self._quick is self._exact or small.failure.fatal or small.failure.kind == "hang" or self._is_known(small):
             return Reduced(small, tuple(map(signature, seen_as)))
         if real := self._confirmed(small):
-            return Reduced(real, tuple(map(signature, [real, *seen_as])))
+            return Reduced(real, tuple(dict.fromkeys(map(signature, [real, *seen_as]))))
         # The quick judge misled, at least once the case was small: go back, and shrink with the exact one.
         if (real := self._confirmed(original)) and (real := self._confirmed(self._shrunk(real, self._exact))):
             return Reduced(real, (signature(real),))
