@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,14 +16,14 @@ from magi_fuzz.generators.inputs import Shape
 from magi_fuzz.program.checked import check_restructuring, checked_call
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
-from magi_fuzz.program.dtypes import DTYPES, FLOATS
-from magi_fuzz.program.inputs import Scalar, Shared, TensorInput
+from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, dtype_name
+from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Scalar, Shared, TensorInput
 from magi_fuzz.program.steps import RESTRUCTURING, Block, Ref, Step
-from magi_fuzz.program.tensors import EXPLICIT_LIMIT, storage_key, storage_of, view_of
+from magi_fuzz.program.tensors import storage_key, storage_of, view_of
 
 ANY_RANK = range(5)
 _ENOUGH_INPUTS = 4
-_DTYPE_NAMES = {getattr(torch, name): name for name in DTYPES}
+_name_of = functools.cache(dtype_name)
 
 
 class Rejected(Exception):
@@ -33,14 +34,14 @@ class Rejected(Exception):
 class Style:
     """What one program is made of."""
 
-    dtypes: tuple[str, ...]
+    dtypes: Sequence[str]
     main_dtype: str
     # How often a new input has another dtype than the main one, or than its partner.
     mixing: float
     exact: bool
     gradients: bool
     large: bool
-    item_dtypes: tuple[str, ...]
+    item_dtypes: Sequence[str]
     shared_inputs: bool
     dynamic: bool = False
     # How often a new input has another layout than the row-major one.
@@ -122,7 +123,7 @@ class Builder:
         spec = self._sharing(dtype, shape) or inputs.tensor(
             self.choices, dtype, shape, self.style.exact, self.style.strided
         )
-        may_need_gradient = self.style.gradients and dtype in FLOATS and self._foreign is None
+        may_need_gradient = self.style.gradients and dtype in DIFFERENTIABLE and self._foreign is None
         if may_need_gradient and not isinstance(spec.data, Shared) and self.choices.chance(0.6):
             spec = replace(spec, requires_grad=True)
         return self.add_input(spec)
@@ -319,15 +320,16 @@ class Builder:
     def _acceptable(self, result: Any) -> bool:
         if not isinstance(result, torch.Tensor):
             return True
-        if result.dtype not in _DTYPE_NAMES or result.dim() > 5 or result.numel() > inputs.MOST_ELEMENTS:
+        dtype = DTYPE_INFO.get(_name_of(result.dtype))
+        if dtype is None or result.dim() > 5 or result.numel() > inputs.MOST_ELEMENTS:
             return False
         # An all-NaN value hides every fault downstream of it.
-        suspect = result.is_floating_point() and result.numel() > 1
-        return not (suspect and result.max().isnan() and result.isnan().all())
+        suspect = dtype.kind is float and result.numel() > 1 and (not dtype.has_arithmetic or result.max().isnan())
+        return not (suspect and result.isnan().all())
 
     def _define(self, name: str, real: Any, is_input: bool = False) -> Value:
         if isinstance(real, torch.Tensor):
-            value = Value(Ref(name), real, _DTYPE_NAMES[real.dtype], tuple(real.shape), is_input)
+            value = Value(Ref(name), real, _name_of(real.dtype), tuple(real.shape), is_input)
             self.tensors.append(value)
         else:
             value = Value(Ref(name), real, None, ())

@@ -11,7 +11,7 @@ from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import FLOATS
+from magi_fuzz.program.dtypes import FLOAT_VALUED
 from magi_fuzz.program.inputs import Call, Input, Shared, TensorInput
 from magi_fuzz.program.steps import Ref, Step
 
@@ -71,7 +71,7 @@ def _other_number(choices: Choices, value: Input) -> Input:
 
 def _other_values(choices: Choices, spec: Input) -> Input:
     # Integers may be indices or bounds.
-    if not isinstance(spec, TensorInput) or spec.dtype not in FLOATS or not spec.stored:
+    if not isinstance(spec, TensorInput) or spec.dtype not in FLOAT_VALUED or not spec.stored:
         return spec
     return replace(spec, data=inputs.data(choices, spec.dtype, spec.stored, exact=True))
 

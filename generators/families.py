@@ -10,7 +10,7 @@ from typing import Any
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.builder import ANY_RANK, Builder, Rejected, Value
 from magi_fuzz.generators.inputs import Shape
-from magi_fuzz.program.dtypes import DTYPES, FLOATS, INTEGERS
+from magi_fuzz.program.dtypes import DTYPE_INFO, DTYPES, FLOAT_VALUED, FLOATS, SIGNED
 from magi_fuzz.program.inputs import Scalar
 from magi_fuzz.program.steps import Constant
 
@@ -50,13 +50,14 @@ class Draw:
 
     def number(self, dtype: str | None) -> Scalar:
         """A literal that `dtype` can hold."""
+        info = DTYPE_INFO[dtype or "int64"]
         number: Scalar
-        if dtype == "bool":
+        if info.kind is bool:
             number = self.chance(0.5)
-        elif dtype in FLOATS and self.builder.style.numbers and self.chance(0.2):
+        elif info.kind is float and self.builder.style.numbers and self.chance(0.2):
             number = self.pick(self.builder.style.numbers)
-        elif dtype not in FLOATS or self.chance(0.4):
-            number = self.pick((1, 2, 0, 1, 2, 3, 4, 7, 100) + (() if dtype == "uint8" else (-1, -2, -3)))
+        elif info.kind is int or self.chance(0.4):
+            number = self.pick((1, 2, 0, 1, 2, 3, 4, 7, 100) + ((-1, -2, -3) if info.lowest < 0 else ()))
         elif self.chance(0.06):
             number = self.pick((-0.0, math.inf, -math.inf, math.nan))
         else:
@@ -472,7 +473,7 @@ def slice_scatter(draw: Draw) -> Arguments:
 
 def cast(draw: Draw) -> Arguments:
     x = draw.subject()
-    dtype = Constant(draw.builder.any_dtype(FLOATS if x.dtype in FLOATS and draw.chance(0.6) else DTYPES))
+    dtype = Constant(draw.builder.any_dtype(FLOAT_VALUED if x.dtype in FLOAT_VALUED and draw.chance(0.6) else DTYPES))
     kwargs = draw.maybe(0.12, copy=(True,))
     return ((x,), {"dtype": dtype, **kwargs}) if draw.chance(0.3) else ((x, dtype), kwargs)
 
@@ -515,7 +516,7 @@ def arange(draw: Draw) -> Arguments:
     (count,), start, step = draw.builder.shape(range(1, 2)), draw.pick((0, 0, 1, -2)), draw.pick((1, 1, 2))
     wide = ("int64", "int32", "float32", "float64")
     bounds = (count,) if (start, step) == (0, 1) else (start, start + count * step, step)
-    return bounds, _constructed_dtype(draw, wide if count > 50 else FLOATS + INTEGERS[:-1])[1]
+    return bounds, _constructed_dtype(draw, wide if count > 50 else SIGNED)[1]
 
 
 def eye(draw: Draw) -> Arguments:

@@ -7,9 +7,8 @@ import random
 from dataclasses import replace
 
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.program.dtypes import FLOATS
-from magi_fuzz.program.inputs import Fill, Scalar, TensorInput, dense_strides, row_major
-from magi_fuzz.program.tensors import EXPLICIT_LIMIT
+from magi_fuzz.program.dtypes import DTYPE_INFO, Dtype
+from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Fill, Scalar, TensorInput, dense_strides, row_major
 
 Shape = tuple[int, ...]
 
@@ -19,9 +18,6 @@ _SIZES = (2, 3, 4, 1, 2, 3, 4, 2, 3, 4, 1, 5, 6, 8)
 BOUNDARY_SIZES = (17, 31, 32, 33, 63, 65, 127, 129, 255, 257, 1023, 1024, 1025, 2049, 4097, 8193, 32769, 70001)
 
 _EXACT_FLOATS = (1.0, 2.0, 0.0, -1.0, 3.0, -2.0, 4.0, -3.0, 0.5, -0.5, 1.5, 5.0, -4.0, 0.25, -2.5, 6.0)
-_SPECIAL_FLOATS = (math.nan, math.inf, -math.inf, -0.0, 0.0)
-_LARGEST_FLOAT = {"float16": 6e4, "bfloat16": 3e38, "float32": 3e38, "float64": 1e308}
-_INTEGER_BITS = {"int8": 8, "uint8": 8, "int16": 16, "int32": 32, "int64": 64}
 
 
 def size(choices: Choices) -> int:
@@ -44,7 +40,7 @@ def shape(choices: Choices, ranks: range, large: bool) -> Shape:
     return tuple(sizes)
 
 
-def _floats(draw: random.Random, dtype: str, count: int, exact: bool) -> list[Scalar]:
+def _floats(draw: random.Random, dtype: Dtype, count: int, exact: bool) -> list[Scalar]:
     values: list[Scalar]
     if exact:
         values = list(draw.choices(_EXACT_FLOATS, k=count))
@@ -53,17 +49,15 @@ def _floats(draw: random.Random, dtype: str, count: int, exact: bool) -> list[Sc
         values = [int(draw.random() * 6000 - 3000) / scale for _ in range(count)]
     style = draw.random()
     if style < 0.12:
-        largest = _LARGEST_FLOAT[dtype]
-        odd = _SPECIAL_FLOATS if style < 0.09 or exact else (largest, -largest, 1 / largest, 300.0, 1e4)
+        odd = dtype.specials if style < 0.09 or exact else (dtype.highest, dtype.lowest, 1 / dtype.highest, 300.0, 1e4)
         values = [draw.choice(odd) if draw.random() < 0.4 else value for value in values]
     elif style < 0.25:
         values = [abs(value) or 1.0 for value in values]
     return values
 
 
-def _integers(draw: random.Random, dtype: str, count: int) -> list[Scalar]:
-    bits = _INTEGER_BITS[dtype]
-    low, high = (0, 255) if dtype == "uint8" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+def _integers(draw: random.Random, dtype: Dtype, count: int) -> list[Scalar]:
+    low, high = int(dtype.lowest), int(dtype.highest)
     style = draw.random()
     if style < 0.2:
         return list(draw.choices((high, low, high - 1, low + 1, high // 2 + 2, 100, 1, 0), k=count))
@@ -74,15 +68,15 @@ def _integers(draw: random.Random, dtype: str, count: int) -> list[Scalar]:
 
 def data(choices: Choices, dtype: str, count: int, exact: bool) -> tuple[Scalar, ...] | Fill:
     # One choice for a whole tensor: a choice for each element would swamp Hypothesis.
-    seed = choices.below(1 << 20)
+    seed, info = choices.below(1 << 20), DTYPE_INFO[dtype]
     if count > EXPLICIT_LIMIT:
-        if dtype in FLOATS:
+        if info.kind is float:
             return Fill(count, seed, -4, 4) if exact else Fill(count, seed, -3000, 3000, 1000)
-        return Fill(count, seed, *{"bool": (0, 1), "uint8": (0, 9)}.get(dtype, (-9, 9)))
+        return Fill(count, seed, int(max(info.lowest, -9)), int(min(info.highest, 9)))
     draw = random.Random(seed)
-    if dtype == "bool":
+    if info.kind is bool:
         return tuple(draw.choices((True, False), k=count))
-    return tuple(_floats(draw, dtype, count, exact) if dtype in FLOATS else _integers(draw, dtype, count))
+    return tuple(_floats(draw, info, count, exact) if info.kind is float else _integers(draw, info, count))
 
 
 def tensor(choices: Choices, dtype: str, sizes: Shape, exact: bool, strided: float) -> TensorInput:

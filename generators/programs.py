@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Style
@@ -17,9 +17,8 @@ from magi_fuzz.generators.motifs.patterns import registered_pattern
 from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.generators.table import GROUPS
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import DTYPES, FLOATS
+from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES
 
-_DTYPE_WEIGHTS = {"float32": 16, "float16": 4, "bfloat16": 4, "float64": 3, "int64": 4, "int32": 2}
 _WRITING_THEMES = ("write", "write-to-out", "write-through-view", "read-then-write", "restructure")
 _ALL_THEMES = THEMES | SIZE_THEMES | COMPILER_THEMES
 _MOTIFS = [motif for motif, _ in _ALL_THEMES.values()]
@@ -31,10 +30,10 @@ PATTERN = "registered-pattern"
 class Options:
     min_ops: int = 2
     max_ops: int = 12
-    dtypes: tuple[str, ...] = DTYPES
+    dtypes: Sequence[str] = field(default_factory=lambda: DTYPES)
     gradients: bool = True
     # The dtypes that `.item()` is called on.
-    item_dtypes: tuple[str, ...] = DTYPES
+    item_dtypes: Sequence[str] = field(default_factory=lambda: DTYPES)
     shared_inputs: bool = True
     # Sizes in the thousands, for the compiled lane.
     large: bool = False
@@ -57,14 +56,16 @@ class Options:
 
 
 def draw_style(choices: Choices, options: Options) -> Style:
-    weights = [_DTYPE_WEIGHTS.get(dtype, 1) + options.hunting for dtype in options.dtypes]
+    weights = [DTYPE_INFO[dtype].weight + options.hunting for dtype in options.dtypes]
     main_dtype = choices.weighted(options.dtypes, weights)
     return Style(
         dtypes=options.dtypes,
         main_dtype=main_dtype,
         mixing=choices.pick((0.0, 0.0, 0.15, 0.5)),
         exact=not choices.chance(0.45),
-        gradients=options.gradients and main_dtype in FLOATS and choices.chance(0.6 if options.hunting else 0.2),
+        gradients=options.gradients
+        and main_dtype in DIFFERENTIABLE
+        and choices.chance(0.6 if options.hunting else 0.2),
         large=options.large,
         item_dtypes=options.item_dtypes,
         shared_inputs=options.shared_inputs and not options.dynamic and choices.chance(0.1),

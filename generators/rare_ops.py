@@ -8,8 +8,8 @@ from typing import Any
 from magi_fuzz.generators import families as f
 from magi_fuzz.generators import layers
 from magi_fuzz.generators.families import Arguments, Draw, Family
-from magi_fuzz.generators.table import BINARY, NUMBERS, SIGNED, TENSOR_BINARY, UNARY, Op
-from magi_fuzz.program.dtypes import DTYPES, FLOATS, INTEGERS
+from magi_fuzz.generators.table import BINARY, TENSOR_BINARY, UNARY, Op
+from magi_fuzz.program.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS, SIGNED
 
 _IMAGES = range(4, 5)
 

@@ -11,8 +11,7 @@ from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.inputs import Call, Input, TensorInput, dense_strides, row_major
-from magi_fuzz.program.tensors import EXPLICIT_LIMIT
+from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Call, Input, TensorInput, dense_strides, row_major
 
 _MOST_CALLS = 3
 

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from magi_fuzz.generators import families as f
 from magi_fuzz.generators import layers
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.program.dtypes import DTYPES, FLOATS, INTEGERS
+from magi_fuzz.program.dtypes import BITS, DTYPES, FLOATS, INTEGERS, NUMBERS, SIGNED
 from magi_fuzz.program.steps import Constant
 
-NUMBERS = FLOATS + INTEGERS
-BITS = (*INTEGERS, "bool")
-SIGNED = FLOATS + INTEGERS[:-1]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Op:
     name: str
     family: f.Family
-    dtypes: Sequence[str] = DTYPES
+    dtypes: Sequence[str] = field(default_factory=lambda: DTYPES)
     # t: torch.name, m: x.name(), F: F.name, _: x.name_(), i: F.name(inplace=True)
     forms: str = "tm"
     operator: str | None = None

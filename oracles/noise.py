@@ -20,6 +20,7 @@ from magi_fuzz.oracles.rounding_classes import (
 )
 from magi_fuzz.oracles.twins import is_inexact
 from magi_fuzz.program.defined import tensors_in
+from magi_fuzz.program.dtypes import DTYPE_INFO, dtype_name
 
 # A factor this large makes a mask of an exact zero. No sound rewrite moves it into the terms that gave the zero.
 MASKING_FACTOR = 1024
@@ -65,7 +66,8 @@ def _grain(value: Tensor | float) -> float:
 
 
 def _accumulator(dtype: torch.dtype) -> torch.finfo:
-    return torch.finfo(torch.float64 if dtype in (torch.float64, torch.complex128) else torch.float32)
+    info = DTYPE_INFO.get(dtype_name(dtype.to_real()), DTYPE_INFO["float32"])
+    return torch.finfo(getattr(torch, info.accumulator))
 
 
 def _terms(operands: list[Tensor], result: Tensor) -> float:

@@ -11,7 +11,7 @@ from magi_fuzz.generators import inputs
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.motifs.basic import apply, one_of, write
 from magi_fuzz.generators.motifs.structures import on
-from magi_fuzz.program.dtypes import FLOATS, INTEGERS
+from magi_fuzz.program.dtypes import INTEGERS, NUMBERS
 from magi_fuzz.program.inputs import Shared, TensorInput
 from magi_fuzz.program.steps import Constant
 
@@ -20,7 +20,7 @@ _COPIES = ("select_scatter", "slice_scatter", "index_put", "scatter", "index_add
 
 def _dtype_view(builder: Builder, x: Value) -> Value:
     # Bits are seldom read as floats, since the noise envelope cannot follow them.
-    among = FLOATS + INTEGERS if builder.choices.chance(0.15) else INTEGERS
+    among = NUMBERS if builder.choices.chance(0.15) else INTEGERS
     view: Value = builder.emit("Tensor.view", (x, Constant(builder.any_dtype(among))))
     return view
 

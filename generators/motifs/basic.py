@@ -8,7 +8,7 @@ from typing import Any
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.families import Draw
 from magi_fuzz.generators.table import GROUPS, OPS, Op
-from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.dtypes import DTYPE_INFO, DTYPES
 
 Motif = Callable[[Builder], Any]
 
@@ -16,8 +16,6 @@ _BY_NAME = {op.name: op for op in OPS}
 _WRITERS = [op for op in OPS if op.in_place_spellings]
 _WITH_OUT = [op for name in ("arithmetic", "unary", "logic", "matmul") for op in GROUPS[name] if "t" in op.forms]
 _WRITER_WEIGHTS = [op.weight for op in _WRITERS]
-# A Python number keeps its range whatever tensor it meets.
-_BEYOND_FLOAT16 = {"float32": 1e5, "float64": 1e-8, "int32": 70_000, "int64": 100_000}
 _ARITHMETIC = ("add", "mul", "sub", "truediv")
 _COMPARISONS = ("lt", "gt", "le", "ge", "eq", "ne")
 _WITH_NUMBERS = [op for op in OPS if op.operator in _ARITHMETIC + _COMPARISONS]
@@ -96,8 +94,9 @@ def _item(builder: Builder) -> tuple[Value, Value]:
         source = builder.existing(lambda value: value.dtype in dtypes and value.real.numel() == 1)
     if source is None:
         dtype = builder.dtype(dtypes) if choices.chance(0.4) else builder.any_dtype(dtypes)
-        is_unusual = dtype in _BEYOND_FLOAT16 and choices.chance(0.7 if builder.style.main_dtype == "float16" else 0.05)
-        unusual = [_BEYOND_FLOAT16[dtype]] if is_unusual else None
+        # A Python number keeps its range whatever tensor it meets.
+        beyond, share = DTYPE_INFO[dtype].beyond_float16, 0.7 if builder.style.main_dtype == "float16" else 0.05
+        unusual = [beyond] if beyond and choices.chance(share) else None
         source = builder.new_input(dtype, choices.pick(((), (1,), (), (1,), (1, 1))), unusual)
     return source, builder.emit("Tensor.item", (source,), total=True)
 

@@ -12,8 +12,8 @@ from torch._inductor import pattern_matcher as matcher
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.schemas import plain_argument
 from magi_fuzz.program import ops
-from magi_fuzz.program.dtypes import DTYPES, FLOATS
-from magi_fuzz.program.steps import MEMORY_FORMATS, Constant
+from magi_fuzz.program.dtypes import FLOATS
+from magi_fuzz.program.steps import Constant
 
 _WRAPPERS = (torch.ops.higher_order.auto_functionalized, torch.ops.higher_order.auto_functionalized_v2)
 
@@ -49,7 +49,7 @@ class _Instance:
         if isinstance(pattern, list | tuple):
             return [self.of(item) for item in pattern]
         if isinstance(pattern, torch.dtype | torch.memory_format):
-            if (name := str(pattern).removeprefix("torch.")) not in DTYPES + MEMORY_FORMATS:
+            if (name := str(pattern).removeprefix("torch.")) not in Constant.names():
                 raise Rejected
             return Constant(name)
         if isinstance(pattern, matcher.MultiOutputPattern):

@@ -8,7 +8,7 @@ from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.families import NOT_0D
 from magi_fuzz.generators.motifs.basic import apply
 from magi_fuzz.generators.motifs.near_misses import restructure
-from magi_fuzz.generators.table import NUMBERS
+from magi_fuzz.program.dtypes import NUMBERS
 
 _UNARY = ("relu", "neg", "abs", "sigmoid", "tanh", "square", "sin")
 

@@ -13,7 +13,7 @@ from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.programs import Options
 from magi_fuzz.generators.resizing import resized, with_shape
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import FLOATS, INTEGERS
+from magi_fuzz.program.dtypes import DIFFERENTIABLE, FLOAT_VALUED, INTEGERS
 from magi_fuzz.program.inputs import Shared, TensorInput
 from magi_fuzz.program.steps import Constant
 
@@ -45,7 +45,7 @@ def _with(program: Program, changed: Mapping[str, Any], literals: Mapping[Any, A
 
 def _refilled(choices: Choices, spec: TensorInput, dtype: str) -> TensorInput:
     data = inputs.data(choices, dtype, spec.stored, exact=choices.chance(0.5))
-    return replace(spec, dtype=dtype, data=data, requires_grad=spec.requires_grad and dtype in FLOATS)
+    return replace(spec, dtype=dtype, data=data, requires_grad=spec.requires_grad and dtype in DIFFERENTIABLE)
 
 
 def other_values(choices: Choices, program: Program, options: Options) -> Program:
@@ -55,7 +55,7 @@ def other_values(choices: Choices, program: Program, options: Options) -> Progra
 
 def other_dtype(choices: Choices, program: Program, options: Options) -> Program:
     old = choices.pick(list(_own(program).values())).dtype
-    kin = [dtype for dtype in (FLOATS if old in FLOATS else INTEGERS) if dtype in options.dtypes]
+    kin = [dtype for dtype in (FLOAT_VALUED if old in FLOAT_VALUED else INTEGERS) if dtype in options.dtypes]
     new = choices.pick(kin if kin and choices.chance(0.6) else options.dtypes)
     specs = _some(choices, {name: spec for name, spec in _own(program).items() if spec.dtype == old}, 0.65)
     casts = {Constant(old): Constant(new)} if choices.chance(0.5) else {}
@@ -120,7 +120,7 @@ def other_layout(choices: Choices, program: Program, options: Options) -> Progra
 def other_gradients(choices: Choices, program: Program, options: Options) -> Program:
     if not options.gradients or program.has_gradients:
         return program.without_gradients()
-    floats = {name: spec for name, spec in _own(program).items() if spec.dtype in FLOATS}
+    floats = {name: spec for name, spec in _own(program).items() if spec.dtype in DIFFERENTIABLE}
     return _with(program, {n: replace(spec, requires_grad=True) for n, spec in _some(choices, floats, 0.5).items()})
 
 

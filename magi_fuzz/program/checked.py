@@ -130,8 +130,6 @@ def _dtypes_in(program: Program) -> set[str]:
 
 def keeps_to(program: Program, dtypes: Collection[str], origin: Program | None = None) -> bool:
     """Whether a valid program has no dtype beyond these, masks, and those of the program that it was made from."""
-    return len(dtypes) == len(DTYPES) or _dtypes_in(program) <= {
-        *dtypes,
-        "bool",
-        *(_dtypes_in(origin) if origin else ()),
-    }
+    if len(dtypes) == len(DTYPES):
+        return True
+    return _dtypes_in(program) <= {*dtypes, "bool", *(_dtypes_in(origin) if origin else ())}

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 Scalar = bool | int | float
+# Above this many elements, explicit values would drown a case file.
+EXPLICIT_LIMIT = 256
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from magi_fuzz.program.dtypes import DTYPES
+
 MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last")
 # The ops that take no tensor to learn their device from.
 _FACTORY_NAMES = frozenset(
@@ -34,6 +36,10 @@ class Constant:
     """A dtype or a memory format, by its name in `torch`."""
 
     name: str
+
+    @staticmethod
+    def names() -> tuple[str, ...]:
+        return (*DTYPES, *MEMORY_FORMATS)
 
 
 @dataclass(frozen=True, slots=True)

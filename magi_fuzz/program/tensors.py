@@ -9,11 +9,10 @@ import torch
 from torch.utils._mode_utils import no_dispatch
 
 from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.dtypes import dtype_name as dtype_name
 from magi_fuzz.program.inputs import Call, Fill, Input, Scalar, Shared, TensorInput, dense_strides, row_major
 
-# Above this many elements, explicit values would drown a case file.
-EXPLICIT_LIMIT = 256
-# Up to this many, an imported tensor keeps its values until the shrinker finds that it can do without them.
+# Up to this many elements, an imported tensor keeps its values until the shrinker finds that it can do without them.
 _MOST_KEPT = 1 << 16
 
 
@@ -58,10 +57,6 @@ def materialise(call: Call, device: str = "cpu") -> list[Any]:
             else:
                 arguments.append(spec)
     return arguments
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def as_input(tensor: torch.Tensor, keep_order: bool = False) -> TensorInput:

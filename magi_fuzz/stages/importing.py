@@ -15,10 +15,9 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.program import ops, placement
 from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.form import check_form
 from magi_fuzz.program.inputs import Call
-from magi_fuzz.program.steps import COND, MEMORY_FORMATS, WHILE_LOOP, Block, Constant, Ref, Step, map_leaves
+from magi_fuzz.program.steps import COND, WHILE_LOOP, Block, Constant, Ref, Step, map_leaves
 from magi_fuzz.program.tensors import as_inputs, duplicate, random_states
 from magi_fuzz.stages.pipeline import compile_function
 
@@ -38,7 +37,7 @@ def _value(node: Any) -> Any:
 def _literal(leaf: Any) -> Any:
     device_types = "cuda", placement.device_in_use().partition(":")[0]
     if isinstance(leaf, torch.dtype | torch.memory_format):
-        if (name := str(leaf).removeprefix("torch.")) in DTYPES + MEMORY_FORMATS:
+        if (name := str(leaf).removeprefix("torch.")) in Constant.names():
             return Constant(name)
     elif isinstance(leaf, torch.device) or (isinstance(leaf, str) and leaf.partition(":")[0] in device_types):
         return "cpu"  # `Program.on` moves it

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.dtypes import DTYPES, checked_names, dtype_name
 
 if TYPE_CHECKING:
     import torch
@@ -73,8 +73,7 @@ class Target:
             raise ValueError(f"takes is {self.takes!r}, but must be 'graph' or 'module'")
         if unknown := sorted(set(self.waive) - set(KINDS)):
             raise ValueError(f"waive names {unknown[0]!r}, but the kinds are {', '.join(KINDS)}")
-        if not self.dtype_names or not set(self.dtype_names) <= set(DTYPES):
-            raise ValueError(f"dtypes must be some of {', '.join(DTYPES)}, not {list(self.dtype_names)}")
+        checked_names(self.dtype_names)
         if isinstance(self.context, AbstractContextManager) or not callable(self.context):
             raise ValueError("context is entered many times, so give a function that makes one: lambda: my_context()")
         if min(self.rtol, self.atol) < 0:
@@ -82,6 +81,4 @@ class Target:
 
     @property
     def dtype_names(self) -> tuple[str, ...]:
-        if self.dtypes is None:
-            return DTYPES
-        return tuple(sorted(str(dtype).removeprefix("torch.") for dtype in _listed(self.dtypes)))
+        return tuple(DTYPES if self.dtypes is None else sorted(map(dtype_name, _listed(self.dtypes))))

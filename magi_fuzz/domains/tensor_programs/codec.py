@@ -14,11 +14,11 @@ from typing import Any
 from magi_fuzz.errors import UsageError
 from magi_fuzz.fields import EXACT_IN_JSON, decode_number, encode_element, one_of, plain_name, record, typed
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import DTYPES, FLOATS
+from magi_fuzz.program.dtypes import DTYPE_INFO, DTYPES
 from magi_fuzz.program.form import check_form
 from magi_fuzz.program.inputs import Call, Fill, Input, Scalar, Shared, TensorInput
 from magi_fuzz.program.printer import BLOCK_ROLES
-from magi_fuzz.program.steps import BUILT_INS, MEMORY_FORMATS, Block, Constant, Ref, Step
+from magi_fuzz.program.steps import BUILT_INS, Block, Constant, Ref, Step
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Names that the printed source needs for itself.
@@ -71,7 +71,7 @@ def _decode_argument(value: Any, where: str) -> Any:
         case [("ref", name)]:
             return Ref(_name(name, where))
         case [("torch", name)]:
-            return Constant(one_of(name, DTYPES + MEMORY_FORMATS, where))
+            return Constant(one_of(name, Constant.names(), where))
         case [("tuple", list() as items)]:
             return tuple(_decode_argument(items, where))
         case [("slice", [_, _, _] as parts)]:
@@ -149,7 +149,7 @@ def _decode_data(entry: dict[str, Any], earlier: Call, where: str) -> tuple[Scal
         if fill.count < 0 or fill.low > fill.high or fill.divisor < 1:
             raise UsageError(f"{where}: a fill needs count >= 0, low <= high and divisor >= 1")
         return fill
-    kind = "float" if entry["dtype"] in FLOATS else "bool" if entry["dtype"] == "bool" else "int"
+    kind = DTYPE_INFO[entry["dtype"]].kind.__name__
     return tuple(decode_number(value, kind, where) for value in typed(entry["values"], list, f"{where}: values"))
 
 

@@ -13,10 +13,10 @@ from torch import Tensor
 from magi_fuzz.domains.tensor_programs.arguments import simpler_numbers
 from magi_fuzz.domains.tensor_programs.steps import without_unused_inputs
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import DTYPES, FLOATS
-from magi_fuzz.program.inputs import Fill, Input, Shared, TensorInput, row_major
+from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, FLOAT_VALUED
+from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Fill, Input, Shared, TensorInput, row_major
 from magi_fuzz.program.steps import Constant
-from magi_fuzz.program.tensors import EXPLICIT_LIMIT, as_input, materialise, storage_of
+from magi_fuzz.program.tensors import as_input, materialise, storage_of
 
 _EDITED_ONE_BY_ONE = 12
 _ONE_DIM_FEWER = {1: 0, 2: 1, 3: 2, 4: 3, -2: -1, -3: -2, -4: -3}
@@ -149,9 +149,9 @@ def trim_storages(program: Program) -> Iterator[Program]:
 def _retyped(spec: TensorInput, dtype: str) -> TensorInput:
     data = spec.data
     if isinstance(data, tuple):
-        kind = float if dtype in FLOATS else int
-        data = tuple(kind(value) if kind is float or math.isfinite(value) else 1 for value in data)
-    return replace(spec, dtype=dtype, data=data, requires_grad=spec.requires_grad and dtype in FLOATS)
+        kind = DTYPE_INFO[dtype].kind
+        data = tuple(kind(value if kind is float or math.isfinite(value) else 1) for value in data)
+    return replace(spec, dtype=dtype, data=data, requires_grad=spec.requires_grad and dtype in DIFFERENTIABLE)
 
 
 def simpler_dtypes(program: Program) -> Iterator[Program]:
@@ -174,7 +174,7 @@ def simpler_values(program: Program) -> Iterator[Program]:
             for limits in ((1, 1), (0, 1), (-4, 4), (-1024, 1024, 1024)):
                 yield _with(program, {name: replace(spec, data=Fill(spec.stored, 0, *limits))})
             continue
-        kind = float if spec.dtype in FLOATS else bool if spec.dtype == "bool" else int
+        kind = DTYPE_INFO[spec.dtype].kind
         data = spec.data if isinstance(spec.data, tuple) else ()
         patterns = [(1,) * spec.stored, (0,) * spec.stored, (2,) * spec.stored, range(1, spec.stored + 1)]
         rounded = [round(value) if math.isfinite(value) else value for value in data]
@@ -194,7 +194,7 @@ def simpler_scalars(program: Program) -> Iterator[Program]:
 
 def other_values(program: Program) -> Iterator[Program]:
     """[1.0, 1.0]  ->  [-3.0, 5.0], which is no simpler, but shows a wrong value where the first hid it"""
-    floats = {n: s for n, s in _specs(program).items() if s.dtype in FLOATS and isinstance(s.data, tuple)}
+    floats = {n: s for n, s in _specs(program).items() if s.dtype in FLOAT_VALUED and isinstance(s.data, tuple)}
     for turn in range(2):
         numbers = itertools.islice(itertools.cycle((-3.0, 5.0, -7.0, 4.0)), turn, None)
         yield _with(

@@ -8,9 +8,8 @@ from typing import Any
 from magi_fuzz.generators.table import OPS
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DTYPES
-from magi_fuzz.program.inputs import Fill, Shared, TensorInput
+from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Fill, Shared, TensorInput
 from magi_fuzz.program.steps import Constant, Ref
-from magi_fuzz.program.tensors import EXPLICIT_LIMIT
 
 SIMPLEST_NUMBERS = (1, 0, 2, -1, 3)
 _SPELLINGS = dict.fromkeys(spelling for op in OPS for spelling in (*op.spellings, *op.in_place_spellings))
