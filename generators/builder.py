@@ -12,7 +12,8 @@ import torch
 
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.generators.inputs import Shape
+from magi_fuzz.generators.choices import Rejected as Rejected
+from magi_fuzz.generators.inputs import ANY_RANK, Shape
 from magi_fuzz.program.checked import check_restructuring, checked_call
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
@@ -21,13 +22,8 @@ from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Scalar, Shared, TensorInput
 from magi_fuzz.program.steps import RESTRUCTURING, Block, Ref, Step
 from magi_fuzz.program.tensors import storage_key, storage_of, view_of
 
-ANY_RANK = range(5)
 _ENOUGH_INPUTS = 4
 _name_of = functools.cache(dtype_name)
-
-
-class Rejected(Exception):
-    """This step cannot be made from the values at hand."""
 
 
 @dataclass(frozen=True)

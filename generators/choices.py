@@ -12,6 +12,10 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+class Rejected(Exception):
+    """This step cannot be made from the values at hand."""
+
+
 class Choices(ABC):
     """Smaller answers must give simpler programs: Hypothesis shrinks towards zero."""
 

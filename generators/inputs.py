@@ -12,6 +12,7 @@ from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Fill, Scalar, TensorInput, 
 
 Shape = tuple[int, ...]
 
+ANY_RANK = range(5)
 MOST_ELEMENTS = 1 << 19
 _SIZES = (2, 3, 4, 1, 2, 3, 4, 2, 3, 4, 1, 5, 6, 8)
 # Either side of where Triton kernels change: a warp, a block, the largest persistent reduction, a split reduction.

@@ -1,13 +1,15 @@
-"""Argument families for the layers of a network: convolutions, pools, norms and attention."""
+"""Samplers for the layers of a network: convolutions, pools, norms and attention."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from magi_fuzz.generators import inputs
-from magi_fuzz.generators.builder import Value
-from magi_fuzz.generators.families import Arguments, Draw, Family
+from magi_fuzz.generators.samplers import Arguments, Draw, Sampler, configurable
+
+if TYPE_CHECKING:
+    from magi_fuzz.generators.builder import Value
 
 
 def _image(draw: Draw, spatial: int) -> Value:
@@ -18,21 +20,19 @@ def _vector(draw: Draw, length: int, x: Value, probability: float = 1.0) -> Valu
     return draw.builder.exactly((length,), x.dtype) if draw.chance(probability) else None
 
 
-def convolution(spatial: int, transposed: bool = False) -> Family:
-    def family(draw: Draw) -> Arguments:
-        x = _image(draw, spatial)
-        channels, kernel = x.shape[1], (draw.pick((1, 2, 3) if min(x.shape[2:]) > 2 else (1,)),) * spatial
-        groups = channels if channels and draw.chance(0.2) else 1
-        features = groups * draw.pick((1, 2, 3))
-        shape = (channels, features // groups) if transposed else (features, channels // groups)
-        weight, bias = draw.builder.exactly((*shape, *kernel), x.dtype), _vector(draw, features, x, 0.5)
-        kwargs = draw.maybe(0.25, stride=(2,), padding=(1,)) | draw.maybe(0.1, dilation=(2,))
-        return (x, weight, *[bias] * (bias is not None)), kwargs | ({"groups": groups} if groups > 1 else {})
-
-    return family
+@configurable
+def convolution(draw: Draw, spatial: int, transposed: bool = False) -> Arguments:
+    x = _image(draw, spatial)
+    channels, kernel = x.shape[1], (draw.pick((1, 2, 3) if min(x.shape[2:]) > 2 else (1,)),) * spatial
+    groups = channels if channels and draw.chance(0.2) else 1
+    features = groups * draw.pick((1, 2, 3))
+    shape = (channels, features // groups) if transposed else (features, channels // groups)
+    weight, bias = draw.builder.exactly((*shape, *kernel), x.dtype), _vector(draw, features, x, 0.5)
+    kwargs = draw.maybe(0.25, stride=(2,), padding=(1,)) | draw.maybe(0.1, dilation=(2,))
+    return (x, weight, *[bias] * (bias is not None)), kwargs | ({"groups": groups} if groups > 1 else {})
 
 
-def pool(spatial: int, **options: Sequence[Any]) -> Family:
+def pool(spatial: int, **options: Sequence[Any]) -> Sampler:
     return lambda draw: ((_image(draw, spatial), draw.pick((2, 1, 2, 3))), draw.maybe(0.25, **options))
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from magi_fuzz.generators import families as f
 from magi_fuzz.generators import layers
-from magi_fuzz.generators.families import Arguments, Draw, Family
-from magi_fuzz.generators.table import BINARY, TENSOR_BINARY, UNARY, Op
+from magi_fuzz.generators import samplers as s
+from magi_fuzz.generators.samplers import Arguments, Draw, Sampler
+from magi_fuzz.generators.table import BINARY, TENSOR_BINARY, TORCH, UNARY, F, Form, Op, add_ops
+from magi_fuzz.generators.table import RARE_OPS as RARE_OPS
 from magi_fuzz.program.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS, SIGNED
 
 _IMAGES = range(4, 5)
 
 
-def _keyed(ranks: range, **required: Sequence[Any]) -> Family:
+def _keyed(ranks: range, **required: Sequence[Any]) -> Sampler:
     return lambda draw: ((draw.subject(ranks),), draw.maybe(1.0, **required))
 
 
@@ -34,7 +35,7 @@ def _pad_from_itself(draw: Draw) -> Arguments:
 
 
 def _diagonal_scatter(draw: Draw) -> Arguments:
-    x, offset = draw.subject(f.MATRICES), draw.pick((0, 1, -1))
+    x, offset = draw.subject(s.MATRICES), draw.pick((0, 1, -1))
     return (x, draw.builder.exactly(tuple(x.real.diagonal(offset).shape), x.dtype), offset), {}
 
 
@@ -73,43 +74,44 @@ def _take(draw: Draw) -> Arguments:
     return (x, draw.builder.indices(draw.pick(((), (2,), (2, 2))), x.real.numel())), {}
 
 
-def _inexact(names: str, family: f.Family = UNARY, dtypes: Sequence[str] = FLOATS, forms: str = "t") -> list[Op]:
-    return [Op(name, family, dtypes, forms, exact=False, total=False) for name in names.split()]
+def _inexact(names: str, sampler: s.Sampler = UNARY, dtypes: Sequence[str] = FLOATS, forms: Form = TORCH) -> list[Op]:
+    return [Op(name, sampler, dtypes, forms, exact=False, total=False) for name in names.split()]
 
 
-def _exact(names: str, family: f.Family, dtypes: Sequence[str] = DTYPES, forms: str = "t") -> list[Op]:
-    return [Op(name, family, dtypes, forms, total=False) for name in names.split()]
+def _exact(names: str, sampler: s.Sampler, dtypes: Sequence[str] = DTYPES, forms: Form = TORCH) -> list[Op]:
+    return [Op(name, sampler, dtypes, forms, total=False) for name in names.split()]
 
 
-RARE_OPS = (
+add_ops(
+    "rare",
     *_inexact("acosh atanh erfinv lgamma sinc deg2rad", dtypes=NUMBERS),
-    *_inexact("logit", f.unary(eps=(0.25, 1e-3))),
+    *_inexact("logit", s.unary(eps=(0.25, 1e-3))),
     *_inexact("xlogy logaddexp2 ldexp", TENSOR_BINARY),
     *_inexact("float_power", BINARY, NUMBERS),
-    *_inexact("tanhshrink", forms="F"),
-    *_inexact("softplus", f.unary(beta=(2.0, -1.0), threshold=(1.0,)), forms="F"),
-    *_inexact("elu celu", f.unary(alpha=(2.0, -0.5)), forms="F"),
-    *_inexact("logcumsumexp", f.along_dim()),
-    *_inexact("nanmean", f.reduction(several=True)),
-    *_inexact("std_mean", f.reduction(several=True, correction=(0, 2))),
-    *_inexact("norm", f.along_dim(p=(0, 3, float("inf"), -1))),
+    *_inexact("tanhshrink", forms=F),
+    *_inexact("softplus", s.unary(beta=(2.0, -1.0), threshold=(1.0,)), forms=F),
+    *_inexact("elu celu", s.unary(alpha=(2.0, -0.5)), forms=F),
+    *_inexact("logcumsumexp", s.along_dim()),
+    *_inexact("nanmean", s.reduction(several=True)),
+    Op("std_mean", s.reduction(True, correction=(0, 2)), FLOATS, TORCH, exact=False, total=False, like="var"),
+    *_inexact("norm", s.along_dim(p=(0, 3, float("inf"), -1))),
     *_inexact("linspace", _linspace),
-    *_inexact("interpolate", _interpolate, forms="F"),
-    *_inexact("avg_pool2d", layers.pool(2, ceil_mode=(True,), divisor_override=(2,), padding=(1,)), forms="F"),
-    *_inexact("avg_pool1d", layers.pool(1, stride=(1, 3), ceil_mode=(True,), padding=(1,)), forms="F"),
-    *_inexact("adaptive_avg_pool1d", layers.pool(1), forms="F"),
-    *_inexact("smooth_l1_loss huber_loss binary_cross_entropy_with_logits", layers.loss, forms="F"),
-    *_inexact("cross_entropy nll_loss", _class_loss, forms="F"),
-    *_inexact("instance_norm", f.unary(range(3, 5)), forms="F"),
-    *_exact("max_pool1d", layers.pool(1, stride=(1,), dilation=(2,), ceil_mode=(True,)), FLOATS, "F"),
-    *_exact("adaptive_max_pool2d", layers.pool(2), FLOATS, "F"),
-    *_exact("pad", _pad_from_itself, NUMBERS, "F"),
-    *_exact("unfold", _keyed(_IMAGES, kernel_size=(1, 2), padding=(0, 1)), FLOATS, "F"),
-    *_exact("pixel_shuffle pixel_unshuffle", f.with_literals((2, 1), ranks=_IMAGES), forms="F"),
-    *_exact("cummax cummin", f.along_dim(), NUMBERS),
-    *_exact("aminmax", _keyed(f.NOT_0D, dim=(0, -1, None)), NUMBERS),
-    *_exact("diff", f.unary(f.NOT_0D, n=(2, 0), dim=(0,))),
-    *_exact("trace diag rot90", f.unary(range(2, 3)), NUMBERS),
+    *_inexact("interpolate", _interpolate, forms=F),
+    *_inexact("avg_pool2d", layers.pool(2, ceil_mode=(True,), divisor_override=(2,), padding=(1,)), forms=F),
+    *_inexact("avg_pool1d", layers.pool(1, stride=(1, 3), ceil_mode=(True,), padding=(1,)), forms=F),
+    *_inexact("adaptive_avg_pool1d", layers.pool(1), forms=F),
+    *_inexact("smooth_l1_loss huber_loss binary_cross_entropy_with_logits", layers.loss, forms=F),
+    *_inexact("cross_entropy nll_loss", _class_loss, forms=F),
+    *_inexact("instance_norm", s.unary(range(3, 5)), forms=F),
+    *_exact("max_pool1d", layers.pool(1, stride=(1,), dilation=(2,), ceil_mode=(True,)), FLOATS, F),
+    *_exact("adaptive_max_pool2d", layers.pool(2), FLOATS, F),
+    *_exact("pad", _pad_from_itself, NUMBERS, F),
+    *_exact("unfold", _keyed(_IMAGES, kernel_size=(1, 2), padding=(0, 1)), FLOATS, F),
+    *_exact("pixel_shuffle pixel_unshuffle", s.with_literals((2, 1), ranks=_IMAGES), forms=F),
+    *_exact("cummax cummin", s.along_dim(), NUMBERS),
+    *_exact("aminmax", _keyed(s.NOT_0D, dim=(0, -1, None)), NUMBERS),
+    *_exact("diff", s.unary(s.NOT_0D, n=(2, 0), dim=(0,))),
+    *_exact("trace diag rot90", s.unary(range(2, 3)), NUMBERS),
     *_exact("kron isclose isin", TENSOR_BINARY, NUMBERS),
     *_exact("gcd", TENSOR_BINARY, INTEGERS),
     *_exact("heaviside", TENSOR_BINARY, SIGNED),
@@ -121,5 +123,5 @@ RARE_OPS = (
     *_exact("diagonal_scatter", _diagonal_scatter),
     *_exact("masked_scatter", _masked_scatter),
     *_exact("take", _take),
-    *_exact("scatter_reduce", f.by_element(True, reduce=("prod", "mean", "amax"), include_self=(True, False)), NUMBERS),
+    *_exact("scatter_reduce", s.by_element(True, reduce=("prod", "mean", "amax"), include_self=(True, False)), NUMBERS),
 )

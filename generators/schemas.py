@@ -1,4 +1,4 @@
-"""Arguments that no family chooses, read from the op's own schema."""
+"""Arguments that no sampler chooses, read from the op's own schema."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from magi_fuzz.oracles.noise import MASKING_FACTOR
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.shadow import Shadow
 from magi_fuzz.oracles.twins import same_values
-from magi_fuzz.program import floats, placement
+from magi_fuzz.program import interpreter, placement
 
 # The envelope grows through these sample counts until it holds the result. The last is for programs with jumps.
 _ROUNDS = (1, 4, 12, 48)
@@ -145,7 +145,7 @@ class Envelope:
             noisy = number == 0 or not self._runs[0][0].exact
             shadow = Shadow(number, self._fused, self._flip_zeros and number > 0, noisy)
             try:
-                with shadow, floats.filtered_by(shadow.python_float):
+                with shadow, interpreter.floats_filtered_by(shadow.python_float):
                     self._runs.append((shadow, self._rerun()))
             except Undecided:
                 raise

@@ -10,15 +10,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from magi_fuzz.oracles.rounding_classes import (
-    ADDITIONS,
-    ALWAYS_ROUND,
-    ELEMENTARY,
-    PRODUCT_SUMS,
-    SATURATING,
-    sized_operands,
-)
 from magi_fuzz.oracles.twins import is_inexact
+from magi_fuzz.program import semantics
 from magi_fuzz.program.defined import tensors_in
 from magi_fuzz.program.dtypes import DTYPE_INFO, dtype_name
 
@@ -82,7 +75,7 @@ def _magnitude(call: Call, name: str, args: Any, kwargs: Any, cancelled: Sequenc
         return value.abs() if is_float(value) else abs(value) if isinstance(value, float) else value
 
     factors = {key: abs(value) for key, value in kwargs.items() if key in ("alpha", "beta", "value")}
-    if name in ADDITIONS or name == "mul":
+    if name in semantics.ADDITIONS or name == "mul":
         device = args[0].device if isinstance(args[0], Tensor) else args[1].device
         left, right = (torch.as_tensor(term, dtype=torch.float64, device=device).abs() for term in args[:2])
         whole = [own if more is None else own + more for own, more in zip((left, right), cancelled, strict=False)]
@@ -170,13 +163,13 @@ class Noise:
         if not self._is_on:
             return result, None
         is_exact = (magnitude * limits.eps / 2 < grain) & (magnitude <= limits.max) & (grain >= limits.tiny)
-        is_exact &= name not in ALWAYS_ROUND
+        is_exact &= name not in semantics.ALWAYS_ROUND
         left = (magnitude - result.abs()).where(is_exact, 0.0)
         if has_cancelled := bool(left.any()):
             self._cancelled_grain = min(self._cancelled_grain, float(grain.where(left > 0, math.inf).min()))
         terms = 0 if call.is_pointwise else _terms(operands, result)
         error = _size(magnitude).where(~is_exact, 0.0) * (limits.eps + _accumulator(dtype).eps * terms / 8)
-        if name in ADDITIONS and self._chance(0.3):
+        if name in semantics.ADDITIONS and self._chance(0.3):
             nudged = result.where(~(result.abs() < 4 * error), 0.0)  # it may cancel exactly
         else:
             nudged = self._nudged(result, error, dtype)
@@ -190,11 +183,11 @@ class Noise:
         """A power of two of which all the terms of an element are multiples."""
         device = next(tensors_in(args)).device
         coarsest = self._cancelled_grain if has_cancelled else math.inf
-        if (name in ADDITIONS or name == "mul") and len(args) == 2 and not scaled:
+        if (name in semantics.ADDITIONS or name == "mul") and len(args) == 2 and not scaled:
             left, right = (_grains(term).to(device).clamp(max=coarsest) for term in args)
             return left * right if name == "mul" else left.minimum(right)
         grains = [min(_grain(each), coarsest) for each in numbers]
-        multiplies = name in PRODUCT_SUMS or name in ADDITIONS or scaled
+        multiplies = name in semantics.PRODUCT_SUMS or name in semantics.ADDITIONS or scaled
         return torch.tensor(math.prod(grains) if multiplies else min(grains), dtype=torch.float64, device=device)
 
     def approximated(
@@ -205,13 +198,13 @@ class Noise:
             return call(*args, **kwargs)
         eps, wide = torch.finfo(dtype).eps, _accumulator(dtype)
         args = [a if more is None else a + self.signs(a) * more * eps for a, more in zip(args, cancelled, strict=True)]
-        is_elementary = name in ELEMENTARY and not kwargs.get("rounding_mode") and not dtype.is_complex
+        is_elementary = name in semantics.ELEMENTARY and not kwargs.get("rounding_mode") and not dtype.is_complex
         if not is_elementary:
             args = map_arguments(args, lambda a: a + self.signs(a) * _size(a) * eps if is_inexact(a) else a)
-        operands = list(filter(is_inexact, tensors_in(args[: sized_operands(name)])))
+        operands = list(filter(is_inexact, tensors_in(args[: semantics.sized_operands(name)])))
         sizes = [_size(each) if call.is_pointwise else _largest(each) for each in ([] if is_elementary else operands)]
         scale = torch.as_tensor(sum(sizes) if call.is_pointwise else max(sizes, default=0.0), dtype=torch.float64)
-        scale = scale.clamp(max=1) if name in SATURATING else scale
+        scale = scale.clamp(max=1) if name in semantics.SATURATING else scale
 
         def disturbed(result: Tensor) -> Tensor:
             if not is_inexact(result):

@@ -18,20 +18,9 @@ from torch.utils._pytree import tree_map
 
 from magi_fuzz.oracles.difference import Undecided
 from magi_fuzz.oracles.noise import Noise, is_float, map_arguments
-from magi_fuzz.oracles.rounding_classes import (
-    ADDITIONS,
-    CASTS,
-    COMPARISONS,
-    EXTREMES,
-    JUMPS,
-    PRODUCT_SUMS,
-    READS_ZERO_SIGNS,
-    RUNNING_STATISTICS,
-    SELECTIONS,
-    SUMS,
-)
 from magi_fuzz.oracles.twins import Twins, distinct_elements, is_inexact, same_values, widened
 from magi_fuzz.oracles.unspecified import Unknown, everywhere, reached, unspecified
+from magi_fuzz.program import semantics
 from magi_fuzz.program.defined import PlainDispatchMode, tensors_in, written_by
 from magi_fuzz.program.tensors import is_plain_tensor, random_states
 
@@ -49,7 +38,7 @@ def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
 
 
 def _written(op: Any, name: str, args: Any, kwargs: Any) -> list[Tensor]:
-    if name in RUNNING_STATISTICS and len(args) > 5 and args[5] is True:
+    if name in semantics.RUNNING_STATISTICS and len(args) > 5 and args[5] is True:
         return list(tensors_in(args[3:5]))
     return written_by(op, args, kwargs)
 
@@ -141,10 +130,10 @@ class Shadow(PlainDispatchMode):
             self.lost_track = reason
 
     def _follow(self, op: Any, name: str, args: Any, kwargs: Any, results: list[Tensor], is_random: bool) -> None:
-        if name in READS_ZERO_SIGNS and not self.reads_zero_signs:
+        if name in semantics.READS_ZERO_SIGNS and not self.reads_zero_signs:
             self.reads_zero_signs = any(map(self._has_zero, args))
         has_floats = any(map(is_inexact, tensors_in((*args, *kwargs.values()))))
-        self.jumps |= name in JUMPS or (has_floats and not all(map(is_inexact, results)))
+        self.jumps |= name in semantics.JUMPS or (has_floats and not all(map(is_inexact, results)))
         unknown = unspecified(name, args, kwargs, results, self._twins)
         for position, (mask, why) in reached(op, name, args, kwargs, results, self._twins).items():
             unknown[position] = (mask | unknown[position][0] if position in unknown else mask), why
@@ -173,7 +162,7 @@ class Shadow(PlainDispatchMode):
             return result
         if not all(abs(number) < 2**16 and number * 2**8 % 1 == 0 for number in (*operands, result)):
             self._noise.has_rounded = True
-        magnitude = sum(map(abs, operands)) if name in ADDITIONS else abs(result)
+        magnitude = sum(map(abs, operands)) if name in semantics.ADDITIONS else abs(result)
         return self._noise.nudged_number(result, magnitude * sys.float_info.epsilon)
 
     def _has_zero(self, value: Any) -> bool:
@@ -189,20 +178,21 @@ class Shadow(PlainDispatchMode):
         tensors = [like, *tensors_in(args)]
         dtypes = [tensor.dtype for tensor in tensors if is_inexact(tensor)]
         args, kwargs = map_arguments((args, kwargs), self._widen)
-        if noise.runs_as_eager() and name not in EXTREMES:
+        if noise.runs_as_eager() and name not in semantics.EXTREMES:
             return in_own_dtypes(*args, **kwargs), None
         if name in ("softmax", "log_softmax"):
             args[2] = False  # half_to_float
         call = _Call(op, name)
-        if name in COMPARISONS and dtypes:
+        if name in semantics.COMPARISONS and dtypes:
             args[0] = noise.snapped(args[0], args[1], max(torch.finfo(dtype).eps for dtype in dtypes))
-        if name and (not is_inexact(like) or name in SELECTIONS):
+        if name and (not is_inexact(like) or name in semantics.SELECTIONS):
             results = call(*args, **kwargs)
-            if name in CASTS and not self._fused:
+            if name in semantics.CASTS and not self._fused:
                 results = [results[0].to(like.dtype)]
-            keeps_terms = name in CASTS or name in ("clone", "neg")
+            keeps_terms = name in semantics.CASTS or name in ("clone", "neg")
             return results, cancelled[name == "copy"] if keeps_terms else None
-        if name in ADDITIONS | PRODUCT_SUMS | SUMS and not any(tensor.is_complex() for tensor in tensors):
+        accumulates = name in semantics.ADDITIONS | semantics.PRODUCT_SUMS | semantics.SUMS
+        if accumulates and not any(tensor.is_complex() for tensor in tensors):
             result, left = noise.accumulated(call, name, args, kwargs, cancelled, like.dtype)
             return [result], left
         # A custom op may have no float64 kernel, and can round to its narrowest dtype anywhere inside.

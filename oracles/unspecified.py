@@ -10,22 +10,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from magi_fuzz.oracles.rounding_classes import CASTS, names
 from magi_fuzz.oracles.twins import Twins
 from magi_fuzz.program.defined import tensors_in
+from magi_fuzz.program.semantics import CARRY_NAN, CASTS, IGNORE_VALUES
 
 # A mask that broadcasts to a result, and the reason.
 Unknown = tuple[Tensor, str]
-
-# An element of the result is NaN whenever one that it depends on is.
-_CARRY_NAN = names(
-    """cat stack flip roll repeat constant_pad_nd tril triu slice_scatter select_scatter diagonal_scatter
-    as_strided_scatter slice_backward select_backward diagonal_backward unfold_backward gather index index_select
-    embedding scatter scatter_add index_add index_put index_put_impl index_copy sum mean cumsum amax amin var
-    var_mean mm bmm addmm baddbmm mv addmv dot softmax log_softmax safe_softmax softmax_backward_data
-    log_softmax_backward_data native_layer_norm avg_pool2d"""
-)
-_IGNORE_VALUES = names("fill zero empty_like zeros_like ones_like full_like new_empty new_zeros new_ones new_full")
 
 
 def everywhere(reason: str, like: Tensor) -> Unknown:
@@ -80,7 +70,7 @@ def _by_nan(op: Any, args: Any, kwargs: Any, twins: Twins) -> list[Tensor] | Non
 
 def reached(op: Any, name: str, args: Any, kwargs: Any, results: Sequence[Tensor], twins: Twins) -> dict[int, Unknown]:
     """The elements of each result that depend on an unknown one. Where no rule says which, all of them."""
-    read = args[1:] if name == "copy" or name in _IGNORE_VALUES else args
+    read = args[1:] if name == "copy" or name in IGNORE_VALUES else args
     operands = tensors_in((*read, *(value for key, value in kwargs.items() if key != "out")))
     if not (found := list(filter(None, map(twins.unknown, operands)))):
         return {}
@@ -90,7 +80,7 @@ def reached(op: Any, name: str, args: Any, kwargs: Any, results: Sequence[Tensor
         for mask, _ in found:
             combined |= mask.to(combined.device)
         masks = [combined] * len(results)
-    elif name in _CARRY_NAN and "out" not in kwargs:
+    elif name in CARRY_NAN and "out" not in kwargs:
         masks = _by_nan(op, args, kwargs, twins)
     if masks is None or [mask.shape for mask in masks] != [result.shape for result in results]:
         return {position: everywhere(reason, result) for position, result in enumerate(results)}

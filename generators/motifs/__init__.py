@@ -5,6 +5,7 @@ from __future__ import annotations
 from magi_fuzz.generators.motifs import aliasing, basic, constants, near_misses, production, shapes, sizes, structures
 from magi_fuzz.generators.motifs.basic import Motif, one_of
 from magi_fuzz.generators.rare_ops import RARE_OPS
+from magi_fuzz.generators.table import GROUP_WEIGHTS
 
 PRODUCTION: dict[str, Motif] = {
     "rms-norm": production.rms_norm,
@@ -20,18 +21,7 @@ PRODUCTION: dict[str, Motif] = {
 }
 # name: (motif, its weight in an ordinary program)
 THEMES: dict[str, tuple[Motif, int]] = {
-    "arithmetic": (one_of("arithmetic"), 60),
-    "unary": (one_of("unary"), 36),
-    "logic": (one_of("logic"), 14),
-    "reduction": (one_of("reduction"), 20),
-    "matmul": (one_of("matmul"), 14),
-    "layer": (one_of("layer"), 6),
-    "view": (one_of("view"), 36),
-    "copy": (one_of("copy"), 14),
-    "join": (one_of("join"), 14),
-    "index": (one_of("index"), 12),
-    "cast": (one_of("cast"), 16),
-    "constructor": (one_of("constructor"), 12),
+    **{group: (one_of(group), weight) for group, weight in GROUP_WEIGHTS.items()},
     "write": (basic.write, 10),
     "write-through-view": (basic.write_through_view, 5),
     "read-then-write": (basic.read_then_write, 4),

@@ -6,19 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.generators.families import Draw
-from magi_fuzz.generators.table import GROUPS, OPS, Op
+from magi_fuzz.generators.samplers import Draw
+from magi_fuzz.generators.table import GROUPS, OPS, TORCH, Op, rows_where
 from magi_fuzz.program.dtypes import DTYPE_INFO, DTYPES
 
 Motif = Callable[[Builder], Any]
 
-_BY_NAME = {op.name: op for op in OPS}
-_WRITERS = [op for op in OPS if op.in_place_spellings]
-_WITH_OUT = [op for name in ("arithmetic", "unary", "logic", "matmul") for op in GROUPS[name] if "t" in op.forms]
-_WRITER_WEIGHTS = [op.weight for op in _WRITERS]
+_WRITERS = rows_where(lambda op: op.in_place_spellings)
+_WITH_OUT = rows_where(lambda op: op.group in ("arithmetic", "unary", "logic", "matmul") and TORCH in op.forms)
 _ARITHMETIC = ("add", "mul", "sub", "truediv")
 _COMPARISONS = ("lt", "gt", "le", "ge", "eq", "ne")
-_WITH_NUMBERS = [op for op in OPS if op.operator in _ARITHMETIC + _COMPARISONS]
+_WITH_NUMBERS = rows_where(lambda op: op.operator in _ARITHMETIC + _COMPARISONS)
 
 
 def pick_op(builder: Builder, ops: Sequence[Op]) -> Op:
@@ -44,7 +42,7 @@ def consume(builder: Builder, x: Value, groups: Sequence[str]) -> Any:
 
 def apply(builder: Builder, name: str, x: Value | None = None) -> Value:
     """The table's op of this name, on `x`."""
-    op = _BY_NAME[name]
+    op = next(row for row in OPS if row.name == name)
     builder.focus, uses = x, x.uses if x else -1
     result = op.emit(builder)
     if not isinstance(result, Value) or (x is not None and x.uses == uses):
@@ -54,13 +52,13 @@ def apply(builder: Builder, name: str, x: Value | None = None) -> Value:
 
 def write(builder: Builder, into: Value | None = None) -> None:
     builder.focus = into
-    builder.choices.weighted(_WRITERS, _WRITER_WEIGHTS).emit(builder, in_place=True)
+    builder.choices.weighted(_WRITERS, [op.weight for op in _WRITERS]).emit(builder, in_place=True)
 
 
 def write_to_out(builder: Builder) -> None:
     """torch.op(x, ..., out=y)"""
     op = pick_op(builder, _WITH_OUT)
-    args, kwargs = op.family(Draw(builder, f"torch.{op.name}", op.dtypes, in_place=False))
+    args, kwargs = op.sampler(Draw(builder, f"torch.{op.name}", op.dtypes, in_place=False))
     like = builder.emit(f"torch.{op.name}", args, kwargs)
     if not isinstance(like, Value):
         raise Rejected

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.generators.families import NOT_0D
 from magi_fuzz.generators.motifs.near_misses import near_miss
+from magi_fuzz.generators.samplers import NOT_0D
 from magi_fuzz.generators.schemas import plain_argument
 from magi_fuzz.program.dtypes import DTYPES, FLOATS
 from magi_fuzz.program.ops import spelling

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from magi_fuzz.generators import families
+from magi_fuzz.generators import samplers
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.generators.families import Draw
 from magi_fuzz.generators.motifs.basic import apply, consume
 from magi_fuzz.generators.motifs.near_misses import near_miss
+from magi_fuzz.generators.samplers import Draw
 from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.steps import Constant
 
@@ -99,7 +99,7 @@ def redundant_reshape(builder: Builder) -> None:
 def layout_conversion(builder: Builder) -> None:
     """x.t().contiguous(), with a user that may or may not see the layout."""
     choices = builder.choices
-    chain = [builder.tensor(ranks=families.MATRICES)]
+    chain = [builder.tensor(ranks=samplers.MATRICES)]
     if choices.chance(0.75):
         chain.append(_permuted(builder, chain[-1]))
     x = chain[-1]

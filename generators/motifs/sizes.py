@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.generators.families import NOT_0D
 from magi_fuzz.generators.motifs.basic import apply
 from magi_fuzz.generators.motifs.near_misses import restructure
+from magi_fuzz.generators.samplers import NOT_0D
 from magi_fuzz.program.dtypes import NUMBERS
 
 _UNARY = ("relu", "neg", "abs", "sigmoid", "tanh", "square", "sin")

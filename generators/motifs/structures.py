@@ -7,11 +7,11 @@ from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.motifs.basic import apply, pick_op
-from magi_fuzz.generators.table import GROUPS, OPS, Op
+from magi_fuzz.generators.table import GROUPS, Op, rows_where
 from magi_fuzz.program.steps import Ref, map_leaves
 
-_FUNCTIONAL = [op for op in OPS if op.spellings and op.name != "setitem"]
-_JOINING = [*GROUPS["arithmetic"], *(op for op in GROUPS["join"] if op.name in ("cat", "stack"))]
+_FUNCTIONAL = rows_where(lambda op: op.spellings and op.name != "setitem")
+_JOINING = rows_where(lambda op: op.group == "arithmetic" or op.name in ("cat", "stack"))
 
 
 def on(builder: Builder, x: Value | None, op: Op | None = None) -> Value:

@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from magi_fuzz.generators.builder import Rejected, Value
-from magi_fuzz.generators.families import Draw
 from magi_fuzz.generators.motifs.basic import pick_op, write
 from magi_fuzz.generators.motifs.near_misses import near_miss
 from magi_fuzz.generators.motifs.structures import again, join, on
+from magi_fuzz.generators.samplers import Draw
 from magi_fuzz.generators.schemas import optional_parameters, plain_argument
 from magi_fuzz.generators.table import GROUPS, OPS, ROW_OF, Op
 from magi_fuzz.generators.variation.scene import Scene
@@ -21,7 +21,6 @@ from magi_fuzz.program.steps import MEMORY_FORMATS, Constant, Ref, Step
 
 Edit = Callable[[Scene, Step], None]
 
-_GROUP_OF = {op: group for group in GROUPS.values() for op in group}
 _BETWEEN = ("view", "view", "cast", "unary", "copy", "arithmetic")
 
 
@@ -118,8 +117,8 @@ def other_order(scene: Scene, step: Step) -> None:
 def other_op(scene: Scene, step: Step) -> None:
     """x + y  ->  x - y, torch.add(x, y) or x.add_(y)"""
     row = _row(step)
-    relatives = [op for op in OPS if op.family is row.family]
-    other = pick_op(scene.builder, scene.choices.pick(([row], relatives, _GROUP_OF[row], OPS)))
+    relatives = [op for op in OPS if op.sampler is row.sampler]
+    other = pick_op(scene.builder, scene.choices.pick(([row], relatives, GROUPS[row.group], OPS)))
     in_place = step.mutates or scene.choices.chance(0.15)
     if not (spellings := other.in_place_spellings if in_place else other.spellings):
         raise Rejected

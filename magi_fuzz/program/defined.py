@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from magi_fuzz.program.semantics import UNDEFINED, Undefined
 from magi_fuzz.program.tensors import bytes_touched, significant_strides, storage_key
 
 _MOST_ELEMENTS = 1 << 23
@@ -124,39 +125,28 @@ def _put_repeats(self: Tensor, indices: list[Tensor | None], _: Any, accumulate:
     return not accumulate and _repeats(torch.ops.aten.index(positions, indices))
 
 
-_Rule = tuple[tuple[str, ...], str, Callable[..., bool]]
-_RULES: tuple[_Rule, ...] = (
-    (("copy", "fill"), "an out-of-range cast to an integer", _cast_into),
-    (
-        ("masked_fill",),
-        "an out-of-range cast to an integer",
-        lambda self, mask, value, **_: _cast_into(self, value),
-    ),
-    (("floor_divide", "remainder", "fmod"), "an integer division by zero, or one that overflows", _integer_division),
-    (
-        ("div",),
-        "an integer division by zero, or one that overflows",
-        lambda left, right, rounding_mode=None, **_: _integer_division(left, right, rounding_mode),
-    ),
-    (
-        ("bitwise_left_shift", "bitwise_right_shift", "lshift", "rshift", "ilshift", "irshift"),
-        "an oversized shift",
-        _oversized_shift,
-    ),
-    (("scatter",), "duplicate indices in a scatter", _scatter_repeats),
-    (("index_put", "index_put_impl"), "duplicate indices in a scatter", _put_repeats),
-    (("index_copy",), "duplicate indices in a scatter", lambda self, dim, index, *_, **__: _repeats(index)),
-)
-_RULE_FOR = {name: (reason, breaks) for names, reason, breaks in _RULES for name in names}
+_BAD_CAST, _BAD_DIVISION = "an out-of-range cast to an integer", "an integer division by zero, or one that overflows"
+_DUPLICATES = "duplicate indices in a scatter"
+for _ops, _reason, _when in (
+    ("copy fill", _BAD_CAST, _cast_into),
+    ("masked_fill", _BAD_CAST, lambda self, mask, value, **_: _cast_into(self, value)),
+    ("floor_divide remainder fmod", _BAD_DIVISION, _integer_division),
+    ("div", _BAD_DIVISION, lambda left, right, rounding_mode=None, **_: _integer_division(left, right, rounding_mode)),
+    ("bitwise_left_shift bitwise_right_shift lshift rshift ilshift irshift", "an oversized shift", _oversized_shift),
+    ("scatter", _DUPLICATES, _scatter_repeats),
+    ("index_put index_put_impl", _DUPLICATES, _put_repeats),
+    ("index_copy", _DUPLICATES, lambda self, dim, index, *_, **__: _repeats(index)),
+):
+    UNDEFINED.update(dict.fromkeys(_ops.split(), Undefined(_reason, _when)))
 
 
 def _on_meta(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor] | None:
     """The op's results without their values, or None if it needs values."""
 
-    def hollow(tensor: Tensor) -> Tensor:
+    def to_meta(tensor: Tensor) -> Tensor:
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
-    args, kwargs = tree_map_only(Tensor, hollow, (args, kwargs))
+    args, kwargs = tree_map_only(Tensor, to_meta, (args, kwargs))
     try:
         return list(tensors_in((op(*args, **kwargs),)))
     except Exception:
@@ -199,11 +189,11 @@ class DefinedOnly(PlainDispatchMode):
         for target in written_by(op, args, kwargs):
             if reason := _unsafe_write(op, target, list(tensors_in((*args, *kwargs.values())))):
                 raise UndefinedBehaviour(reason)
-        if name in _RULE_FOR and _RULE_FOR[name][1](*args, **kwargs):
-            raise UndefinedBehaviour(_RULE_FOR[name][0])
+        if name in UNDEFINED and UNDEFINED[name].when(*args, **kwargs):
+            raise UndefinedBehaviour(UNDEFINED[name].reason)
         reads_values = not name.endswith("_like") and not name.startswith("new_")
         if reads_values and args and _out_of_range_cast(args[0], kwargs.get("dtype")):
-            raise UndefinedBehaviour("an out-of-range cast to an integer")
+            raise UndefinedBehaviour(_BAD_CAST)
         result = op(*args, **kwargs)
         if not name and not _is_as_promised(op, args, kwargs, result):
             raise UndefinedBehaviour(f"{op} gives another shape, dtype or layout than its fake kernel says")

@@ -19,7 +19,8 @@ class Dtype:
     _: KW_ONLY
     # Without arithmetic, it is only made, moved and cast.
     has_arithmetic: bool = True
-    has_gradient: bool = False
+    # Whether an input may require a gradient, if it holds floats.
+    has_gradient: bool = True
     # The dtype in which kernels add up its values, and so round them.
     accumulator: str = "float32"
     # The special values that inputs hold, if they are floats.
@@ -50,7 +51,7 @@ def _names(*kinds: type, where: Callable[[Dtype], bool] = lambda dtype: dtype.ha
 
 # Hold on to these lists themselves: a copy made at import would miss a dtype that is added later.
 DTYPES = _names(where=lambda dtype: True)
-DIFFERENTIABLE = _names(where=lambda dtype: dtype.has_gradient)
+DIFFERENTIABLE = _names(float, where=lambda dtype: dtype.has_gradient)
 FLOAT_VALUED = _names(float, where=lambda dtype: True)
 # These have arithmetic, and say which ops apply.
 ARITHMETIC = _names()
@@ -78,23 +79,11 @@ def checked_names(names: Iterable[str]) -> tuple[str, ...]:
     return found
 
 
-add_dtype(Dtype("float32", float, -3e38, 3e38, has_gradient=True, beyond_float16=1e5, weight=16, complexity=0))
+add_dtype(Dtype("float32", float, -3e38, 3e38, beyond_float16=1e5, weight=16, complexity=0))
 add_dtype(Dtype("int64", int, -(2**63), 2**63 - 1, beyond_float16=100_000, weight=4, complexity=1))
-add_dtype(
-    Dtype(
-        "float64",
-        float,
-        -1e308,
-        1e308,
-        has_gradient=True,
-        accumulator="float64",
-        beyond_float16=1e-8,
-        weight=3,
-        complexity=2,
-    )
-)
-add_dtype(Dtype("float16", float, -6e4, 6e4, has_gradient=True, weight=4, complexity=3))
-add_dtype(Dtype("bfloat16", float, -3e38, 3e38, has_gradient=True, weight=4, complexity=4))
+add_dtype(Dtype("float64", float, -1e308, 1e308, accumulator="float64", beyond_float16=1e-8, weight=3, complexity=2))
+add_dtype(Dtype("float16", float, -6e4, 6e4, weight=4, complexity=3))
+add_dtype(Dtype("bfloat16", float, -3e38, 3e38, weight=4, complexity=4))
 add_dtype(Dtype("int32", int, -(2**31), 2**31 - 1, beyond_float16=70_000, weight=2, complexity=5))
 add_dtype(Dtype("int16", int, -(2**15), 2**15 - 1, complexity=6))
 add_dtype(Dtype("int8", int, -128, 127, complexity=7))

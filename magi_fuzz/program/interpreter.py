@@ -2,18 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from magi_fuzz.program import floats, placement
+from magi_fuzz.program import placement
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.steps import Block, Constant, Ref, Step
 
 Caller = Callable[[Step, dict[str, Any]], Any]
+# Given the operator's name, its operands and its result, it gives the result to go on with.
+FloatFilter = Callable[[str, Sequence[float], float], float]
+_filters: list[FloatFilter] = []
+
+
+@contextlib.contextmanager
+def floats_filtered_by(change: FloatFilter) -> Iterator[None]:
+    """Lets the noise envelope take part in Python's float arithmetic, which no dispatch mode sees."""
+    _filters.append(change)
+    try:
+        yield
+    finally:
+        _filters.pop()
+
+
+def filtered_float(function: Any, operands: Sequence[Any], result: float) -> float:
+    if _filters and all(isinstance(operand, int | float) for operand in operands):
+        return _filters[-1](function.__name__, operands, result)
+    return result
 
 
 def evaluate(argument: Any, values: dict[str, Any]) -> Any:
@@ -35,7 +55,7 @@ def call(step: Step, values: dict[str, Any]) -> Any:
     kwargs = {key: evaluate(value, values) for key, value in step.kwargs.items()}
     function, args = resolve(step.op), evaluate(step.args, values)
     result = placement.call(function, args, kwargs, step.is_custom)
-    return floats.filtered(function, args, result) if type(result) is float else result
+    return filtered_float(function, args, result) if type(result) is float else result
 
 
 def bind(step: Step, result: Any, values: dict[str, Any]) -> None:

@@ -13,15 +13,11 @@ import torch
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program import control
 from magi_fuzz.program.printer import OPERATORS
+from magi_fuzz.program.semantics import UNDISPATCHED
 from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, Step, walk
 
 # Dispatcher ops that reach outside their tensors.
 _FORBIDDEN = frozenset({"from_file", "_print", "backward", "_backward"})
-# Tensor operations that are written in Python or in the bindings, and so are not dispatcher ops.
-_UNDISPATCHED = frozenset(
-    {"tensor", "float", "double", "half", "bfloat16", "long", "int", "short", "char", "byte", "bool"}
-    | {"softmin", "softsign", "tanhshrink", "normalize", "numel", "dim", "cpu", "new_tensor", "as_tensor"}
-)
 # Namespaces that torch registers on demand, for files, processes and the network.
 _NEVER_TRUSTED = ("aten", "prim::", "c10d", "_c10d", "_dtensor", "symm_mem", "debugprims", "profiler")
 _OWNERS: dict[str, Any] = {
@@ -44,12 +40,16 @@ def trust(names: Iterable[str]) -> None:
 
 
 @functools.cache
-def _tensor_operations(owner: str) -> frozenset[str]:
-    names = {name.removeprefix("aten::") for name in registered() if name.startswith("aten::")} | _UNDISPATCHED
+def _known_to_torch(owner: str) -> frozenset[str]:
+    names = {name.removeprefix("aten::") for name in registered() if name.startswith("aten::")}
     if owner not in ("torch", "Tensor"):  # what these let a subclass override is all mathematics
         overridable = torch.overrides.get_overridable_functions()[_OWNERS[owner]]
         names |= {name for name, found in vars(_OWNERS[owner]).items() if any(found is each for each in overridable)}
-    return frozenset(names - _FORBIDDEN)
+    return frozenset(names)
+
+
+def _tensor_operations(owner: str) -> frozenset[str]:
+    return (_known_to_torch(owner) | UNDISPATCHED) - _FORBIDDEN
 
 
 @functools.cache
@@ -80,7 +80,8 @@ def resolve(op: str) -> Callable[..., Any]:
 
 
 @functools.cache
-def _spellings() -> dict[Any, str]:
+def _spellings(undispatched: int) -> dict[Any, str]:
+    """The count makes it start afresh once an op has been added."""
     found: dict[Any, str] = {getattr(operator, name): f"operator.{name}" for name in OPERATORS}
     found |= {resolve(op): op for op in BUILT_INS}
     for owner, module in _OWNERS.items():
@@ -94,7 +95,7 @@ def spelling(function: Any) -> str | None:
     """The name that resolves to `function`, once it is trusted if it is a custom op."""
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return f"torch.ops.{function}"
-    return _spellings().get(function)
+    return _spellings(len(UNDISPATCHED)).get(function)
 
 
 def check_ops(steps: Sequence[Step]) -> None:

@@ -16,7 +16,7 @@ from torch._higher_order_ops import auto_functionalize
 from torch.fx import GraphModule, Node, map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 
-from magi_fuzz.program import control, floats
+from magi_fuzz.program import control, interpreter
 from magi_fuzz.program.tensors import duplicate, is_plain_tensor
 
 # torch's own cannot run under a dispatch mode, as the noise envelope needs.
@@ -116,7 +116,7 @@ class Snapshot:
                 else:
                     result = target(*args, **kwargs)
                     if type(result) is float:
-                        result = floats.filtered(target, args, result)
+                        result = interpreter.filtered_float(target, args, result)
             values[node] = result
             if watch is not None:
                 watch(row, result)

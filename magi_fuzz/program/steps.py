@@ -7,14 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.semantics import FACTORIES
 
 MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last")
-# The ops that take no tensor to learn their device from.
-_FACTORY_NAMES = frozenset(
-    """zeros ones empty empty_strided empty_permuted full arange range eye linspace logspace tensor as_tensor
-    scalar_tensor rand randn randint randperm tril_indices triu_indices fftfreq rfftfreq fft_fftfreq fft_rfftfreq
-    bartlett_window blackman_window hamming_window hann_window kaiser_window""".split()  # noqa: SIM905
-)
 # Read, and not called.
 ATTRIBUTES = frozenset(f"Tensor.{name}" for name in ("shape", "T", "mT", "data"))
 # Of Python numbers.
@@ -88,10 +83,11 @@ class Step:
     @property
     def is_factory(self) -> bool:
         """In any spelling, `torch.ops.aten.full.default` included."""
-        return self.name in _FACTORY_NAMES and self.op.startswith("torch.") and not self.is_custom
+        return self.name in FACTORIES and self.op.startswith("torch.") and not self.is_custom
 
     @property
     def mutates(self) -> bool:
+        """By its spelling, so that it prints alike with and without torch. `ops.writes` asks the op's schema."""
         if self.op.startswith("operator."):
             return self.augments or self.op == "operator.setitem"
         in_place = self.name.endswith("_") or "out" in self.kwargs or bool(self.kwargs.get("inplace"))

@@ -12,30 +12,8 @@ from magi_fuzz.generators.programs import Options, attempt, draw_style
 from magi_fuzz.generators.table import OPS, ROW_OF
 from magi_fuzz.targets.dictionary import Dictionary
 
-# The rows whose graphs hold an op of another name.
-_MADE_BY = {
-    "to_copy": "to float double half bfloat16 long int",
-    "convert_element_type": "to float double half bfloat16",
-    "slice": "getitem narrow",
-    "index": "getitem",
-    "split_with_sizes": "split",
-    "unsafe_view": "reshape",
-    "constant_pad_nd": "pad",
-    "convolution": "conv2d conv1d conv_transpose2d",
-    "mm": "mm matmul linear",
-    "addmm": "addmm linear",
-    "bmm": "bmm matmul",
-    "alias": "detach",
-    "iota": "arange",
-    "rev": "flip",
-    "lift_fresh_copy": "tensor",
-    "max_pool2d_with_indices": "max_pool2d",
-    "scaled_dot_product_flash_attention_for_cpu": "scaled_dot_product_attention",
-    "batch_norm_legit_no_training": "batch_norm",
-}
 # Ops that are no row of the table, and the theme that makes each.
 _THEME_FOR = {"item": "python-scalar", "_local_scalar_dense": "python-scalar", "_assert_async": "assertion"}
-_ROWS = {op.operator.strip("_"): op.name for op in OPS if op.operator} | {op.name: op.name for op in OPS}
 # Nearly any Python mentions these, and not as ops.
 _ALSO_PYTHON = frozenset({"all", "any", "int", "bool", "float", "tensor"})
 _HINTS = frozenset({"hint", "_hint", "hint_int", "size_hint", "size_hints", "optimization_hint", "suppress_guards"})
@@ -44,7 +22,7 @@ _MOST_NUMBERS = 40
 
 def aimed(options: Options, dictionary: Dictionary) -> Options:
     words = {word.strip("_").removeprefix("native_") for word in dictionary.words} - _ALSO_PYTHON
-    favoured = {name for word in words for name in _MADE_BY.get(word, _ROWS.get(word, "")).split()}
+    favoured = {op.name for op in OPS if words & {op.name, (op.operator or op.name).strip("_"), *op.traces_to.split()}}
     numbers = sorted(
         (number for number in dictionary.numbers if abs(number) < 2**31), key=lambda n: (type(n) is int, n)
     )

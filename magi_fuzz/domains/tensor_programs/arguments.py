@@ -14,9 +14,6 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.steps import Constant, Ref, Step
 
-_GROUP_OF = {
-    spelling: group for group in GROUPS.values() for op in group for spelling in op.spellings + op.in_place_spellings
-}
 _EVERYDAY_OPS = ("operator.add", "operator.mul", "operator.neg", "operator.iadd", "Tensor.add", "Tensor.add_")
 _TRIED_FROM_GROUP = 4
 
@@ -90,8 +87,10 @@ def _simpler_ops(step: Step) -> Iterator[str]:
     yield from _EVERYDAY_OPS
     if step.op in ROW_OF:
         row = ROW_OF[step.op]
-        relatives = [op for op in OPS if op.family is row.family]
-        for op in (*_GROUP_OF[step.op][:_TRIED_FROM_GROUP], *relatives[:_TRIED_FROM_GROUP], row):
+        relatives = [op for op in OPS if op.sampler is row.sampler]
+        # Two rows are spelled `x[i]`, and the later one's group has the ops that take an index.
+        group = next(op.group for op in reversed(OPS) if op.name == row.name)
+        for op in (*GROUPS[group][:_TRIED_FROM_GROUP], *relatives[:_TRIED_FROM_GROUP], row):
             owner = step.op.partition(".")[0]
             spellings = op.in_place_spellings if step.mutates else op.spellings
             yield from spellings if op is row else [s for s in spellings if s.startswith(owner)] or spellings[:1]

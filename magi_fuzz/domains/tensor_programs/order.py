@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from magi_fuzz.generators.table import OPS
+from magi_fuzz.generators.table import RANK_OF
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Fill, Shared, TensorInput
 from magi_fuzz.program.steps import Constant, Ref
 
 SIMPLEST_NUMBERS = (1, 0, 2, -1, 3)
-_SPELLINGS = dict.fromkeys(spelling for op in OPS for spelling in (*op.spellings, *op.in_place_spellings))
-_OP_RANKS = {spelling: rank for rank, spelling in enumerate(_SPELLINGS)}
 
 
 def _number_cost(number: float) -> float:
@@ -57,7 +55,7 @@ def complexity(program: Program) -> tuple[float, ...]:
         sum(len(spec.shape) for spec in tensors),
         sum(spec.stored + (not spec.is_plain) for spec in tensors),
         sum(DTYPES.index(spec.dtype) for spec in tensors),
-        sum(_OP_RANKS.get(step.op, len(_OP_RANKS)) for step in steps),
+        sum(RANK_OF.get(step.op, len(RANK_OF)) for step in steps),
         sum(_argument_cost(leaf) for step in steps for leaf in step.leaves()),
         sum(map(_data_cost, tensors)),
         sum(_number_cost(each) for call in program.calls for each in call.values() if isinstance(each, int | float)),

@@ -1,11 +1,40 @@
-"""How each ATen op rounds. Names have no namespace, overload or outer underscores."""
+"""What is known about ATen ops beyond their schemas. Names have no namespace, overload or outer underscores.
+
+Any graph may hold these ops, so the tables need neither torch nor the generator. A row of the op table adds to them.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import NamedTuple
 
-def names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
 
+def names(text: str) -> set[str]:
+    return set(text.split())
+
+
+class Undefined(NamedTuple):
+    """Given the arguments of the ATen call, `when` says whether eager leaves the result undefined."""
+
+    reason: str
+    when: Callable[..., bool]
+
+
+# Those for the built-in ops need torch, and are in `defined.py`.
+UNDEFINED: dict[str, Undefined] = {}
+# Tensor operations that are written in Python or in the bindings, and so may be unknown to the dispatcher.
+UNDISPATCHED = names(
+    """tensor float double half bfloat16 long int short char byte bool softmin softsign tanhshrink normalize numel dim
+    cpu new_tensor as_tensor"""
+)
+# They take no tensor to learn their device from.
+FACTORIES = names(
+    """zeros ones empty empty_strided empty_permuted full arange range eye linspace logspace tensor as_tensor
+    scalar_tensor rand randn randint randperm tril_indices triu_indices fftfreq rfftfreq fft_fftfreq fft_rfftfreq
+    bartlett_window blackman_window hamming_window hann_window kaiser_window"""
+)
+
+# ---- rounding classes ----
 
 CASTS = names("to_copy copy convert_element_type")
 COMPARISONS = names("eq ne lt le gt ge")
@@ -44,6 +73,15 @@ JUMPS = names(
 READS_ZERO_SIGNS = names("div floor_divide reciprocal rsqrt pow copysign signbit atan2 addcdiv")
 # In training these update their running statistics, at these positions, though their schemas do not say so.
 RUNNING_STATISTICS = names("native_batch_norm native_batch_norm_legit cudnn_batch_norm miopen_batch_norm")
+# An element of the result is NaN whenever one that it depends on is.
+CARRY_NAN = names(
+    """cat stack flip roll repeat constant_pad_nd tril triu slice_scatter select_scatter diagonal_scatter
+    as_strided_scatter slice_backward select_backward diagonal_backward unfold_backward gather index index_select
+    embedding scatter scatter_add index_add index_put index_put_impl index_copy sum mean cumsum amax amin var
+    var_mean mm bmm addmm baddbmm mv addmv dot softmax log_softmax safe_softmax softmax_backward_data
+    log_softmax_backward_data native_layer_norm avg_pool2d"""
+)
+IGNORE_VALUES = names("fill zero empty_like zeros_like ones_like full_like new_empty new_zeros new_ones new_full")
 _SIZED_BY_GRADIENT = names("log_softmax_backward_data nll_loss_backward max_pool2d_with_indices_backward")
 
 

@@ -1,18 +1,21 @@
-"""Argument families: each chooses arguments that suit the values at hand, for every op of one signature."""
+"""Samplers: each chooses arguments that suit the values at hand, for every op of one signature."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from magi_fuzz.generators import inputs
-from magi_fuzz.generators.builder import ANY_RANK, Builder, Rejected, Value
-from magi_fuzz.generators.inputs import Shape
+from magi_fuzz.generators.choices import Rejected
+from magi_fuzz.generators.inputs import ANY_RANK, Shape
 from magi_fuzz.program.dtypes import DTYPE_INFO, DTYPES, FLOAT_VALUED, FLOATS, SIGNED
 from magi_fuzz.program.inputs import Scalar
 from magi_fuzz.program.steps import Constant
+
+if TYPE_CHECKING:
+    from magi_fuzz.generators.builder import Builder, Value
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 NOT_0D = range(1, 5)
@@ -88,7 +91,13 @@ class Draw:
         return ((x, *given) if spread else (x, given)), {}
 
 
-Family = Callable[[Draw], Arguments]
+Sampler = Callable[[Draw], Arguments]
+P = ParamSpec("P")
+
+
+def configurable(sample: Callable[Concatenate[Draw, P], Arguments]) -> Callable[P, Sampler]:
+    """A row gives the arguments after `draw`, as in `binary(alpha=(2, -1))`, and gets a sampler."""
+    return lambda *args, **kwargs: lambda draw: sample(draw, *args, **kwargs)
 
 
 def resized(shape: Shape, dim: int, size: int) -> Shape:
@@ -99,28 +108,22 @@ def resized(shape: Shape, dim: int, size: int) -> Shape:
 # ---- pointwise ----
 
 
-def unary(ranks: range = ANY_RANK, **options: Sequence[Any]) -> Family:
+def unary(ranks: range = ANY_RANK, **options: Sequence[Any]) -> Sampler:
     return lambda draw: ((draw.subject(ranks),), draw.maybe(0.4, **options))
 
 
-def binary(numbers: bool = True, **options: Sequence[Any]) -> Family:
-    def family(draw: Draw) -> Arguments:
-        x = draw.subject()
-        other = draw.scalar(x) if numbers and draw.chance(0.3) else draw.partner(x)
-        if draw.op.startswith("operator."):
-            return ((other, x) if not draw.in_place and draw.chance(0.25) else (x, other)), {}
-        return (x, other), draw.maybe(0.35, **options)
-
-    return family
+@configurable
+def binary(draw: Draw, /, numbers: bool = True, **options: Sequence[Any]) -> Arguments:
+    x = draw.subject()
+    other = draw.scalar(x) if numbers and draw.chance(0.3) else draw.partner(x)
+    if draw.op.startswith("operator."):
+        return ((other, x) if not draw.in_place and draw.chance(0.25) else (x, other)), {}
+    return (x, other), draw.maybe(0.35, **options)
 
 
 def power(draw: Draw) -> Arguments:
     x = draw.subject()
     return (x, draw.pick((2, 1, 0, 3, 2.0, 0.5, *((-1, -0.5) if x.dtype in FLOATS else ())))), {}
-
-
-def shift(draw: Draw) -> Arguments:
-    return (draw.subject(), draw.pick((1, 0, 2, 3, 7))), {}
 
 
 def clamp(draw: Draw) -> Arguments:
@@ -146,39 +149,33 @@ def masked_fill(draw: Draw) -> Arguments:
     return (x, draw.builder.partner(x, ("bool",), grow=False), draw.number(x.dtype)), {}
 
 
-def ternary(**options: Sequence[Any]) -> Family:
-    def family(draw: Draw) -> Arguments:
-        x = draw.subject()
-        same = (str(x.dtype),)
-        return (x, draw.partner(x, same), draw.partner(x, same)), draw.maybe(0.5, **options)
-
-    return family
+@configurable
+def ternary(draw: Draw, /, **options: Sequence[Any]) -> Arguments:
+    x = draw.subject()
+    same = (str(x.dtype),)
+    return (x, draw.partner(x, same), draw.partner(x, same)), draw.maybe(0.5, **options)
 
 
 # ---- reductions ----
 
 
-def reduction(several: bool = False, dtype: Sequence[str] = (), **options: Sequence[Any]) -> Family:
-    def family(draw: Draw) -> Arguments:
-        x = draw.subject()
-        kwargs = draw.maybe(0.4, **options) | (draw.maybe_dtype(0.12, dtype) if dtype else {})
-        if draw.chance(0.2):
-            return (x,), kwargs
-        dim: Any = draw.dim(x.rank)
-        if several and x.rank > 1 and draw.chance(0.25):
-            dim = tuple(draw.builder.choices.shuffled(range(x.rank))[:2])
-        return draw.with_dim((x,), dim, **draw.maybe(0.45, keepdim=(True, True, True, False)), **kwargs)
-
-    return family
+@configurable
+def reduction(draw: Draw, /, several: bool = False, dtype: Sequence[str] = (), **options: Sequence[Any]) -> Arguments:
+    x = draw.subject()
+    kwargs = draw.maybe(0.4, **options) | (draw.maybe_dtype(0.12, dtype) if dtype else {})
+    if draw.chance(0.2):
+        return (x,), kwargs
+    dim: Any = draw.dim(x.rank)
+    if several and x.rank > 1 and draw.chance(0.25):
+        dim = tuple(draw.builder.choices.shuffled(range(x.rank))[:2])
+    return draw.with_dim((x,), dim, **draw.maybe(0.45, keepdim=(True, True, True, False)), **kwargs)
 
 
-def along_dim(dtype: Sequence[str] = (), **options: Sequence[Any]) -> Family:
-    def family(draw: Draw) -> Arguments:
-        x = draw.subject(NOT_0D)
-        kwargs = draw.maybe(0.4, **options) | (draw.maybe_dtype(0.12, dtype) if dtype else {})
-        return draw.with_dim((x,), draw.dim(x.rank), **kwargs)
-
-    return family
+@configurable
+def along_dim(draw: Draw, /, dtype: Sequence[str] = (), **options: Sequence[Any]) -> Arguments:
+    x = draw.subject(NOT_0D)
+    kwargs = draw.maybe(0.4, **options) | (draw.maybe_dtype(0.12, dtype) if dtype else {})
+    return draw.with_dim((x,), draw.dim(x.rank), **kwargs)
 
 
 def sort(draw: Draw) -> Arguments:
@@ -201,27 +198,23 @@ def normalisation(draw: Draw) -> Arguments:
 # ---- matrix products ----
 
 
-def product(ranks: range, batched: bool = False, added: bool = False) -> Family:
-    def family(draw: Draw) -> Arguments:
-        x, builder = draw.subject(ranks), draw.builder
-        columns = inputs.size(builder.choices)
-        batch = x.shape[:-2] if batched or draw.chance(0.5) else ()
-        vector = len(ranks) > 1 and draw.chance(0.15)
-        y = builder.exactly(x.shape[-1:] if vector else (*batch, x.shape[-1], columns), x.dtype)
-        if not added:
-            return (x, y), {}
-        bias = builder.exactly(draw.pick(((columns,), (*x.shape[:-1], columns))), x.dtype)
-        return (bias, x, y), draw.maybe(0.25, alpha=(2, -1, 0.5), beta=(2, 0, 0.5))
-
-    return family
+@configurable
+def product(draw: Draw, ranks: range, batched: bool = False, added: bool = False) -> Arguments:
+    x, builder = draw.subject(ranks), draw.builder
+    columns = inputs.size(builder.choices)
+    batch = x.shape[:-2] if batched or draw.chance(0.5) else ()
+    vector = len(ranks) > 1 and draw.chance(0.15)
+    y = builder.exactly(x.shape[-1:] if vector else (*batch, x.shape[-1], columns), x.dtype)
+    if not added:
+        return (x, y), {}
+    bias = builder.exactly(draw.pick(((columns,), (*x.shape[:-1], columns))), x.dtype)
+    return (bias, x, y), draw.maybe(0.25, alpha=(2, -1, 0.5), beta=(2, 0, 0.5))
 
 
-def with_vector(ranks: range) -> Family:
-    def family(draw: Draw) -> Arguments:
-        x = draw.subject(ranks)
-        return (x, draw.builder.exactly(x.shape[-1:], x.dtype)), {}
-
-    return family
+@configurable
+def with_vector(draw: Draw, ranks: range) -> Arguments:
+    x = draw.subject(ranks)
+    return (x, draw.builder.exactly(x.shape[-1:], x.dtype)), {}
 
 
 def linear(draw: Draw) -> Arguments:
@@ -329,25 +322,23 @@ def pad(draw: Draw) -> Arguments:
 # ---- joining and splitting ----
 
 
-def join(new_dim: bool) -> Family:
-    def family(draw: Draw) -> Arguments:
-        x = draw.subject(range(4) if new_dim else NOT_0D)
-        dim = draw.dim(x.rank + new_dim)
+@configurable
+def join(draw: Draw, new_dim: bool) -> Arguments:
+    x = draw.subject(range(4) if new_dim else NOT_0D)
+    dim = draw.dim(x.rank + new_dim)
 
-        def fits(other: Value) -> bool:
-            if new_dim or other.rank != x.rank:
-                return other.shape == x.shape and other.dtype == x.dtype
-            return resized(other.shape, dim, 0) == resized(x.shape, dim, 0) and other.dtype == x.dtype
+    def fits(other: Value) -> bool:
+        if new_dim or other.rank != x.rank:
+            return other.shape == x.shape and other.dtype == x.dtype
+        return resized(other.shape, dim, 0) == resized(x.shape, dim, 0) and other.dtype == x.dtype
 
-        parts = [x]
-        for _ in range(draw.pick((1, 1, 1, 2, 0))):
-            found = draw.builder.existing(lambda other: fits(other) and (other not in parts or draw.chance(0.3)))
-            shape = x.shape if new_dim else resized(x.shape, dim, inputs.size(draw.builder.choices))
-            parts.append(found or draw.builder.exactly(shape, draw.builder.dtype(like=x.dtype)))
-        parts = draw.builder.choices.shuffled(parts)
-        return ((parts,), {}) if dim == 0 and draw.chance(0.5) else draw.with_dim((parts,), dim)
-
-    return family
+    parts = [x]
+    for _ in range(draw.pick((1, 1, 1, 2, 0))):
+        found = draw.builder.existing(lambda other: fits(other) and (other not in parts or draw.chance(0.3)))
+        shape = x.shape if new_dim else resized(x.shape, dim, inputs.size(draw.builder.choices))
+        parts.append(found or draw.builder.exactly(shape, draw.builder.dtype(like=x.dtype)))
+    parts = draw.builder.choices.shuffled(parts)
+    return ((parts,), {}) if dim == 0 and draw.chance(0.5) else draw.with_dim((parts,), dim)
 
 
 def split(draw: Draw) -> Arguments:
@@ -423,27 +414,25 @@ def copy(draw: Draw) -> Arguments:
     return (x, draw.partner(x) if draw.chance(0.4) else _source(draw, x, x.shape)), {}
 
 
-def by_index(source: bool = False, fill: bool = False, unique: bool = False, **options: Sequence[Any]) -> Family:
-    def family(draw: Draw) -> Arguments:
-        x = draw.subject(NOT_0D)
-        dim, count = draw.dim(x.rank), draw.pick((2, 1, 3))
-        args: list[Any] = [x, dim, draw.builder.indices((count,), x.shape[dim], unique)]
-        if source:
-            args.append(draw.builder.exactly(resized(x.shape, dim, count), x.dtype))
-        return ([*args, draw.number(x.dtype)] if fill else args), draw.maybe(0.3, **options)
+@configurable
+def by_index(
+    draw: Draw, source: bool = False, fill: bool = False, unique: bool = False, **options: Sequence[Any]
+) -> Arguments:
+    x = draw.subject(NOT_0D)
+    dim, count = draw.dim(x.rank), draw.pick((2, 1, 3))
+    args: list[Any] = [x, dim, draw.builder.indices((count,), x.shape[dim], unique)]
+    if source:
+        args.append(draw.builder.exactly(resized(x.shape, dim, count), x.dtype))
+    return ([*args, draw.number(x.dtype)] if fill else args), draw.maybe(0.3, **options)
 
-    return family
 
-
-def by_element(source: bool = False, unique: bool = False, **required: Sequence[Any]) -> Family:
-    def family(draw: Draw) -> Arguments:
-        x = draw.subject(NOT_0D)
-        dim = draw.dim(x.rank)
-        shape = resized(tuple(min(size, 4) for size in x.shape), dim, draw.pick((1, 1, 2) if unique else (2, 1, 3)))
-        args = [x, dim, draw.builder.indices(shape, x.shape[dim])]
-        return ([*args, draw.builder.exactly(shape, x.dtype)] if source else args), draw.maybe(1.0, **required)
-
-    return family
+@configurable
+def by_element(draw: Draw, /, source: bool = False, unique: bool = False, **required: Sequence[Any]) -> Arguments:
+    x = draw.subject(NOT_0D)
+    dim = draw.dim(x.rank)
+    shape = resized(tuple(min(size, 4) for size in x.shape), dim, draw.pick((1, 1, 2) if unique else (2, 1, 3)))
+    args = [x, dim, draw.builder.indices(shape, x.shape[dim])]
+    return ([*args, draw.builder.exactly(shape, x.dtype)] if source else args), draw.maybe(1.0, **required)
 
 
 def index_put(draw: Draw) -> Arguments:
@@ -478,12 +467,10 @@ def cast(draw: Draw) -> Arguments:
     return ((x,), {"dtype": dtype, **kwargs}) if draw.chance(0.3) else ((x, dtype), kwargs)
 
 
-def named_cast(dtype: str) -> Family:
-    def family(draw: Draw) -> Arguments:
-        draw.builder.any_dtype((dtype,))
-        return (draw.subject(),), {}
-
-    return family
+@configurable
+def named_cast(draw: Draw, dtype: str) -> Arguments:
+    draw.builder.any_dtype((dtype,))
+    return (draw.subject(),), {}
 
 
 def like_other(draw: Draw) -> Arguments:
@@ -495,21 +482,17 @@ def _constructed_dtype(draw: Draw, among: Sequence[str] = DTYPES) -> tuple[str, 
     return dtype, ({} if dtype == "float32" and draw.chance(0.7) else {"dtype": Constant(dtype)})
 
 
-def constructor(filled: bool = False) -> Family:
-    def family(draw: Draw) -> Arguments:
-        dtype, kwargs = _constructed_dtype(draw)
-        return (draw.builder.symbolic(draw.builder.shape()), *((draw.number(dtype),) if filled else ())), kwargs
-
-    return family
+@configurable
+def constructor(draw: Draw, filled: bool = False) -> Arguments:
+    dtype, kwargs = _constructed_dtype(draw)
+    return (draw.builder.symbolic(draw.builder.shape()), *((draw.number(dtype),) if filled else ())), kwargs
 
 
-def constructor_like(filled: bool = False, shaped: bool = False) -> Family:
-    def family(draw: Draw) -> Arguments:
-        x, kwargs = draw.subject(), draw.maybe_dtype(0.15)
-        fill = (draw.number(kwargs["dtype"].name if kwargs else x.dtype),) if filled else ()
-        return (x, *((draw.builder.symbolic(draw.builder.shape()),) if shaped else ()), *fill), kwargs
-
-    return family
+@configurable
+def constructor_like(draw: Draw, filled: bool = False, shaped: bool = False) -> Arguments:
+    x, kwargs = draw.subject(), draw.maybe_dtype(0.15)
+    fill = (draw.number(kwargs["dtype"].name if kwargs else x.dtype),) if filled else ()
+    return (x, *((draw.builder.symbolic(draw.builder.shape()),) if shaped else ()), *fill), kwargs
 
 
 def arange(draw: Draw) -> Arguments:
@@ -529,7 +512,7 @@ def constant(draw: Draw) -> Arguments:
     return (values[0] if draw.chance(0.5) else values,), {"dtype": Constant(dtype)}
 
 
-def with_literals(*choices: Sequence[Any], ranks: range = ANY_RANK) -> Family:
+def with_literals(*choices: Sequence[Any], ranks: range = ANY_RANK) -> Sampler:
     return lambda draw: ((draw.subject(ranks), *map(draw.pick, choices)), {})
 
 
