@@ -19,6 +19,7 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
 from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, dtype_name
 from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Scalar, Shared, TensorInput
+from magi_fuzz.program.ops import is_in_place, writes
 from magi_fuzz.program.steps import RESTRUCTURING, Block, Ref, Step
 from magi_fuzz.program.tensors import storage_key, storage_of, view_of
 
@@ -283,8 +284,8 @@ class Builder:
         if self.length >= self.max_steps:
             raise Rejected
         step = Step(op, _refs(tuple(args)), {key: _refs(value) for key, value in (kwargs or {}).items()})
-        mutates = step.mutates and not step.is_custom  # what such an op returns is yet to be seen
-        if mutates and not self.owns(self._values[step.destination]):
+        mutates = not step.is_custom and is_in_place(step)
+        if mutates and not all(self.owns(self._values[name]) for name in writes(step)):
             raise Rejected
         try:
             check_restructuring(step, self._reals, (self._reals[name] for name in self._inputs))

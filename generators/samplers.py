@@ -416,7 +416,7 @@ def copy(draw: Draw) -> Arguments:
 
 @configurable
 def by_index(
-    draw: Draw, source: bool = False, fill: bool = False, unique: bool = False, **options: Sequence[Any]
+    draw: Draw, /, source: bool = False, fill: bool = False, unique: bool = False, **options: Sequence[Any]
 ) -> Arguments:
     x = draw.subject(NOT_0D)
     dim, count = draw.dim(x.rank), draw.pick((2, 1, 3))

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from magi_fuzz.program.ops import written_parameters
 from magi_fuzz.program.semantics import UNDEFINED, Undefined
 from magi_fuzz.program.tensors import bytes_touched, significant_strides, storage_key
 
@@ -44,13 +45,8 @@ def tensors_in(values: Any) -> Iterator[Tensor]:
 def written_by(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
     if not op._schema.is_mutable:
         return []
-    return list(
-        tensors_in(
-            args[position] if position < len(args) else kwargs.get(parameter.name)
-            for position, parameter in enumerate(op._schema.arguments)
-            if parameter.alias_info is not None and parameter.alias_info.is_write
-        )
-    )
+    given = (args[at] if at < len(args) else kwargs.get(each.name) for at, each in written_parameters(op._schema))
+    return list(tensors_in(given))
 
 
 def overlaps_itself(tensor: Tensor) -> bool:

@@ -14,7 +14,7 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.program import control
 from magi_fuzz.program.printer import OPERATORS
 from magi_fuzz.program.semantics import UNDISPATCHED
-from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, Step, walk
+from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, Ref, Step, leaves, walk
 
 # Dispatcher ops that reach outside their tensors.
 _FORBIDDEN = frozenset({"from_file", "_print", "backward", "_backward"})
@@ -96,6 +96,31 @@ def spelling(function: Any) -> str | None:
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return f"torch.ops.{function}"
     return _spellings(len(UNDISPATCHED)).get(function)
+
+
+def written_parameters(schema: Any) -> list[tuple[int, Any]]:
+    """With their positions."""
+    return [(at, each) for at, each in enumerate(schema.arguments) if each.alias_info and each.alias_info.is_write]
+
+
+@functools.cache
+def _schema_of(op: str) -> Any:
+    """Only where the spelling names one overload. Python's own functions and methods follow the naming rule."""
+    return getattr(resolve(op), "_schema", None) if op.startswith("torch.ops.") else None
+
+
+def writes(step: Step) -> list[str]:
+    """The names of the tensors that a step writes to."""
+    if (schema := _schema_of(step.op)) is None:
+        return [step.destination] if step.mutates else []
+    given = [step.args[at] if at < len(step.args) else step.kwargs.get(p.name) for at, p in written_parameters(schema)]
+    return [leaf.name for leaf in leaves(given) if isinstance(leaf, Ref)]
+
+
+def is_in_place(step: Step) -> bool:
+    """Whether what it returns is only what it wrote to, and so needs no name of its own."""
+    returns = getattr(_schema_of(step.op), "returns", ())
+    return bool(writes(step)) and all(each.alias_info for each in returns)
 
 
 def check_ops(steps: Sequence[Step]) -> None:

@@ -115,8 +115,8 @@ class _Reader:
         step, value = self._call(node), _value(node)
         if value is None:
             self.steps.append(step)
-        elif replace(step, result="any").mutates and not isinstance(value, list | tuple):
-            self.known[node] = Ref(step.destination)
+        elif ops.is_in_place(replace(step, result="any")) and not isinstance(value, list | tuple):
+            self.known[node] = Ref(ops.writes(step)[0])
             self.steps.append(step)
         elif isinstance(value, list | tuple) and not isinstance(value, torch.Size):
             names = tuple(itertools.islice(self._names, len(value)))
