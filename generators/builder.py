@@ -102,10 +102,7 @@ class Builder:
         return self.any_dtype(among)
 
     def any_dtype(self, among: Sequence[str] = DTYPES) -> str:
-        allowed = [dtype for dtype in among if dtype in self.style.dtypes]
-        if not allowed:
-            raise Rejected
-        return self.choices.pick(allowed)
+        return self.choices.pick([dtype for dtype in among if dtype in self.style.dtypes])
 
     def shape(self, ranks: range = ANY_RANK) -> Shape:
         if self.tensors and self.choices.chance(0.4) and (other := self.choices.pick(self.tensors)).rank in ranks:
@@ -186,8 +183,7 @@ class Builder:
             places = [(x, dim) for x in self.tensors for dim, length in enumerate(x.shape) if length == size > 1]
             if not places or not self.choices.chance(0.8):
                 return size
-            answer: Value = self.emit("Tensor.size", self.choices.pick(places), total=True)
-            return answer
+            return self.compute("Tensor.size", self.choices.pick(places), total=True)
 
         return tuple(map(asked, sizes) if self.style.dynamic else sizes)
 
@@ -283,7 +279,7 @@ class Builder:
         """
         if self.length >= self.max_steps:
             raise Rejected
-        step = Step(op, _refs(tuple(args)), {key: _refs(value) for key, value in (kwargs or {}).items()})
+        step = Step(op, tuple(args), kwargs or {}).map_leaves(lambda leaf: leaf.ref if type(leaf) is Value else leaf)
         mutates = not step.is_custom and is_in_place(step)
         if mutates and not all(self.owns(self._values[name]) for name in writes(step)):
             raise Rejected
@@ -314,6 +310,12 @@ class Builder:
         self.steps.append(Step(op, step.args, step.kwargs, names[0] if names else None))
         return values[0] if values else None
 
+    def compute(self, op: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None, total: bool = False) -> Value:
+        """`emit`, for a step that must have one result."""
+        if not isinstance(result := self.emit(op, args, kwargs, total=total), Value):
+            raise Rejected
+        return result
+
     def _acceptable(self, result: Any) -> bool:
         if not isinstance(result, torch.Tensor):
             return True
@@ -330,7 +332,7 @@ class Builder:
             self.tensors.append(value)
         else:
             value = Value(Ref(name), real, None, ())
-            self.scalars += [value] * (not isinstance(real, torch.Size))
+            self.scalars += [] if isinstance(real, torch.Size) else [value]
         self._reals[name], self._values[name] = real, value
         return value
 
@@ -370,12 +372,3 @@ def _still_usable(tensor: torch.Tensor) -> bool:
     except RuntimeError:
         return False
     return True
-
-
-def _refs(argument: Any) -> Any:
-    kind = type(argument)
-    if kind is Value:
-        return argument.ref
-    if kind is tuple or kind is list:
-        return kind([_refs(item) for item in argument])
-    return slice(*_refs((argument.start, argument.stop, argument.step))) if kind is slice else argument

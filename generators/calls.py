@@ -9,21 +9,13 @@ from typing import Any
 
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import FLOAT_VALUED
 from magi_fuzz.program.inputs import Call, Input, Shared, TensorInput
 from magi_fuzz.program.steps import Ref, Step
 
 _FLOATS = (0.5, 2.0, 1.0, 0.0, -1.5, 3.0, 0.25, 9.0)
-
-
-def _is_defined(program: Program) -> bool:
-    try:
-        check_defined(program)
-    except Exception:
-        return False
-    return True
 
 
 def _with_one_argument(choices: Choices, program: Program) -> Program:
@@ -36,7 +28,7 @@ def _with_one_argument(choices: Choices, program: Program) -> Program:
     ]
     if not places:
         return program
-    index, position, number = choices.weighted(places, [1 + 5 * (type(place[2]) is float) for place in places])
+    index, position, number = choices.weighted(places, [6 if type(place[2]) is float else 1 for place in places])
     (call,) = program.calls
     alike = [name for name, value in call.items() if type(value) is type(number)]
     name = choices.pick(alike) if alike and choices.chance(0.5) else f"s{len(call)}"
@@ -58,7 +50,7 @@ def _with_one_argument(choices: Choices, program: Program) -> Program:
 def with_scalar_arguments(choices: Choices, program: Program) -> Program:
     """For a program of one call."""
     for _ in range(choices.pick((1, 2, 3))):
-        if _is_defined(changed := _with_one_argument(choices, program)):
+        if is_defined(changed := _with_one_argument(choices, program)):
             program = changed
     return program
 
@@ -94,8 +86,8 @@ def with_more_calls(choices: Choices, program: Program) -> Program:
     changes: tuple[Callable[[Choices, Input], Input], ...] = (_other_number, _other_values)
     for index, change in itertools.product((1, 2), changes):
         call = {name: change(choices, spec) for name, spec in calls[index].items()}
-        if _is_defined(replace(program, calls=(call,))):
+        if is_defined(replace(program, calls=(call,))):
             calls[index] = call
-    if choices.chance(0.4) and _is_defined(replace(program, calls=(apart := _apart(calls[0]),))):
+    if choices.chance(0.4) and is_defined(replace(program, calls=(apart := _apart(calls[0]),))):
         calls[0] = apart
     return replace(program, calls=tuple(calls))

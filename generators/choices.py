@@ -29,6 +29,8 @@ class Choices(ABC):
         return self.below(100) >= 100 - 100 * probability
 
     def pick(self, options: Sequence[T]) -> T:
+        if not options:
+            raise Rejected
         return options[self.below(len(options))]
 
     def weighted(self, options: Sequence[T], weights: Sequence[int]) -> T:

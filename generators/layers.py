@@ -29,7 +29,7 @@ def convolution(draw: Draw, spatial: int, transposed: bool = False) -> Arguments
     shape = (channels, features // groups) if transposed else (features, channels // groups)
     weight, bias = draw.builder.exactly((*shape, *kernel), x.dtype), _vector(draw, features, x, 0.5)
     kwargs = draw.maybe(0.25, stride=(2,), padding=(1,)) | draw.maybe(0.1, dilation=(2,))
-    return (x, weight, *[bias] * (bias is not None)), kwargs | ({"groups": groups} if groups > 1 else {})
+    return (x, weight, bias) if bias else (x, weight), kwargs | ({"groups": groups} if groups > 1 else {})
 
 
 def pool(spatial: int, **options: Sequence[Any]) -> Sampler:

@@ -85,8 +85,8 @@ def _theme_weights(choices: Choices, options: Options) -> list[int]:
         for name, (_, weight) in THEMES.items()
     }
     weights["arithmetic"] = THEMES["arithmetic"][1]
-    weights |= {name: weight * options.dynamic for name, (_, weight) in SIZE_THEMES.items()}
-    weights |= {name: weight * options.hunting for name, (_, weight) in COMPILER_THEMES.items()}
+    weights |= {name: weight if options.dynamic else 0 for name, (_, weight) in SIZE_THEMES.items()}
+    weights |= {name: weight if options.hunting else 0 for name, (_, weight) in COMPILER_THEMES.items()}
     for group, rows in GROUPS.items() if options.favoured else ():
         weights[group] += 12 * sum(row.name in options.favoured for row in rows)
     if options.theme in weights and options.theme not in PRODUCTION:

@@ -24,7 +24,7 @@ def _interpolate(draw: Draw) -> Arguments:
     smooth = ("linear",) if x.rank == 3 else ("bilinear", "bicubic")
     mode = draw.pick(("nearest", "nearest-exact", "area", *smooth))
     amount = draw.pick(({"size": draw.pick((1, 2, 3, 5, 7))}, {"scale_factor": draw.pick((2.0, 0.5, 1.5, 1.0))}))
-    return (x,), {"mode": mode, **amount, **draw.maybe(0.4 * (mode in smooth), align_corners=(True,))}
+    return (x,), {"mode": mode, **amount, **draw.maybe(0.4 if mode in smooth else 0, align_corners=(True,))}
 
 
 def _pad_from_itself(draw: Draw) -> Arguments:

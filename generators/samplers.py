@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from magi_fuzz.generators import inputs
-from magi_fuzz.generators.choices import Rejected
 from magi_fuzz.generators.inputs import ANY_RANK, Shape
 from magi_fuzz.program.dtypes import DTYPE_INFO, DTYPES, FLOAT_VALUED, FLOATS, SIGNED
 from magi_fuzz.program.inputs import Scalar
@@ -28,16 +27,14 @@ class Draw:
 
     builder: Builder
     # The spelling chosen, such as `Tensor.add_`.
-    op: str
-    dtypes: Sequence[str]
-    in_place: bool
+    op: str = ""
+    dtypes: Sequence[str] = ()
+    in_place: bool = False
 
     def chance(self, probability: float) -> bool:
         return self.builder.choices.chance(probability)
 
     def pick(self, options: Sequence[Any]) -> Any:
-        if not options:
-            raise Rejected
         return self.builder.choices.pick(options)
 
     def subject(self, ranks: range = ANY_RANK) -> Value:

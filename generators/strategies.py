@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from hypothesis import strategies as st
 
-from magi_fuzz.generators.choices import Choices
+from magi_fuzz.generators.choices import Choices, T
 from magi_fuzz.generators.kernels.launches import generate_launch
 from magi_fuzz.generators.programs import Options, generate
 from magi_fuzz.kir.kernel import Launch
@@ -21,6 +21,11 @@ class _DrawnChoices(Choices):
 
     def below(self, limit: int) -> int:
         return self._draw(st.integers(0, limit - 1))
+
+
+@st.composite
+def _generated(draw: st.DrawFn, make: Callable[[Choices], T]) -> T:
+    return make(_DrawnChoices(draw))
 
 
 def programs(
@@ -42,19 +47,9 @@ def programs(
         raise ValueError(f"need 1 <= min_ops <= max_ops, but they are {min_ops} and {max_ops}")
     names = checked_names(DTYPES if dtypes is None else map(dtype_name, dtypes))
     options = Options(min_ops, max_ops, names, gradients, dynamic=dynamic, control_flow=control_flow)
-
-    @st.composite
-    def program(draw: st.DrawFn) -> Program:
-        return generate(_DrawnChoices(draw), options)
-
-    return program()
+    return _generated(lambda choices: generate(choices, options))
 
 
 def kernels() -> st.SearchStrategy[Launch]:
     """Launches of kernels that verify, stay in bounds, have no races and compute exactly."""
-
-    @st.composite
-    def launch(draw: st.DrawFn) -> Launch:
-        return generate_launch(_DrawnChoices(draw))
-
-    return launch()
+    return _generated(generate_launch)

@@ -11,18 +11,9 @@ from torch.fx.node import Argument, Target
 # a < b is b > a
 MIRRORED_COMPARISONS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
-_ALIASES = {
-    "add": (),
-    "sub": ("subtract",),
-    "mul": ("multiply",),
-    "div": ("divide", "true_divide"),
-    "lt": ("less",),
-    "le": ("less_equal",),
-    "gt": ("greater",),
-    "ge": ("greater_equal",),
-    "eq": (),
-    "ne": ("not_equal",),
-}
+# The names that torch has for each op, the usual one first.
+_ARITHMETIC = ("add", "sub subtract", "mul multiply", "div divide true_divide")
+_COMPARISONS = ("lt less", "le less_equal", "gt greater", "ge greater_equal", "eq", "ne not_equal")
 
 
 @dataclass(frozen=True)
@@ -59,7 +50,7 @@ def _function_spellings(function: str, spelling: Spelling) -> dict[Target, Spell
 
 def _all_spellings() -> dict[Target, Spelling]:
     spellings = _function_spellings("rsub", Spelling("sub", is_reversed=True))
-    for name, aliases in _ALIASES.items():
+    for name, *aliases in map(str.split, _ARITHMETIC + _COMPARISONS):
         for function in (name, *aliases):
             spellings |= _function_spellings(function, Spelling(name))
         python_name = "truediv" if name == "div" else name

@@ -10,21 +10,8 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import Argument
 
 _TORCH_MODULES = ("_operator", "torch._C", "torch.functional", "torch.nn.functional")
-_ACTIVATION_MODULES: dict[type, str] = {
-    nn.ReLU: "relu",
-    nn.ReLU6: "relu6",
-    nn.LeakyReLU: "leaky_relu",
-    nn.ELU: "elu",
-    nn.GELU: "gelu",
-    nn.SiLU: "silu",
-    nn.Mish: "mish",
-    nn.Sigmoid: "sigmoid",
-    nn.Tanh: "tanh",
-    nn.Softplus: "softplus",
-    nn.Hardtanh: "hardtanh",
-    nn.Hardswish: "hardswish",
-    nn.Hardsigmoid: "hardsigmoid",
-}
+_ACTIVATIONS = "ReLU ReLU6 ELU GELU SiLU Mish Sigmoid Tanh Softplus Hardtanh Hardswish Hardsigmoid"
+_ACTIVATION_MODULES = {getattr(nn, name): name.lower() for name in _ACTIVATIONS.split()} | {nn.LeakyReLU: "leaky_relu"}
 
 
 def names(text: str) -> frozenset[str]:

@@ -161,7 +161,7 @@ def _constants(graph: Graph) -> tuple[dict[Node, _Constant], list[Node]]:
         mutations = mutations or Mutations(graph)
         if constant is not None and _is_never_written(node, mutations):
             constants[node] = constant
-            derived += [node] * (not is_constructor)
+            derived += [] if is_constructor else [node]
     return constants, derived
 
 

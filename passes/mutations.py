@@ -15,13 +15,8 @@ from torch.fx.node import Argument, Target, map_arg
 from magi_fuzz.passes import calls
 from magi_fuzz.passes.metadata import is_dynamo_node, recorded_tensor, recorded_value
 
-_IN_PLACE_OPERATORS = frozenset(
-    spelling
-    for name in (
-        *("setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "imatmul"),
-        *("iand", "ior", "ixor", "ilshift", "irshift"),
-    )
-    for spelling in (name, f"__{name}__")
+_IN_PLACE_OPERATORS = calls.names(
+    "setitem iadd isub imul itruediv ifloordiv imod ipow imatmul iand ior ixor ilshift irshift"
 )
 # These update running statistics or renormalise weights, and neither their names nor their schemas say so.
 _UNDECLARED_WRITERS = ("batch_norm", "instance_norm", "embedding", "fake_quant")
@@ -116,7 +111,11 @@ def _written_arguments(node: Node) -> Argument:
         return node.all_input_nodes
     if node.op == "call_module":
         return node.all_input_nodes if calls.op_name(node).endswith("_") else None
-    if name in _IN_PLACE_OPERATORS or _has_in_place_suffix(node.target) or _has_in_place_flag(node):
+    if (
+        name.removeprefix("__").removesuffix("__") in _IN_PLACE_OPERATORS
+        or _has_in_place_suffix(node.target)
+        or _has_in_place_flag(node)
+    ):
         return node.args[0] if node.args else node.all_input_nodes
     return node.kwargs.get("out")
 

@@ -13,6 +13,7 @@ from magi_fuzz.kir.interpreter import KernelFault, Machine
 from magi_fuzz.kir.kernel import Kernel, Launch
 from magi_fuzz.kir.nodes import Buffer, Number, Scope, Type, Var
 from magi_fuzz.kir.traversal import without_unused_parameters
+from magi_fuzz.program.dtypes import DTYPE_INFO
 
 _MOTIFS, _WEIGHTS = zip(*THEMES.values(), strict=True)
 _DTYPES = ("int32", "float32", "int32", "float32", "int64")
@@ -24,7 +25,7 @@ _MOST_PARTS = 4
 def _contents(choices: Choices, dtype: str, size: int) -> tuple[Number, ...]:
     pool: tuple[Number, ...] = FLOATS if dtype == "float32" else INTEGERS
     if dtype != "float32" and choices.chance(0.08):
-        highest = 2 ** (int(dtype.removeprefix("int")) - 1) - 1
+        highest = int(DTYPE_INFO[dtype].highest)
         pool += (highest, -highest - 1, highest // 2 + 1)
     # One choice for a whole buffer: a choice for each element would swamp Hypothesis.
     return tuple(random.Random(choices.below(1 << 20)).choices(pool, k=size))

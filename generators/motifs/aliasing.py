@@ -21,8 +21,7 @@ _COPIES = ("select_scatter", "slice_scatter", "index_put", "scatter", "index_add
 def _dtype_view(builder: Builder, x: Value) -> Value:
     # Bits are seldom read as floats, since the noise envelope cannot follow them.
     among = NUMBERS if builder.choices.chance(0.15) else INTEGERS
-    view: Value = builder.emit("Tensor.view", (x, Constant(builder.any_dtype(among))))
-    return view
+    return builder.compute("Tensor.view", (x, Constant(builder.any_dtype(among))))
 
 
 def _view_of(builder: Builder, x: Value) -> Value:
@@ -98,8 +97,7 @@ def identity(builder: Builder, x: Value) -> Value:
     choices = builder.choices
 
     def emit(op: str, *args: Any, **kwargs: Any) -> Value:
-        made: Value = builder.emit(op, args, kwargs)
-        return made
+        return builder.compute(op, args, kwargs)
 
     def filled(name: str) -> Value:
         keywords = {"dtype": Constant(builder.dtype(like=x.dtype))}

@@ -8,7 +8,7 @@ from typing import Any
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.samplers import Draw
 from magi_fuzz.generators.table import GROUPS, OPS, TORCH, Op, rows_where
-from magi_fuzz.program.dtypes import DTYPE_INFO, DTYPES
+from magi_fuzz.program.dtypes import DTYPE_INFO
 
 Motif = Callable[[Builder], Any]
 
@@ -58,10 +58,8 @@ def write(builder: Builder, into: Value | None = None) -> None:
 def write_to_out(builder: Builder) -> None:
     """torch.op(x, ..., out=y)"""
     op = pick_op(builder, _WITH_OUT)
-    args, kwargs = op.sampler(Draw(builder, f"torch.{op.name}", op.dtypes, in_place=False))
-    like = builder.emit(f"torch.{op.name}", args, kwargs)
-    if not isinstance(like, Value):
-        raise Rejected
+    args, kwargs = op.sampler(Draw(builder, f"torch.{op.name}", op.dtypes))
+    like = builder.compute(f"torch.{op.name}", args, kwargs)
     like.returned = False
     out = builder.exactly(like.shape, like.dtype)
     if not out.real.is_contiguous():
@@ -102,16 +100,13 @@ def _item(builder: Builder) -> tuple[Value, Value]:
 def _scalar_arithmetic(builder: Builder, number: Value) -> Value:
     choices = builder.choices
     floating = isinstance(number.real, float)
-    draw = Draw(builder, "", DTYPES, in_place=False)
+    draw = Draw(builder)
     other = choices.pick(builder.scalars) if choices.chance(0.2) else draw.number("float32" if floating else "int64")
     if isinstance(number.real, bool) or isinstance(getattr(other, "real", other), bool):
         raise Rejected
     rare = (*_COMPARISONS, *(() if floating else ("floordiv", "mod")))
     name = choices.pick(rare if choices.chance(0.12) else _ARITHMETIC)
-    result: Value = builder.emit(
-        f"operator.{name}", (other, number) if choices.chance(0.2) else (number, other), total=True
-    )
-    return result
+    return builder.compute(f"operator.{name}", (other, number) if choices.chance(0.2) else (number, other), total=True)
 
 
 def python_scalar(builder: Builder) -> None:

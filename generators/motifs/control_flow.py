@@ -16,8 +16,7 @@ _CONTIGUOUS = Constant("contiguous_format")
 def _returnable(builder: Builder, x: Value) -> Value:
     if is_plain(x.real) and builder.owns(x):
         return x
-    copy: Value = builder.emit("Tensor.clone", (x,), {"memory_format": _CONTIGUOUS}, total=True)
-    return copy
+    return builder.compute("Tensor.clone", (x,), {"memory_format": _CONTIGUOUS}, total=True)
 
 
 def _latest(builder: Builder) -> Value:
@@ -40,8 +39,7 @@ def _predicate(builder: Builder) -> Value:
     x = builder.existing(lambda value: not value.real.requires_grad) if builder.choices.chance(0.3) else None
     if x is None:
         return builder.add_flag(builder.choices.chance(0.5))
-    positive: Value = builder.emit("operator.gt", (builder.emit("Tensor.sum", (x,), total=True), 0), total=True)
-    return positive
+    return builder.compute("operator.gt", (builder.emit("Tensor.sum", (x,), total=True), 0), total=True)
 
 
 def cond(builder: Builder, fill: Filler) -> None:

@@ -22,8 +22,7 @@ def _read(builder: Builder, name: str, x: Value) -> Value:
 def _written(builder: Builder, x: Value) -> Value:
     if builder.choices.chance(0.4):
         return builder.exactly(x.shape, x.dtype)
-    fresh: Value = builder.emit(builder.choices.pick(("torch.zeros_like", "Tensor.clone")), (x,), total=True)
-    return fresh
+    return builder.compute(builder.choices.pick(("torch.zeros_like", "Tensor.clone")), (x,), total=True)
 
 
 def custom_op(overloads: Sequence[Any], builder: Builder) -> None:

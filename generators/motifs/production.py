@@ -49,7 +49,7 @@ class _Model:
         return self.either(*sliced, lambda: x.chunk(2, -1), lambda: x.split(half, -1))
 
     def linear(self, x: Any, features: int, biased: bool) -> Any:
-        bias = (self.new(features),) * biased
+        bias = (self.new(features),) if biased else ()
         if self.chance(0.65):
             return self.call("F.linear", x, self.new(features, x.shape[-1]), *bias)
         product = x @ self.new(x.shape[-1], features)
@@ -205,7 +205,7 @@ def quantisation(builder: Builder) -> None:
     x, (dtype, low, high) = m.hidden(2, 1), m.pick((("int8", -128, 127), ("uint8", 0, 255), ("int8", -127, 127)))
     if dtype not in builder.style.dtypes:
         raise Rejected
-    scale, zero = m.pick((0.5, 0.25, 0.1, 2.0)), m.pick((0, 0, 3, 128 * (dtype == "uint8")))
+    scale, zero = m.pick((0.5, 0.25, 0.1, 2.0)), m.pick((0, 0, 3, 128 if dtype == "uint8" else 0))
 
     def quantised(y: Any) -> Any:
         steps = m.either(lambda: y / scale, lambda: y * (1 / scale)).round()

@@ -9,7 +9,6 @@ from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.motifs.basic import apply, consume
 from magi_fuzz.generators.motifs.near_misses import near_miss
 from magi_fuzz.generators.samplers import Draw
-from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.steps import Constant
 
 _FILLED = ("full", "ones", "zeros", "full", "tensor", "full_like", "zeros_like", "new_ones", "new_full")
@@ -20,9 +19,8 @@ _CONTIGUOUS, _CHANNELS_LAST = Constant("contiguous_format"), Constant("channels_
 def _reshaped(builder: Builder, x: Value, shape: tuple[int, ...]) -> Value:
     op = builder.choices.pick(("Tensor.reshape", "Tensor.view", "torch.reshape"))
     op = op if x.real.is_contiguous() or builder.choices.chance(0.2) else "Tensor.reshape"
-    args, _ = Draw(builder, op, DTYPES, in_place=False).sizes(x, shape)
-    result: Value = builder.emit(op, args, total=True)
-    return result
+    args, _ = Draw(builder, op).sizes(x, shape)
+    return builder.compute(op, args, total=True)
 
 
 def _permuted(builder: Builder, x: Value) -> Value:
@@ -69,8 +67,7 @@ def _elementwise(builder: Builder, x: Value, original: tuple[int, ...]) -> Value
             other = _reshaped(builder, builder.exactly(original, x.dtype), x.shape)
         case 3:
             other = builder.exactly(x.shape[-1:], x.dtype)
-    result: Value = builder.emit(choices.pick(("operator.add", "operator.mul")), (x, other), total=True)
-    return result
+    return builder.compute(choices.pick(("operator.add", "operator.mul")), (x, other), total=True)
 
 
 def redundant_reshape(builder: Builder) -> None:

@@ -17,8 +17,7 @@ def _construct(builder: Builder, size: Value) -> Value:
     choices = builder.choices
     shape = size if isinstance(size.real, tuple) else (size,)
     args = (shape, 2.0) if choices.chance(0.3) else (shape,)
-    made: Value = builder.emit("torch.full" if len(args) > 1 else choices.pick(("torch.ones", "torch.zeros")), args)
-    return made
+    return builder.compute("torch.full" if len(args) > 1 else choices.pick(("torch.ones", "torch.zeros")), args)
 
 
 def _query_among_users(builder: Builder, x: Value, twin: Value | None = None) -> Value:

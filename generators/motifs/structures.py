@@ -56,10 +56,8 @@ def join(builder: Builder, parts: list[Value]) -> Value:
     parts = choices.shuffled(parts) if choices.chance(0.3) else parts
     if op.name in ("cat", "stack") or choices.chance(0.15):
         dim = choices.between(-parts[0].rank, max(parts[0].rank - 1, 0))
-        joined: Value = builder.emit("torch.stack" if op.name == "stack" else "torch.cat", (parts, dim), total=True)
-        return joined
-    result: Value = builder.emit(choices.pick(op.spellings), parts[:2])
-    return result
+        return builder.compute("torch.stack" if op.name == "stack" else "torch.cat", (parts, dim), total=True)
+    return builder.compute(choices.pick(op.spellings), parts[:2])
 
 
 def siblings(builder: Builder) -> None:

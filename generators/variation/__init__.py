@@ -13,7 +13,7 @@ from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.generators.variation.inputs import INPUT_EDITS
 from magi_fuzz.generators.variation.scene import Scene
 from magi_fuzz.generators.variation.steps import GROWING_EDITS, STEP_EDITS
-from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import FLOATS
 
@@ -40,10 +40,10 @@ def _replayed(choices: Choices, program: Program, options: Options, edits: int) 
     scene, edited = Scene(builder, program), {choices.below(len(program.steps)) for _ in range(edits)}
     _surround(builder, 0.06)
     for index, step in enumerate(program.steps):
-        if index in edited:
-            choices.weighted(list(STEP_EDITS), list(STEP_EDITS.values()))(scene, step)
-        else:
-            scene.play_or_repair(step)
+        edit = (
+            choices.weighted(list(STEP_EDITS), list(STEP_EDITS.values())) if index in edited else Scene.play_or_repair
+        )
+        edit(scene, step)
     _surround(builder, 0.12)
     return scene.finish()
 
@@ -55,10 +55,12 @@ def grow(choices: Choices, program: Program, options: Options) -> Program | None
     scene, edited = Scene(_builder(choices, program, options), program), choices.pick(program.steps)
     with contextlib.suppress(Rejected):
         for step in program.steps:
-            if step is edited:
-                choices.weighted(list(GROWING_EDITS), list(GROWING_EDITS.values()))(scene, step)
-            else:
-                scene.play_or_repair(step)
+            edit = (
+                choices.weighted(list(GROWING_EDITS), list(GROWING_EDITS.values()))
+                if step is edited
+                else Scene.play_or_repair
+            )
+            edit(scene, step)
         return grown if (grown := scene.finish()).steps else None
     return None
 
@@ -74,15 +76,7 @@ def vary(choices: Choices, program: Program, options: Options) -> Program | None
         has_blocks = any(step.blocks for step in program.steps)
         if program.steps and not has_blocks:
             program = _replayed(choices, program, options, changes - of_inputs)
-        if has_blocks or any("empty" in step.name for step in program.steps):
-            _require_defined(program)
-        if program.steps:
+        is_unchecked = has_blocks or any("empty" in step.name for step in program.steps)
+        if program.steps and (not is_unchecked or is_defined(program)):
             return with_other_sizes(choices, program) if options.dynamic else program
     return None
-
-
-def _require_defined(program: Program) -> None:
-    try:
-        check_defined(program)
-    except Exception as refusal:
-        raise Rejected from refusal

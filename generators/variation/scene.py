@@ -89,10 +89,7 @@ class Scene:
     def repeated(self, made: Step, old: Value, new: Value) -> Value:
         """One of the builder's own steps once more, with another operand."""
         again = made.map_leaves(lambda leaf: new.ref if leaf == old.ref else leaf)
-        result = self.builder.emit(again.op, again.args, dict(again.kwargs))
-        if not isinstance(result, Value):
-            raise Rejected
-        return result
+        return self.builder.compute(again.op, again.args, dict(again.kwargs))
 
     def _with_fitting_inputs(self, step: Step) -> Step:
         """Its computed operands stay where they are, and its inputs give way to ones that broadcast with those."""

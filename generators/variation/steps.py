@@ -49,10 +49,6 @@ def _with_swaps(scene: Scene, step: Step, by_id: dict[int, Value]) -> Step:
     return step.map_leaves(lambda leaf: by_id.get(id(scene.known.get(leaf.name)), leaf) if type(leaf) is Ref else leaf)
 
 
-def _number(scene: Scene, dtype: str | None) -> Any:
-    return Draw(scene.builder, "", DTYPES, in_place=False).number(dtype)
-
-
 def _with_other_literal(scene: Scene, step: Step) -> Step:
     choices, sizes = scene.choices, [size for x in scene.tensors(step) for size in x.shape] or [2]
 
@@ -62,7 +58,7 @@ def _with_other_literal(scene: Scene, step: Step) -> Step:
         if isinstance(leaf, bool):
             return not leaf
         if isinstance(leaf, float):
-            return choices.pick((-leaf, 2 * leaf, leaf + 1, *[_number(scene, "float32")] * 3))
+            return choices.pick((-leaf, 2 * leaf, leaf + 1, *[Draw(scene.builder).number("float32")] * 3))
         size, near = choices.pick(sizes), () if leaf is None else (leaf + 1, leaf - 1, -leaf, 2 * leaf, float(leaf))
         return choices.pick((0, 1, -1, 2, -2, size, size // 2, *near, *near[:2]))
 
@@ -81,15 +77,13 @@ def other_keyword(scene: Scene, step: Step) -> None:
         dropped = choices.pick(list(step.kwargs))
         return scene.play(replace(step, kwargs={key: value for key, value in step.kwargs.items() if key != dropped}))
     name, x = ROW_OF[step.op].name if step.op in ROW_OF else step.name.rstrip("_"), scene.subject(step)
-    if not (parameters := optional_parameters(name)):
-        raise Rejected
-    parameter = choices.pick(parameters)
+    parameter = choices.pick(optional_parameters(name))
     if "Tensor" in str(parameter.type):
         sizes = [size for operand in scene.tensors(step) for size in operand.shape[:1] + operand.shape[-1:]] or [1]
         value = builder.exactly((choices.pick(sizes),), x.dtype)
     else:
         value = plain_argument(builder, parameter, x)
-    op = f"Tensor.{name}{'_' * step.mutates}" if step.op.startswith("operator.") else step.op
+    op = f"Tensor.{name}{'_' if step.mutates else ''}" if step.op.startswith("operator.") else step.op
     scene.play(replace(step, op=op, kwargs={**step.kwargs, parameter.name: value}))
 
 
@@ -120,9 +114,7 @@ def other_op(scene: Scene, step: Step) -> None:
     relatives = [op for op in OPS if op.sampler is row.sampler]
     other = pick_op(scene.builder, scene.choices.pick(([row], relatives, GROUPS[row.group], OPS)))
     in_place = step.mutates or scene.choices.chance(0.15)
-    if not (spellings := other.in_place_spellings if in_place else other.spellings):
-        raise Rejected
-    op = scene.choices.pick(spellings)
+    op = scene.choices.pick(other.in_place_spellings if in_place else other.spellings)
     kwargs = {key: value for key, value in step.kwargs.items() if key != "inplace"}
     try:
         scene.play(replace(step, op=op, kwargs=kwargs | ({"inplace": True} if in_place and op[0] == "F" else {})))
@@ -144,14 +136,16 @@ def other_operand(scene: Scene, step: Step) -> None:
     def other(x: Value) -> Any:
         match scene.choices.below(6):
             case 0:
-                return _number(scene, x.dtype)
+                return Draw(builder).number(x.dtype)
             case 1:
                 return builder.partner(x)
             case 2:
                 return builder.new_input(builder.any_dtype(), scene.choices.pick((x.shape, ())))
             case 3:
                 shape = scene.choices.pick((x.shape, (), (2, *x.shape)))
-                return builder.emit("torch.full", (shape, _number(scene, x.dtype)), {"dtype": Constant(str(x.dtype))})
+                return builder.emit(
+                    "torch.full", (shape, Draw(builder).number(x.dtype)), {"dtype": Constant(str(x.dtype))}
+                )
         return builder.existing(lambda y: y is not x and y.shape == x.shape) or builder.exactly(x.shape, x.dtype)
 
     if scene.choices.chance(0.15):  # x + 2  ->  x + y
@@ -200,7 +194,7 @@ def doubled(scene: Scene, step: Step) -> None:
 
 def left_out(scene: Scene, step: Step) -> None:
     """g(f(x))  ->  g(x)"""
-    scene.bind(step, scene.choices.pick(scene.tensors(step) or [scene.subject(step)]))
+    scene.bind(step, scene.choices.pick(scene.tensors(step)))
 
 
 def exchanged(scene: Scene, step: Step) -> None:
@@ -208,8 +202,6 @@ def exchanged(scene: Scene, step: Step) -> None:
     scene.play(step)
     ours = scene.result(step)
     alike = [x for x in scene.known.values() if isinstance(x, Value) and x is not ours and x.shape == ours.shape]
-    if not alike:
-        raise Rejected
     theirs = scene.choices.pick(alike)
     swaps = {id(ours): theirs, id(theirs): ours}
     scene.known = {name: swaps.get(id(value), value) for name, value in scene.known.items()}
@@ -232,8 +224,6 @@ def fed_by_new_op(scene: Scene, step: Step) -> None:
     """f(x, y)  ->  f(x, g(x)), or f(x, g(z)), with arguments of f that suit it"""
     builder, choices = scene.builder, scene.choices
     operands = [name for name in step.reads if getattr(scene.known.get(name), "dtype", None)]
-    if not operands:
-        raise Rejected
     name = choices.pick([name for name in operands if scene.known[name].is_input] * 3 + operands)
     x = scene.known[name]
     made = on(builder, choices.pick((x, x, choices.pick(builder.tensors), None)))

@@ -11,6 +11,7 @@ from magi_fuzz.kir import nodes
 from magi_fuzz.kir.kernel import Kernel, Launch
 from magi_fuzz.kir.nodes import DTYPES, NUMBERS, Buffer, Const, Number, Type, Var
 from magi_fuzz.kir.verifier import InvalidKernel, verify_launch
+from magi_fuzz.program.dtypes import DTYPE_INFO
 
 # After its tag come a node's fields, in order. Both are part of the corpus format.
 _NODES: dict[str, Any] = {
@@ -56,7 +57,7 @@ def to_json(launch: Launch) -> dict[str, Any]:
 
 
 def _number(value: Any, dtype: str, where: str) -> Number:
-    return decode_number(value, dtype.rstrip("2346"), where)
+    return decode_number(value, DTYPE_INFO[dtype].kind.__name__, where)
 
 
 class _Decoder:
@@ -111,7 +112,7 @@ class _Decoder:
             self.named[name] = Var(name, given["value"].type if kind is nodes.Let else nodes.INDEX)
         if "var" in given:
             given["var"] = self.look_up(given["var"], Var)
-        return kind(**given | {name: self.scope(given[name]) for name in getattr(kind, "SCOPES", ())})
+        return kind(**given | {name: self.scope(given[name]) for name in kind.SCOPES})
 
 
 def from_json(value: Any) -> Launch:

@@ -29,7 +29,7 @@ def _edit(draft: Scope, change: _Change) -> None:
         return
     at = next((index for index, statement in enumerate(draft) if statement is change.reference), None)
     if at is None:
-        twin = ", though an equal statement is" * (change.reference in draft)
+        twin = ", though an equal statement is" if change.reference in draft else ""
         raise MutationError(
             f"cannot {change.verb} `{Printer().heading(change.reference)}`: it is not in its scope{twin}"
         )

@@ -42,11 +42,22 @@ class Buffer:
     dtype: str
 
 
+class _Node:
+    """The names of a node's fields that hold expressions, and scopes, follow from their annotations."""
+
+    __slots__ = ()
+    OPERANDS: ClassVar[tuple[str, ...]]
+    SCOPES: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls) -> None:
+        cls.OPERANDS = tuple(name for name, kind in cls.__annotations__.items() if kind.startswith("Expression"))
+        cls.SCOPES = tuple(name for name, kind in cls.__annotations__.items() if kind == "Scope")
+
+
 @dataclass(frozen=True, slots=True)
-class Const:
+class Const(_Node):
     value: Number
     dtype: str = "int32"
-    OPERANDS: ClassVar[tuple[str, ...]] = ()
 
     @property
     def type(self) -> Type:
@@ -54,34 +65,30 @@ class Const:
 
 
 @dataclass(frozen=True, slots=True)
-class Var:
+class Var(_Node):
     """A scalar parameter, a local or a loop's index."""
 
     name: str
     type: Type = INDEX
-    OPERANDS: ClassVar[tuple[str, ...]] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class ProgramId:
+class ProgramId(_Node):
     axis: int = 0
-    OPERANDS: ClassVar[tuple[str, ...]] = ()
     type: ClassVar[Type] = INDEX
 
 
 @dataclass(frozen=True, slots=True)
-class Lanes:
+class Lanes(_Node):
     """The block 0, 1, 2, ..."""
 
-    OPERANDS: ClassVar[tuple[str, ...]] = ()
     type: ClassVar[Type] = Type("int32", block=True)
 
 
 @dataclass(frozen=True, slots=True)
-class Unary:
+class Unary(_Node):
     op: str
     operand: Expression
-    OPERANDS: ClassVar[tuple[str, ...]] = ("operand",)
 
     @property
     def type(self) -> Type:
@@ -89,13 +96,12 @@ class Unary:
 
 
 @dataclass(frozen=True, slots=True)
-class Binary:
+class Binary(_Node):
     """Both sides have one dtype. Integers wrap, and `div` and `rem` round toward zero."""
 
     op: str
     left: Expression
     right: Expression
-    OPERANDS: ClassVar[tuple[str, ...]] = ("left", "right")
 
     @property
     def type(self) -> Type:
@@ -104,13 +110,12 @@ class Binary:
 
 
 @dataclass(frozen=True, slots=True)
-class Select:
+class Select(_Node):
     """Both sides are evaluated."""
 
     condition: Expression
     if_true: Expression
     if_false: Expression
-    OPERANDS: ClassVar[tuple[str, ...]] = ("condition", "if_true", "if_false")
 
     @property
     def type(self) -> Type:
@@ -119,10 +124,9 @@ class Select:
 
 
 @dataclass(frozen=True, slots=True)
-class Cast:
+class Cast(_Node):
     operand: Expression
     dtype: str
-    OPERANDS: ClassVar[tuple[str, ...]] = ("operand",)
 
     @property
     def type(self) -> Type:
@@ -130,11 +134,10 @@ class Cast:
 
 
 @dataclass(frozen=True, slots=True)
-class Splat:
+class Splat(_Node):
     """A scalar in every lane."""
 
     operand: Expression
-    OPERANDS: ClassVar[tuple[str, ...]] = ("operand",)
 
     @property
     def type(self) -> Type:
@@ -142,10 +145,9 @@ class Splat:
 
 
 @dataclass(frozen=True, slots=True)
-class Reduce:
+class Reduce(_Node):
     op: str
     operand: Expression
-    OPERANDS: ClassVar[tuple[str, ...]] = ("operand",)
 
     @property
     def type(self) -> Type:
@@ -153,14 +155,13 @@ class Reduce:
 
 
 @dataclass(frozen=True, slots=True)
-class Load:
+class Load(_Node):
     """Where `mask` is false, nothing is read and the result is `other`. The two are given together."""
 
     buffer: Buffer
     index: Expression
     mask: Expression | None = None
     other: Expression | None = None
-    OPERANDS: ClassVar[tuple[str, ...]] = ("index", "mask", "other")
 
     @property
     def type(self) -> Type:
@@ -171,37 +172,31 @@ Expression = Const | Var | ProgramId | Lanes | Unary | Binary | Select | Cast | 
 
 
 @dataclass(frozen=True, slots=True)
-class Let:
+class Let(_Node):
     """Declares a local, which lasts to the end of its scope. A kernel declares each name once."""
 
     var: Var
     value: Expression
-    OPERANDS: ClassVar[tuple[str, ...]] = ("value",)
-    SCOPES: ClassVar[tuple[str, ...]] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Assign:
+class Assign(_Node):
     """Gives a local another value of its type, which makes it an accumulator."""
 
     var: Var
     value: Expression
-    OPERANDS: ClassVar[tuple[str, ...]] = ("value",)
-    SCOPES: ClassVar[tuple[str, ...]] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Store:
+class Store(_Node):
     buffer: Buffer
     index: Expression
     value: Expression
     mask: Expression | None = None
-    OPERANDS: ClassVar[tuple[str, ...]] = ("index", "value", "mask")
-    SCOPES: ClassVar[tuple[str, ...]] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class ForLoop:
+class ForLoop(_Node):
     """`for var in range(start, stop, step)`. The bounds are evaluated once, before the first trip."""
 
     var: Var
@@ -209,8 +204,6 @@ class ForLoop:
     stop: Expression
     body: Scope = field(default_factory=list)
     step: int = 1
-    OPERANDS: ClassVar[tuple[str, ...]] = ("start", "stop")
-    SCOPES: ClassVar[tuple[str, ...]] = ("body",)
 
     @property
     def constant_range(self) -> range | None:
@@ -221,12 +214,10 @@ class ForLoop:
 
 
 @dataclass(frozen=True, slots=True)
-class IfThenElse:
+class IfThenElse(_Node):
     condition: Expression
     then_body: Scope = field(default_factory=list)
     else_body: Scope = field(default_factory=list)
-    OPERANDS: ClassVar[tuple[str, ...]] = ("condition",)
-    SCOPES: ClassVar[tuple[str, ...]] = ("then_body", "else_body")
 
 
 Statement = Let | Assign | Store | ForLoop | IfThenElse

@@ -46,7 +46,7 @@ class Printer:
             case nodes.Store(buffer, index, value, mask):
                 return f"{self.element(buffer, index, mask)} = {self.text(value)}"
             case nodes.ForLoop(var, start, stop, _, step):
-                bounds = [self.text(start), self.text(stop)] + [repr(step)] * (step != 1)
+                bounds = [self.text(start), self.text(stop)] + ([] if step == 1 else [repr(step)])
                 return f"for {self.text(var)} in range({', '.join(bounds)}):"
             case nodes.IfThenElse(condition):
                 return f"if {self.text(condition)}:"

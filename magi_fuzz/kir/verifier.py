@@ -11,10 +11,10 @@ from magi_fuzz.kir import nodes
 from magi_fuzz.kir.kernel import Kernel, Launch
 from magi_fuzz.kir.nodes import DTYPES, INTEGERS, NUMBERS, Buffer, Let, Statement, Type, Var
 from magi_fuzz.kir.printer import Printer
+from magi_fuzz.program.dtypes import DTYPE_INFO
 
 LARGEST_BLOCK = 1024
 _MOST_PROGRAMS = 4096
-_BITS = {"int32": 31, "int64": 63}
 # The printed forms need these for themselves.
 _RESERVED = frozenset({"tl", "triton", "kernel", "range", "lanes", "grid", "ordered_store", *keyword.kwlist})
 # A dtype, and whether it is a block.
@@ -29,10 +29,11 @@ class InvalidKernel(Exception):
         self.rule = rule
 
 
-def _holds(dtype: str, value: object) -> bool:
-    if dtype in _BITS:
-        return type(value) is int and -(1 << _BITS[dtype]) <= value < 1 << _BITS[dtype]
-    return type(value) is bool if dtype == "bool" else type(value) is float and math.isfinite(value)
+def _holds(dtype: str, value: Any) -> bool:
+    info = DTYPE_INFO[dtype]
+    return type(value) is info.kind and (
+        math.isfinite(value) if info.kind is float else info.lowest <= value <= info.highest
+    )
 
 
 class _Verifier:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -121,11 +122,18 @@ def check_defined(program: Program) -> None:
         interpreter.run(program, materialise(call))
 
 
+def is_defined(program: Program) -> bool:
+    try:
+        check_defined(program)
+    except Exception:
+        return False
+    return True
+
+
 def _dtypes_in(program: Program) -> set[str]:
-    values = dict(zip(program.parameters, materialise(program.calls[-1]), strict=True))
-    for step in program.steps:
-        interpreter.bind(step, interpreter.call(step, values), values)
-    return {dtype_name(tensor.dtype) for tensor in tensors_in(values.values())}
+    every_name = (*program.parameters, *(name for step in program.steps for name in step.defines))
+    values = interpreter.run(replace(program, outputs=every_name), materialise(program.calls[-1]))
+    return {dtype_name(tensor.dtype) for tensor in tensors_in(values)}
 
 
 def keeps_to(program: Program, dtypes: Collection[str], origin: Program | None = None) -> bool:

@@ -8,12 +8,7 @@ from typing import Any
 
 from magi_fuzz.program.inputs import Input, TensorInput
 from magi_fuzz.program.printer import Printable, function_source, program_source
-from magi_fuzz.program.steps import (
-    Constant,
-    Step,
-    placed_on,
-    walk,
-)
+from magi_fuzz.program.steps import Constant, Step, placed_on, walk
 
 
 @dataclass(frozen=True, slots=True)

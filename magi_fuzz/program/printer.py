@@ -124,7 +124,9 @@ class _Body:
             return self.inlined.get(value.name) or _Expression(value.name)
         if isinstance(value, list | tuple):
             items = ", ".join(self.argument(item).text for item in value)
-            return _Expression(f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})")
+            return _Expression(
+                f"[{items}]" if isinstance(value, list) else f"({items},)" if len(value) == 1 else f"({items})"
+            )
         if isinstance(value, slice):
             return _Expression(f"slice{self.argument((value.start, value.stop, value.step)).text}")
         text = "..." if value is ... else literal(value)
@@ -149,7 +151,7 @@ class _Body:
             return f"{start}:{stop}:{step}" if step else f"{start}:{stop}"
 
         if isinstance(index, tuple) and index:
-            return ", ".join(map(one, index)) + "," * (len(index) == 1)
+            return ", ".join(map(one, index)) + ("," if len(index) == 1 else "")
         return one(index)
 
     def expression(self, step: Step) -> _Expression:
@@ -220,12 +222,12 @@ def input_lines(call: Call, device: str = "cpu") -> list[str]:
     def value(name: str, spec: Input) -> str:
         if not isinstance(spec, TensorInput):
             return literal(spec)
-        suffix = ".requires_grad_()" * spec.requires_grad
+        suffix = ".requires_grad_()" if spec.requires_grad else ""
         if isinstance(spec.data, Shared):
             same_dtype = specs[spec.data.name].dtype == spec.dtype
             storage = f"{spec.data.name}_storage" + ("" if same_dtype else f".view(torch.{spec.dtype})")
         elif name in owners:
-            storage, suffix = f"{name}_storage", ".detach()" * spec.is_plain + suffix
+            storage, suffix = f"{name}_storage", f".detach(){suffix}" if spec.is_plain else suffix
         elif spec.is_plain:
             return _storage(spec, device, spec.shape) + suffix
         else:
@@ -247,4 +249,4 @@ def program_source(program: Printable, device: str = "cpu") -> str:
     if earlier:
         lines = [line for call in earlier for line in [*input_lines(call, device), f"calls.append({arguments})"]]
         parts.append(_define("earlier_calls()", ["calls = []", *lines, "return calls"]))
-    return "\n\n".join(parts + ["DYNAMIC = True\n"] * program.dynamic)
+    return "\n\n".join([*parts, "DYNAMIC = True\n"] if program.dynamic else parts)

@@ -40,7 +40,7 @@ def redirect() -> None:
         replace(config, name, value)
     replace(autograd_config, "enable_autograd_cache", False)
     replace(autograd_config, "enable_remote_autograd_cache", False)
-    replace(AsyncCompile, "triton", _build_kernel)
+    replace(AsyncCompile, "triton", staticmethod(_build_kernel))
     replace(AsyncCompile, "cpp", _refuse_cpp)
     replace(AsyncCompile, "cpp_pybinding", _refuse_cpp)
     wrapper.run_on_host()
@@ -74,13 +74,9 @@ def _lower(gm: GraphModule, example_inputs: Sequence[Any], **options: Any) -> An
     return run
 
 
-def _build_kernel(self: AsyncCompile, kernel_name: str, source_code: str, device_str: str = "cuda") -> EmulatedKernel:
-    return _load_kernel(kernel_name, source_code)
-
-
 @functools.lru_cache(maxsize=128)  # shrinking meets the same kernels again and again
-def _load_kernel(name: str, source: str) -> EmulatedKernel:
-    return EmulatedKernel(getattr(PyCodeCache.load(source), name))
+def _build_kernel(kernel_name: str, source_code: str, device_str: str = "cuda") -> EmulatedKernel:
+    return EmulatedKernel(getattr(PyCodeCache.load(source_code), kernel_name))
 
 
 def _refuse_cpp(*arguments: object, **keywords: object) -> NoReturn:

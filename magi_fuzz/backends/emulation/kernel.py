@@ -49,10 +49,5 @@ class EmulatedKernel:
         arguments, grid = self._autotuner._interpret_args_grid(arguments, self._config)
         function = self._autotuner.fn
         passed = [parameter.name for parameter in function.params if not parameter.is_constexpr]
-        interpreter.launch(
-            function,
-            grid,
-            arguments=dict(zip(passed, arguments, strict=False)),
-            signature=self._meta["signature"],
-            constants=self._meta["constants"],
-        )
+        named = dict(zip(passed, arguments, strict=False))
+        interpreter.launch(function, grid, named, self._meta["signature"], self._meta["constants"])

@@ -85,18 +85,11 @@ def _op_agrees(node: Node, op: OpOverload, fake_mode: FakeTensorMode) -> bool:
 
 def _layouts(values: object) -> list[object]:
     # Symbolic sizes are compared as text, because == on them adds guards.
-    return [
-        (
-            value.dtype,
-            [
-                (str(size), str(stride))
-                for size, stride in zip(value.shape, value.stride(), strict=True)
-                if str(size) != "1"
-            ],
-        )
-        for value in tree_leaves(values)
-        if isinstance(value, torch.Tensor)
-    ]
+    def layout(tensor: torch.Tensor) -> list[tuple[str, str]]:
+        pairs = zip(map(str, tensor.shape), map(str, tensor.stride()), strict=True)
+        return [(size, stride) for size, stride in pairs if size != "1"]
+
+    return [(value.dtype, layout(value)) for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
 
 
 def _arguments_on_cuda(node: Node, op: OpOverload) -> Any:

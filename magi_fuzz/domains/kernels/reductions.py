@@ -22,10 +22,10 @@ from magi_fuzz.kir.traversal import (
     without_unused_parameters,
 )
 from magi_fuzz.kir.verifier import InvalidKernel, verify_launch
+from magi_fuzz.program.dtypes import DTYPE_INFO
 
 _SIMPLEST = (0, 1, 2, -1, 3)
 _DTYPE_ORDER = ("int32", "bool", "float32", "int64")
-_PYTHON_TYPES: dict[str, Any] = {"float32": float, "bool": bool}
 # Given a statement and those after it in its scope, what could stand in place of them all.
 _Edit = Callable[[Statement, Scope], Iterable[Scope]]
 
@@ -44,7 +44,7 @@ def _number_cost(number: float) -> float:
 
 
 def _leaf_cost(node: Expression) -> float:
-    return _number_cost(node.value) if isinstance(node, Const) else 8 * (not node.OPERANDS)
+    return _number_cost(node.value) if isinstance(node, Const) else 0 if node.OPERANDS else 8
 
 
 def complexity(launch: Launch) -> tuple[float, ...]:
@@ -141,7 +141,7 @@ def _simpler(node: Any) -> Iterator[Any]:
     """A statement or an expression, with one part of it simpler."""
     if not isinstance(node, Statement):
         dtype = node.type.dtype
-        constants = [Const(_PYTHON_TYPES.get(dtype, int)(number), dtype) for number in _SIMPLEST]
+        constants = [Const(DTYPE_INFO[dtype].kind(number), dtype) for number in _SIMPLEST]
         yield from constants
         yield from (inner for inner in expressions(node)[1:] if inner.type.dtype == dtype)
         yield from (nodes.Lanes(), *map(nodes.Splat, constants[:2])) if node.type.block else ()
@@ -162,7 +162,7 @@ def _everywhere(launch: Launch, change: Callable[[Any], Any]) -> Launch:
     """`change` is given every node, after its operands."""
 
     def changed(node: Any) -> Any:
-        scopes = {name: list(map(changed, getattr(node, name))) for name in getattr(node, "SCOPES", ())}
+        scopes = {name: list(map(changed, getattr(node, name))) for name in node.SCOPES}
         return change(replace(with_operands(node, changed), **scopes))
 
     return _with_body(launch, list(map(changed, launch.kernel.body)))

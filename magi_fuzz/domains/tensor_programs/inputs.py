@@ -62,7 +62,8 @@ def _clipped(tensor: Tensor, old: int, start: int, length: int) -> Tensor:
 
 def _groups(names: list[str]) -> list[list[str]]:
     """All together, then each alone."""
-    return [names] + [[name] for name in names] * (len(names) > 1) if names else []
+    singles = [[name] for name in names]
+    return [names, *singles] if len(names) > 1 else singles
 
 
 def lower_ranks(program: Program) -> Iterator[Program]:
@@ -111,9 +112,8 @@ def fill_empty(program: Program) -> Iterator[Program]:
     empty = {name: spec for name, spec in _specs(program).items() if not spec.numel}
     for names in _groups(list(empty)):
         for ranked in (False, True):
-            ones = {
-                n: torch.ones([1] * len(empty[n].shape) * ranked, dtype=getattr(torch, empty[n].dtype)) for n in names
-            }
+            shapes = {name: (1,) * len(empty[name].shape) if ranked else () for name in names}
+            ones = {name: torch.ones(shapes[name], dtype=getattr(torch, empty[name].dtype)) for name in names}
             yield _with(program, {name: as_input(tensor) for name, tensor in ones.items()})
 
 

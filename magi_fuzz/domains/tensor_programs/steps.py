@@ -165,13 +165,12 @@ def bypass_steps(program: Program) -> Iterator[Program]:
 def write_to_result(program: Program) -> Iterator[Program]:
     """x.add_(y); return x  ->  return x.add(y)"""
     for index, step in enumerate(program.steps):
-        if step.result is not None or not step.mutates or step.name in ("setitem", "copy_", "fill_", "zero_"):
-            continue
-        if step.is_custom:
+        only_writes = step.is_custom or step.name in ("setitem", "copy_", "fill_", "zero_")
+        if step.result is not None or not step.mutates or only_writes:
             continue
         plain = step.op.removesuffix("_")
         if step.augments:
-            plain = f"operator.{step.name[1:]}" + "_" * (step.name in ("iand", "ior"))
+            plain = f"operator.{step.name[1:]}" + ("_" if step.name in ("iand", "ior") else "")
         name, written = f"{step.destination}_{index}", Ref(step.destination)
         functional = Step(plain, step.args, {k: v for k, v in step.kwargs.items() if k not in ("inplace", "out")}, name)
         rest = _replaced(replace(program, steps=program.steps[index + 1 :]), written.name, Ref(name))
