@@ -25,7 +25,7 @@ _LEFT_ALONE = frozenset(
 )
 
 
-def plain_argument(builder: Builder, parameter: Any, x: Value) -> Any:
+def non_tensor_argument(builder: Builder, parameter: Any, x: Value) -> Any:
     """A value for a parameter that is no tensor, in a call on `x`."""
     choices, name, kind = builder.choices, parameter.name, str(parameter.real_type)
     if "ScalarType" in kind:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.program.checked import is_plain
+from magi_fuzz.program.checked import is_row_major
 from magi_fuzz.program.steps import COND, WHILE_LOOP, Constant
 
 # Adds a few steps to the block under construction.
@@ -14,7 +14,7 @@ _CONTIGUOUS = Constant("contiguous_format")
 
 
 def _returnable(builder: Builder, x: Value) -> Value:
-    if is_plain(x.real) and builder.owns(x):
+    if is_row_major(x.real) and builder.owns(x):
         return x
     return builder.compute("Tensor.clone", (x,), {"memory_format": _CONTIGUOUS}, total=True)
 
@@ -62,7 +62,9 @@ def while_loop(builder: Builder, fill: Filler) -> None:
     start = builder.tensor()
     if start.real.requires_grad:
         raise Rejected
-    start = start if is_plain(start.real) else builder.emit("Tensor.clone", (start,), {"memory_format": _CONTIGUOUS})
+    start = (
+        start if is_row_major(start.real) else builder.emit("Tensor.clone", (start,), {"memory_format": _CONTIGUOUS})
+    )
     counter = builder.emit("torch.zeros", ((),), {"dtype": Constant("int64")}, total=True)
     builder.withdraw([counter])
     outer = builder.capturable(beside=start)

@@ -8,7 +8,7 @@ from typing import Any
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.motifs.near_misses import near_miss
 from magi_fuzz.generators.samplers import NOT_0D
-from magi_fuzz.generators.schemas import plain_argument
+from magi_fuzz.generators.schemas import non_tensor_argument
 from magi_fuzz.program.dtypes import DTYPES, FLOATS
 from magi_fuzz.program.ops import spelling
 
@@ -33,7 +33,7 @@ def custom_op(overloads: Sequence[Any], builder: Builder) -> None:
         kind = str(parameter.type)
         value: Any
         if "Tensor" not in kind:
-            value = plain_argument(builder, parameter, x)
+            value = non_tensor_argument(builder, parameter, x)
         elif kind.startswith("Optional") and builder.choices.chance(0.4):
             value = None
         elif parameter.alias_info is not None and parameter.alias_info.is_write:

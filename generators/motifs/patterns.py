@@ -10,7 +10,7 @@ import torch
 from torch._inductor import pattern_matcher as matcher
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.generators.schemas import plain_argument
+from magi_fuzz.generators.schemas import non_tensor_argument
 from magi_fuzz.program import ops
 from magi_fuzz.program.dtypes import FLOATS
 from magi_fuzz.program.steps import Constant
@@ -31,7 +31,11 @@ class _Instance:
         kind = "Tensor" if parameter is None else str(parameter.type)
         if "Tensor" not in kind:
             x = first if isinstance(first, Value) else self._builder.new_input(self._dtype, self._shape)
-            return list(x.shape) if parameter.name in ("size", "shape") else plain_argument(self._builder, parameter, x)
+            return (
+                list(x.shape)
+                if parameter.name in ("size", "shape")
+                else non_tensor_argument(self._builder, parameter, x)
+            )
         is_mask = parameter is not None and parameter.name in ("condition", "mask")
         if (
             first is not None

@@ -9,7 +9,7 @@ from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected
 from magi_fuzz.generators.motifs.basic import apply
-from magi_fuzz.generators.motifs.terms import Term, call
+from magi_fuzz.generators.motifs.proxies import Proxy, call
 from magi_fuzz.program.dtypes import FLOATS
 from magi_fuzz.program.steps import Constant
 
@@ -20,7 +20,7 @@ class _Model:
         self.dtype, self.call = builder.dtype(FLOATS), functools.partial(call, builder)
 
     def new(self, *shape: int) -> Any:
-        return Term(self.builder, self.builder.new_input(self.builder.dtype(FLOATS, like=self.dtype), shape))
+        return Proxy(self.builder, self.builder.new_input(self.builder.dtype(FLOATS, like=self.dtype), shape))
 
     def hidden(self, *ranks: int) -> Any:
         """With an even width, and now and then with all sizes equal."""
@@ -28,7 +28,7 @@ class _Model:
         equal = width <= 4 and self.chance(0.25)
         shape = (*(width if equal else self.pick((2, 3, 1, 2, 3)) for _ in range(self.pick(ranks) - 1)), width)
         computed = self.builder.existing(lambda x: (x.shape, x.dtype) == (shape, self.dtype))
-        return Term(self.builder, computed) if computed else self.new(*shape)
+        return Proxy(self.builder, computed) if computed else self.new(*shape)
 
     def either(self, *spellings: Callable[[], Any]) -> Any:
         return self.pick(spellings)()
@@ -179,13 +179,13 @@ def convolution_block(builder: Builder) -> None:
     x = m.new(m.pick((1, 2)), m.pick((2, 1, 3)), *[size] * spatial)
     x = m.call("F.pad", x, (1, 1) * spatial) if m.chance(0.2) else x
     name = "conv_transpose2d" if spatial == 2 and m.chance(0.2) else f"conv{spatial}d"
-    y = Term(builder, apply(builder, name, x.value))
+    y = Proxy(builder, apply(builder, name, x.value))
 
     def per_channel() -> Any:
         vector, ones = y.shape[1], [1] * spatial
         return m.new(vector, *ones) if m.chance(0.5) else m.new(vector).view(1, -1, *ones)
 
-    normalised = (lambda: Term(builder, apply(builder, "batch_norm", y.value)),) * 3
+    normalised = (lambda: Proxy(builder, apply(builder, "batch_norm", y.value)),) * 3
     y = m.either(
         *normalised,
         lambda: y * per_channel(),
@@ -215,7 +215,7 @@ def quantisation(builder: Builder) -> None:
         wide = q.to(Constant(m.dtype))
         return (wide - zero if zero else wide) * factor
 
-    stored = Term(builder, builder.new_input(dtype, (x.shape[-1], 2)))
+    stored = Proxy(builder, builder.new_input(dtype, (x.shape[-1], 2)))
     m.either(
         lambda: dequantised(quantised(x), scale),
         lambda: quantised(

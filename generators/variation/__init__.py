@@ -10,8 +10,8 @@ from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.motifs import THEMES
 from magi_fuzz.generators.programs import Options, attempt, draw_style
 from magi_fuzz.generators.resizing import with_other_sizes
+from magi_fuzz.generators.variation.editor import Editor
 from magi_fuzz.generators.variation.inputs import INPUT_EDITS
-from magi_fuzz.generators.variation.scene import Scene
 from magi_fuzz.generators.variation.steps import GROWING_EDITS, STEP_EDITS
 from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
@@ -35,33 +35,33 @@ def _surround(builder: Builder, probability: float) -> None:
         attempt(builder, builder.choices.weighted(_MOTIFS, _MOTIF_WEIGHTS))
 
 
-def _replayed(choices: Choices, program: Program, options: Options, edits: int) -> Program:
+def _edited(choices: Choices, program: Program, options: Options, edits: int) -> Program:
     builder = _builder(choices, program, options)
-    scene, edited = Scene(builder, program), {choices.below(len(program.steps)) for _ in range(edits)}
+    editor, edited = Editor(builder, program), {choices.below(len(program.steps)) for _ in range(edits)}
     _surround(builder, 0.06)
     for index, step in enumerate(program.steps):
         edit = (
-            choices.weighted(list(STEP_EDITS), list(STEP_EDITS.values())) if index in edited else Scene.play_or_repair
+            choices.weighted(list(STEP_EDITS), list(STEP_EDITS.values())) if index in edited else Editor.emit_or_repair
         )
-        edit(scene, step)
+        edit(editor, step)
     _surround(builder, 0.12)
-    return scene.finish()
+    return editor.finish()
 
 
 def grow(choices: Choices, program: Program, options: Options) -> Program | None:
     """With one more op or link, and nothing else changed."""
     if not program.steps or any(step.blocks or "empty" in step.name for step in program.steps):
         return None
-    scene, edited = Scene(_builder(choices, program, options), program), choices.pick(program.steps)
+    editor, edited = Editor(_builder(choices, program, options), program), choices.pick(program.steps)
     with contextlib.suppress(Rejected):
         for step in program.steps:
             edit = (
                 choices.weighted(list(GROWING_EDITS), list(GROWING_EDITS.values()))
                 if step is edited
-                else Scene.play_or_repair
+                else Editor.emit_or_repair
             )
-            edit(scene, step)
-        return grown if (grown := scene.finish()).steps else None
+            edit(editor, step)
+        return grown if (grown := editor.finish()).steps else None
     return None
 
 
@@ -75,7 +75,7 @@ def vary(choices: Choices, program: Program, options: Options) -> Program | None
             program = choices.weighted(list(INPUT_EDITS), list(INPUT_EDITS.values()))(choices, program, options)
         has_blocks = any(step.blocks for step in program.steps)
         if program.steps and not has_blocks:
-            program = _replayed(choices, program, options, changes - of_inputs)
+            program = _edited(choices, program, options, changes - of_inputs)
         is_unchecked = has_blocks or any("empty" in step.name for step in program.steps)
         if program.steps and (not is_unchecked or is_defined(program)):
             return with_other_sizes(choices, program) if options.dynamic else program

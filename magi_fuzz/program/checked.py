@@ -24,7 +24,7 @@ def _require(holds: bool, otherwise: str) -> None:
         raise UndefinedBehaviour(f"control flow {otherwise}")
 
 
-def is_plain(value: Any) -> bool:
+def is_row_major(value: Any) -> bool:
     """Whether it has the one layout that a block may return."""
     is_tensor = isinstance(value, Tensor)
     return is_tensor and value.stride() == row_major(tuple(value.shape)) and not value.storage_offset()
@@ -32,7 +32,7 @@ def is_plain(value: Any) -> bool:
 
 def _types(values: Any) -> list[Any]:
     values = values if isinstance(values, tuple) else (values,)
-    _require(all(map(is_plain, values)), "returns or carries something other than a contiguous tensor")
+    _require(all(map(is_row_major, values)), "returns or carries something other than a contiguous tensor")
     return [(value.dtype, value.shape) for value in values]
 
 

@@ -52,7 +52,7 @@ class TensorInput:
         return self.data.count if isinstance(self.data, Fill) else len(self.data)
 
     @property
-    def is_plain(self) -> bool:
+    def is_compact(self) -> bool:
         """Whether the data is the tensor's own elements in row-major order."""
         own = not isinstance(self.data, Shared)
         return own and self.strides is None and self.offset == 0 and self.stored == self.numel

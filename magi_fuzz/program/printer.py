@@ -227,8 +227,8 @@ def input_lines(call: Call, device: str = "cpu") -> list[str]:
             same_dtype = specs[spec.data.name].dtype == spec.dtype
             storage = f"{spec.data.name}_storage" + ("" if same_dtype else f".view(torch.{spec.dtype})")
         elif name in owners:
-            storage, suffix = f"{name}_storage", f".detach(){suffix}" if spec.is_plain else suffix
-        elif spec.is_plain:
+            storage, suffix = f"{name}_storage", f".detach(){suffix}" if spec.is_compact else suffix
+        elif spec.is_compact:
             return _storage(spec, device, spec.shape) + suffix
         else:
             storage = _storage(spec, device)

@@ -40,7 +40,7 @@ def storage_of(spec: TensorInput, earlier: dict[str, torch.Tensor], device: str 
 
 def view_of(spec: TensorInput, storage: torch.Tensor) -> torch.Tensor:
     tensor = storage.as_strided(spec.shape, spec.effective_strides, spec.offset)
-    if spec.is_plain:
+    if spec.is_compact:
         tensor = tensor.detach()  # no `_base`, like the `torch.tensor(...)` that the printer writes
     return tensor.requires_grad_() if spec.requires_grad else tensor
 

@@ -46,7 +46,7 @@ def _viewed(program: Program, views: Mapping[str, Tensor]) -> Iterator[Program]:
     """Inputs become views of themselves: first as dense copies, then in their old storage."""
     specs = _specs(program)
     yield _with(program, {name: _dense(specs[name], view, keep_order=True) for name, view in views.items()})
-    if not all(spec.is_plain for spec in specs.values()):
+    if not all(spec.is_compact for spec in specs.values()):
         layouts = {
             name: replace(
                 specs[name], shape=tuple(view.shape), strides=view.stride(), offset=int(view.storage_offset())
@@ -122,7 +122,7 @@ def plain_layouts(program: Program) -> Iterator[Program]:
     specs, tensors = _specs(program), _tensors(program)
     for names in _groups([name for name, spec in specs.items() if spec.requires_grad]):
         yield _with(program, {name: replace(specs[name], requires_grad=False) for name in names})
-    for names in _groups([name for name, spec in specs.items() if not spec.is_plain]):
+    for names in _groups([name for name, spec in specs.items() if not spec.is_compact]):
         for keep_order in (False, True):
             dense = {name: _dense(specs[name], tensors[name], keep_order) for name in names}
             yield without_unused_inputs(_with(program, dense))

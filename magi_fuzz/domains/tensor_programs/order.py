@@ -53,7 +53,7 @@ def complexity(program: Program) -> tuple[float, ...]:
         sum(spec.requires_grad + isinstance(spec.data, Shared) for spec in tensors),
         sum(spec.numel or 2.5 for spec in tensors),
         sum(len(spec.shape) for spec in tensors),
-        sum(spec.stored + (not spec.is_plain) for spec in tensors),
+        sum(spec.stored + (not spec.is_compact) for spec in tensors),
         sum(DTYPES.index(spec.dtype) for spec in tensors),
         sum(RANK_OF.get(step.op, len(RANK_OF)) for step in steps),
         sum(_argument_cost(leaf) for step in steps for leaf in step.leaves()),

@@ -1,4 +1,4 @@
-"""Plays a program's steps into a builder, so that an edit can see real values and add steps of its own."""
+"""Emits a program's steps into a builder, so that an edit can see real values and add steps of its own."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _masks(step: Step, args: Any) -> list[Value]:
     return operands if step.name == "nonzero" else []
 
 
-class Scene:
+class Editor:
     def __init__(self, builder: Builder, program: Program) -> None:
         self.builder, self.choices, self._outputs = builder, builder.choices, program.outputs
         read = {name for step in program.steps for name in step.reads} | set(program.outputs)
@@ -50,7 +50,7 @@ class Scene:
         return tensors[0]
 
     def result(self, step: Step) -> Value:
-        """A tensor that the step, once played, has made or written."""
+        """A tensor that the step, once emitted, has made or written."""
         made = [value for name in step.defines if isinstance(value := self.known.get(name), Value) and value.dtype]
         return self.choices.pick(made) if made else self.subject(step)
 
@@ -63,7 +63,7 @@ class Scene:
         made = (step for step in self.builder.steps if x.ref.name in step.defines)
         return all(self.builder.value_of(Ref(name)).is_input for step in made for name in step.reads)
 
-    def play(self, step: Step) -> None:
+    def emit(self, step: Step) -> None:
         """Its arguments may hold Values. Raises Rejected."""
         args = map_leaves(step.args, self._live)
         kwargs = {key: map_leaves(value, self._live) for key, value in step.kwargs.items()}
@@ -75,7 +75,7 @@ class Scene:
         self.bind(step, self.builder.emit(step.op, args, kwargs, total=bool(row and row.total) and not kwargs))
 
     def redraw(self, step: Step, row: Op) -> None:
-        """Plays the row's op in the step's place, on its first computed operand, with arguments that suit it."""
+        """Emits the row's op in the step's place, on its first computed operand, with arguments that suit it."""
         self.builder.focus = min(self.tensors(step), key=lambda x: x.is_input and not step.mutates, default=None)
         in_place = not row.spellings or (step.mutates and bool(row.in_place_spellings))
         try:
@@ -103,13 +103,13 @@ class Scene:
 
         return step.map_leaves(fitting)
 
-    def play_or_repair(self, step: Step) -> None:
+    def emit_or_repair(self, step: Step) -> None:
         """An earlier change may have left the step's arguments unfit. It then gets others, or is left out."""
         try:
-            self.play(step)
+            self.emit(step)
         except Rejected:
             with contextlib.suppress(Rejected):
-                return self.play(self._with_fitting_inputs(step))
+                return self.emit(self._with_fitting_inputs(step))
             with contextlib.suppress(Rejected):
                 if step.op in ROW_OF:
                     return self.redraw(step, ROW_OF[step.op])

@@ -13,21 +13,21 @@ _SWAPPED = 0.15
 
 def call(builder: Builder, op: str, *args: Any, **kwargs: Any) -> Any:
     def unwrapped(argument: Any) -> Any:
-        return map_leaves(argument, lambda leaf: leaf.value if isinstance(leaf, Term) else leaf)
+        return map_leaves(argument, lambda leaf: leaf.value if isinstance(leaf, Proxy) else leaf)
 
     result = builder.emit(op, unwrapped(args), {key: unwrapped(value) for key, value in kwargs.items()})
-    return [Term(builder, part) for part in result] if isinstance(result, list) else Term(builder, result)
+    return [Proxy(builder, part) for part in result] if isinstance(result, list) else Proxy(builder, result)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
-    def apply(self: Term, *other: Any) -> Any:
+    def apply(self: Proxy, *other: Any) -> Any:
         swap = reflected != (name in ("add", "mul") and self.builder.choices.chance(_SWAPPED))
         return call(self.builder, f"operator.{name}", *((*other, self) if swap else (self, *other)))
 
     return apply
 
 
-class Term:
+class Proxy:
     """Each operator or method emits a step. Sums and products sometimes come the other way round."""
 
     def __init__(self, builder: Builder, value: Value) -> None:
