@@ -49,11 +49,11 @@ class _Model:
         return self.either(*sliced, lambda: x.chunk(2, -1), lambda: x.split(half, -1))
 
     def linear(self, x: Any, features: int, biased: bool) -> Any:
-        bias = (self.new(features),) if biased else ()
+        bias = self.new(features)  # an input that nothing reads is left out of the program
         if self.chance(0.65):
-            return self.call("F.linear", x, self.new(features, x.shape[-1]), *bias)
+            return self.call("F.linear", x, self.new(features, x.shape[-1]), *([bias] if biased else []))
         product = x @ self.new(x.shape[-1], features)
-        return product + bias[0] if bias else product
+        return product + bias if biased else product
 
     def activated(self, x: Any) -> Any:
         return (
