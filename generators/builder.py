@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -28,24 +28,49 @@ _name_of = functools.cache(dtype_name)
 
 
 @dataclass(frozen=True)
-class Style:
-    """What one program is made of."""
+class Options:
+    min_ops: int = 2
+    max_ops: int = 12
+    dtypes: Sequence[str] = field(default_factory=lambda: DTYPES)
+    gradients: bool = True
+    # The dtypes that `.item()` is called on.
+    item_dtypes: Sequence[str] = field(default_factory=lambda: DTYPES)
+    shared_inputs: bool = True
+    # Sizes in the thousands, for the compiled lane.
+    large: bool = False
+    # A theme's name, which then makes about half of the steps.
+    theme: str | None = None
+    # Symbolic sizes, size queries, and calls at several sizes.
+    dynamic: bool = False
+    # A `cond` or a `while_loop`, perhaps nested, where it fits in `max_ops`.
+    control_flow: bool = False
+    # How far past `max_ops` a motif or a block that has begun may go.
+    spare_ops: int = 0
+    # Overloads from `torch.library`, which then make about a fifth of the steps.
+    custom_ops: tuple[Any, ...] = ()
+    # What a pass mentions: the names of rows in the table, numbers, and Inductor's patterns for the theme PATTERN.
+    favoured: frozenset[str] = frozenset()
+    numbers: tuple[float, ...] = ()
+    patterns: tuple[Any, ...] = ()
+    # For a compiler: its own themes, more gradients, and more of the dtypes that models seldom use.
+    hunting: bool = False
 
-    dtypes: Sequence[str]
+
+@dataclass(frozen=True)
+class Style:
+    """What one program is made of, within the options."""
+
+    options: Options
     main_dtype: str
     # How often a new input has another dtype than the main one, or than its partner.
     mixing: float
     exact: bool
     gradients: bool
-    large: bool
-    item_dtypes: Sequence[str]
     shared_inputs: bool
-    dynamic: bool = False
     # How often a new input has another layout than the row-major one.
     strided: float = 0.22
-    # The names of the ops that are chosen most, and numbers that literals often take.
+    # The names of the ops that are chosen most.
     favoured: frozenset[str] = frozenset()
-    numbers: tuple[float, ...] = ()
 
 
 @dataclass(eq=False, slots=True)
@@ -80,7 +105,7 @@ class Draft:
 
 class Builder:
     def __init__(self, choices: Choices, style: Style, max_steps: int) -> None:
-        self.choices, self.style, self.max_steps = choices, style, max_steps
+        self.choices, self.style, self.options, self.max_steps = choices, style, style.options, max_steps
         self.steps: list[Step] = []
         self.tensors: list[Value] = []
         self.scalars: list[Value] = []
@@ -102,15 +127,15 @@ class Builder:
         return self.any_dtype(among)
 
     def any_dtype(self, among: Sequence[str] = DTYPES) -> str:
-        return self.choices.pick([dtype for dtype in among if dtype in self.style.dtypes])
+        return self.choices.pick([dtype for dtype in among if dtype in self.options.dtypes])
 
     def shape(self, ranks: range = ANY_RANK) -> Shape:
         if self.tensors and self.choices.chance(0.4) and (other := self.choices.pick(self.tensors)).rank in ranks:
             return other.shape
-        return inputs.shape(self.choices, ranks, self.style.large)
+        return inputs.shape(self.choices, ranks, self.options.large)
 
     def new_input(self, dtype: str, shape: Shape, values: Sequence[Scalar] | None = None) -> Value:
-        if dtype not in self.style.dtypes or torch.Size(shape).numel() > inputs.MOST_ELEMENTS:
+        if dtype not in self.options.dtypes or torch.Size(shape).numel() > inputs.MOST_ELEMENTS:
             raise Rejected
         if values is not None:
             return self.add_input(TensorInput(dtype, shape, tuple(values)))
@@ -185,7 +210,7 @@ class Builder:
                 return size
             return self.compute("Tensor.size", self.choices.pick(places), total=True)
 
-        return tuple(map(asked, sizes) if self.style.dynamic else sizes)
+        return tuple(map(asked, sizes) if self.options.dynamic else sizes)
 
     def _sharing(self, dtype: str, shape: Shape) -> TensorInput | None:
         if not self.style.shared_inputs or self._foreign is not None:
@@ -285,7 +310,7 @@ class Builder:
             raise Rejected
         try:
             check_restructuring(step, self._reals, (self._reals[name] for name in self._inputs))
-            with contextlib.nullcontext() if total and not mutates and not self.style.large else DefinedOnly():
+            with contextlib.nullcontext() if total and not mutates and not self.options.large else DefinedOnly():
                 result = checked_call(step, self._reals)
             has_parts = isinstance(result, tuple | list) and not isinstance(result, torch.Size)
             parts = () if mutates or result is None else result if has_parts else (result,)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -68,16 +68,10 @@ def _other_values(choices: Choices, spec: Input) -> Input:
     return replace(spec, data=inputs.data(choices, spec.dtype, spec.stored, exact=True))
 
 
-def _apart(call: Call) -> Call:
+def _apart(call: Mapping[str, Any]) -> Call:
     """With the same layouts, and no storage shared."""
-
-    def own(spec: Input) -> Input:
-        if isinstance(spec, TensorInput) and isinstance(spec.data, Shared):
-            owner = call[spec.data.name]
-            return replace(spec, data=owner.data) if isinstance(owner, TensorInput) else spec
-        return spec
-
-    return {name: own(spec) for name, spec in call.items()}
+    sharers = {name: spec for name, spec in call.items() if isinstance(getattr(spec, "data", None), Shared)}
+    return {**call, **{name: replace(spec, data=call[spec.data.name].data) for name, spec in sharers.items()}}
 
 
 def with_more_calls(choices: Choices, program: Program) -> Program:

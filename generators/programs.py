@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
 
 from magi_fuzz.generators.builder import Builder, Rejected, Style
+from magi_fuzz.generators.builder import Options as Options
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.motifs import COMPILER_THEMES, PRODUCTION, SIZE_THEMES, THEMES, control_flow
 from magi_fuzz.generators.motifs.basic import Motif
@@ -17,7 +16,7 @@ from magi_fuzz.generators.motifs.patterns import registered_pattern
 from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.generators.table import GROUPS
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES
+from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO
 
 _WRITING_THEMES = ("write", "write-to-out", "write-through-view", "read-then-write", "restructure")
 _ALL_THEMES = THEMES | SIZE_THEMES | COMPILER_THEMES
@@ -26,54 +25,21 @@ _DEEPEST = 3
 PATTERN = "registered-pattern"
 
 
-@dataclass(frozen=True)
-class Options:
-    min_ops: int = 2
-    max_ops: int = 12
-    dtypes: Sequence[str] = field(default_factory=lambda: DTYPES)
-    gradients: bool = True
-    # The dtypes that `.item()` is called on.
-    item_dtypes: Sequence[str] = field(default_factory=lambda: DTYPES)
-    shared_inputs: bool = True
-    # Sizes in the thousands, for the compiled lane.
-    large: bool = False
-    # A theme's name, which then makes about half of the steps.
-    theme: str | None = None
-    # Symbolic sizes, size queries, and calls at several sizes.
-    dynamic: bool = False
-    # A `cond` or a `while_loop`, perhaps nested, where it fits in `max_ops`.
-    control_flow: bool = False
-    # How far past `max_ops` a motif or a block that has begun may go.
-    spare_ops: int = 0
-    # Overloads from `torch.library`, which then make about a fifth of the steps.
-    custom_ops: tuple[Any, ...] = ()
-    # What a pass mentions: the names of rows in the table, numbers, and Inductor's patterns for the theme PATTERN.
-    favoured: frozenset[str] = frozenset()
-    numbers: tuple[float, ...] = ()
-    patterns: tuple[Any, ...] = ()
-    # For a compiler: its own themes, more gradients, and more of the dtypes that models seldom use.
-    hunting: bool = False
-
-
 def draw_style(choices: Choices, options: Options) -> Style:
     weights = [DTYPE_INFO[dtype].weight + options.hunting for dtype in options.dtypes]
     main_dtype = choices.weighted(options.dtypes, weights)
     return Style(
-        dtypes=options.dtypes,
-        main_dtype=main_dtype,
+        options,
+        main_dtype,
         mixing=choices.pick((0.0, 0.0, 0.15, 0.5)),
         exact=not choices.chance(0.45),
         gradients=options.gradients
         and main_dtype in DIFFERENTIABLE
         and choices.chance(0.6 if options.hunting else 0.2),
-        large=options.large,
-        item_dtypes=options.item_dtypes,
         shared_inputs=options.shared_inputs and not options.dynamic and choices.chance(0.1),
-        dynamic=options.dynamic,
         # Many passes leave any other layout alone.
         strided=choices.pick((0.0, 0.22, 0.4)),
         favoured=options.favoured if options.favoured and choices.chance(0.85) else frozenset(),
-        numbers=options.numbers,
     )
 
 

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from magi_fuzz.generators import layers
 from magi_fuzz.generators import samplers as s
-from magi_fuzz.generators.samplers import Arguments, Draw, Sampler
+from magi_fuzz.generators.samplers import Arguments, Draw
 from magi_fuzz.generators.table import BINARY, TENSOR_BINARY, TORCH, UNARY, F, Form, Op, add_ops
 from magi_fuzz.generators.table import RARE_OPS as RARE_OPS
 from magi_fuzz.program.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS, SIGNED
 
 _IMAGES = range(4, 5)
-
-
-def _keyed(ranks: range, **required: Sequence[Any]) -> Sampler:
-    return lambda draw: ((draw.subject(ranks),), draw.maybe(1.0, **required))
 
 
 def _interpolate(draw: Draw) -> Arguments:
@@ -106,10 +101,10 @@ add_ops(
     *_exact("max_pool1d", layers.pool(1, stride=(1,), dilation=(2,), ceil_mode=(True,)), FLOATS, F),
     *_exact("adaptive_max_pool2d", layers.pool(2), FLOATS, F),
     *_exact("pad", _pad_from_itself, NUMBERS, F),
-    *_exact("unfold", _keyed(_IMAGES, kernel_size=(1, 2), padding=(0, 1)), FLOATS, F),
+    *_exact("unfold", s.unary(_IMAGES, 1.0, kernel_size=(1, 2), padding=(0, 1)), FLOATS, F),
     *_exact("pixel_shuffle pixel_unshuffle", s.with_literals((2, 1), ranks=_IMAGES), forms=F),
     *_exact("cummax cummin", s.along_dim(), NUMBERS),
-    *_exact("aminmax", _keyed(s.NOT_0D, dim=(0, -1, None)), NUMBERS),
+    *_exact("aminmax", s.unary(s.NOT_0D, 1.0, dim=(0, -1, None)), NUMBERS),
     *_exact("diff", s.unary(s.NOT_0D, n=(2, 0), dim=(0,))),
     *_exact("trace diag rot90", s.unary(range(2, 3)), NUMBERS),
     *_exact("kron isclose isin", TENSOR_BINARY, NUMBERS),

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 
 from magi_fuzz.generators import inputs
-from magi_fuzz.generators.choices import Choices
+from magi_fuzz.generators.choices import Choices, Rejected
 from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Call, Input, TensorInput, dense_strides, row_major
@@ -19,7 +19,7 @@ _MOST_CALLS = 3
 def with_shape(choices: Choices, spec: TensorInput, shape: tuple[int, ...]) -> TensorInput:
     count = math.prod(shape)
     if count > inputs.MOST_ELEMENTS:
-        raise MemoryError
+        raise Rejected
     strides = row_major(shape)
     if len(shape) == len(spec.shape):
         strides = dense_strides(shape, sorted(range(len(shape)), key=lambda dim: -spec.effective_strides[dim]))

@@ -50,26 +50,22 @@ class Draw:
 
     def number(self, dtype: str | None) -> Scalar:
         """A literal that `dtype` can hold."""
-        info = DTYPE_INFO[dtype or "int64"]
-        number: Scalar
+        info, pick = DTYPE_INFO[dtype or "int64"], self.builder.choices.pick
         if info.kind is bool:
-            number = self.chance(0.5)
-        elif info.kind is float and self.builder.style.numbers and self.chance(0.2):
-            number = self.pick(self.builder.style.numbers)
-        elif info.kind is int or self.chance(0.4):
-            number = self.pick((1, 2, 0, 1, 2, 3, 4, 7, 100) + ((-1, -2, -3) if info.lowest < 0 else ()))
-        elif self.chance(0.06):
-            number = self.pick((-0.0, math.inf, -math.inf, math.nan))
-        else:
-            inexact = () if self.builder.style.exact else (0.1, 1e-5, 0.3, -1.7, 1000.0)
-            number = self.pick((1.0, 2.0, 0.5, 0.0, -1.0, 1.5, 0.25, 8.0, *inexact))
-        return number
+            return self.chance(0.5)
+        if info.kind is float and self.builder.options.numbers and self.chance(0.2):
+            return pick(self.builder.options.numbers)
+        if info.kind is int or self.chance(0.4):
+            return pick((1, 2, 0, 1, 2, 3, 4, 7, 100) + ((-1, -2, -3) if info.lowest < 0 else ()))
+        if self.chance(0.06):
+            return pick((-0.0, math.inf, -math.inf, math.nan))
+        inexact = () if self.builder.style.exact else (0.1, 1e-5, 0.3, -1.7, 1000.0)
+        return pick((1.0, 2.0, 0.5, 0.0, -1.0, 1.5, 0.25, 8.0, *inexact))
 
     def scalar(self, like: Value) -> Scalar | Value:
         """A literal, or a Python number that the program computed."""
         if self.builder.scalars and self.chance(0.5):
-            computed: Value = self.pick(self.builder.scalars)
-            return computed
+            return self.builder.choices.pick(self.builder.scalars)
         return self.number("float32" if not self.in_place and self.chance(0.15) else like.dtype)
 
     def maybe(self, probability: float, **options: Sequence[Any]) -> dict[str, Any]:
@@ -105,8 +101,8 @@ def resized(shape: Shape, dim: int, size: int) -> Shape:
 # ---- pointwise ----
 
 
-def unary(ranks: range = ANY_RANK, **options: Sequence[Any]) -> Sampler:
-    return lambda draw: ((draw.subject(ranks),), draw.maybe(0.4, **options))
+def unary(ranks: range = ANY_RANK, share: float = 0.4, /, **options: Sequence[Any]) -> Sampler:
+    return lambda draw: ((draw.subject(ranks),), draw.maybe(share, **options))
 
 
 @configurable
@@ -126,8 +122,7 @@ def power(draw: Draw) -> Arguments:
 def clamp(draw: Draw) -> Arguments:
     x = draw.subject()
     low, high = (draw.partner(x), draw.partner(x)) if draw.chance(0.15) else (draw.scalar(x), draw.scalar(x))
-    arguments: Arguments = draw.pick((((x,), {"min": low}), ((x,), {"max": high}), ((x, low, high), {})))
-    return arguments
+    return draw.builder.choices.pick((((x,), {"min": low}), ((x,), {"max": high}), ((x, low, high), {})))
 
 
 def with_number(draw: Draw) -> Arguments:

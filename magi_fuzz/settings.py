@@ -123,9 +123,6 @@ def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
             raise UsageError(f"{where}: there is no Python file {file}")
         return portable(file, root)
 
-    def switch(value: Any, where: str) -> bool:
-        return typed(value, bool, where)
-
     def pipelines(value: Any, where: str) -> tuple[tuple[str, ...], ...]:
         found = [[spec for spec in text.split(",") if spec.strip()] for text in _texts(value, where)]
         if any(len(specs) < 2 for specs in found):
@@ -147,7 +144,7 @@ def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
         **dict.fromkeys(("budget", "timeout"), parse_duration),
         **dict.fromkeys(("cases", "workers", "max-findings"), _positive),
         **dict.fromkeys(("corpus", "cache", "json", "junit", "markdown"), path),
-        **dict.fromkeys(("no-pass", "no-shrink", "no-cache"), switch),
+        **dict.fromkeys(("no-pass", "no-shrink", "no-cache"), lambda value, where: typed(value, bool, where)),
     }
 
 

@@ -166,9 +166,8 @@ class Shadow(PlainDispatchMode):
         return self._noise.nudged_number(result, magnitude * sys.float_info.epsilon)
 
     def _has_zero(self, value: Any) -> bool:
-        return bool(
-            ((widened(value) == 0) | (self.twin(value) == 0)).any() if isinstance(value, Tensor) else value == 0
-        )
+        is_zero = ((widened(value) == 0) | (self.twin(value) == 0)).any() if isinstance(value, Tensor) else value == 0
+        return bool(is_zero)
 
     def _compute(self, op: Any, name: str, args: Any, kwargs: Any, like: Tensor) -> tuple[list[Tensor], Tensor | None]:
         """The results, and for the first what has cancelled on the way to it."""
@@ -202,15 +201,14 @@ class Shadow(PlainDispatchMode):
                 return noise.approximated(call, name, args, kwargs, cancelled, like.dtype), None
         return noise.approximated(in_own_dtypes, name, args, kwargs, cancelled, narrowest), None
 
-    def _operand(self, tensor: Tensor) -> Tensor:
-        return self._noise.flushed(self._zero_signs(self.twin(tensor).clone()), tensor.dtype)
-
     def _widen(self, value: Any) -> Any:
         if isinstance(value, torch.dtype) and value.is_floating_point:
             return torch.float64
         if isinstance(value, float) and value == 0 and self._flip_zeros:
             return self._noise.random.choice((0.0, -0.0))
-        return self._operand(value) if isinstance(value, Tensor) else value
+        if isinstance(value, Tensor):
+            return self._noise.flushed(self._zero_signs(self.twin(value).clone()), value.dtype)
+        return value
 
     def _zero_signs(self, values: Tensor) -> Tensor:
         if not (self._flip_zeros and is_float(values)):

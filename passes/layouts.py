@@ -59,13 +59,10 @@ def refresh(graph: Graph, stale: set[Node]) -> None:
         operands: Any = map_arg((node.args, node.kwargs), lambda each: cast(Any, metadata.recorded_value(each)))
         args, kwargs = operands
         function: Any = calls.attribute(node) if node.op == "call_module" else node.target
+        if node.op == "call_method":
+            function, args = getattr(args[0], function), args[1:]
         with old.fake_mode:
-            new = (
-                getattr(args[0], function)(*args[1:], **kwargs)
-                if node.op == "call_method"
-                else function(*args, **kwargs)
-            )
-            new = new.to(old.dtype)  # under autocast it depends on the node's place
+            new = function(*args, **kwargs).to(old.dtype)  # under autocast it depends on the node's place
         metadata.record(node, new, node)
         is_fresh = all(storage_of(operand) != storage_of(node) for operand in node.all_input_nodes)
         if is_fresh and new.stride() == old.stride():

@@ -18,18 +18,14 @@ from magi_fuzz.program.steps import Constant
 _COPIES = ("select_scatter", "slice_scatter", "index_put", "scatter", "index_add", "clone", "flip", "roll", "to")
 
 
-def _dtype_view(builder: Builder, x: Value) -> Value:
-    # Bits are seldom read as floats, since the noise envelope cannot follow them.
-    among = NUMBERS if builder.choices.chance(0.15) else INTEGERS
-    return builder.compute("Tensor.view", (x, Constant(builder.any_dtype(among))))
-
-
 def _view_of(builder: Builder, x: Value) -> Value:
     choices = builder.choices
     for _ in range(choices.pick((1, 1, 2, 2, 3))):
         with contextlib.suppress(Rejected):
             if choices.chance(0.3 if x.dtype in INTEGERS else 0.04):
-                x = _dtype_view(builder, x)
+                # Bits are seldom read as floats, since the noise envelope cannot follow them.
+                dtype = builder.any_dtype(NUMBERS if choices.chance(0.15) else INTEGERS)
+                x = builder.compute("Tensor.view", (x, Constant(dtype)))
             elif choices.chance(0.2):
                 x = apply(builder, choices.pick(("unfold", "diagonal")), x)
             else:

@@ -84,7 +84,7 @@ def read_then_write(builder: Builder) -> None:
 
 
 def _item(builder: Builder) -> tuple[Value, Value]:
-    dtypes, choices = builder.style.item_dtypes, builder.choices
+    dtypes, choices = builder.options.item_dtypes, builder.choices
     source = None
     if choices.chance(0.25):
         source = builder.existing(lambda value: value.dtype in dtypes and value.real.numel() == 1)
@@ -100,8 +100,8 @@ def _item(builder: Builder) -> tuple[Value, Value]:
 def _scalar_arithmetic(builder: Builder, number: Value) -> Value:
     choices = builder.choices
     floating = isinstance(number.real, float)
-    draw = Draw(builder)
-    other = choices.pick(builder.scalars) if choices.chance(0.2) else draw.number("float32" if floating else "int64")
+    dtype = "float32" if floating else "int64"
+    other = choices.pick(builder.scalars) if choices.chance(0.2) else Draw(builder).number(dtype)
     if isinstance(number.real, bool) or isinstance(getattr(other, "real", other), bool):
         raise Rejected
     rare = (*_COMPARISONS, *(() if floating else ("floordiv", "mod")))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.motifs.basic import one_of
 from magi_fuzz.generators.motifs.structures import on
@@ -25,7 +23,7 @@ def computed_constant(builder: Builder) -> None:
         one_of("arithmetic")(builder)
 
 
-def python_arithmetic(builder: Builder, number: Any) -> Value:
+def python_arithmetic(builder: Builder, number: Value) -> Value:
     choices = builder.choices
     for _ in range(choices.pick((1, 1, 2, 3))):
         other = choices.pick((2, -1, 3, -2, 1, 0, 0.5, 2.5, *builder.scalars))
@@ -36,8 +34,7 @@ def python_arithmetic(builder: Builder, number: Any) -> Value:
             if op.endswith(("pow", "round")) and abs(getattr(operands[1], "real", 0)) > 8:
                 raise Rejected  # Python would work out a number of any length
             number = builder.emit(op, operands)
-    result: Value = number
-    return result
+    return number
 
 
 def size_formula(builder: Builder) -> None:

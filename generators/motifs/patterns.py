@@ -37,16 +37,12 @@ class _Instance:
                 else non_tensor_argument(self._builder, parameter, x)
             )
         is_mask = parameter is not None and parameter.name in ("condition", "mask")
-        if (
-            first is not None
-            and not is_mask
-            and self._choices.chance(0.5 if "scale" in name or "eps" in name else 0.08)
-        ):
+        as_number = 0.5 if "scale" in name or "eps" in name else 0.08
+        if first is not None and not is_mask and self._choices.chance(as_number):
             return self._choices.pick((0.5, 2.0, 1.0))
         is_vector = self._choices.chance(0.5 if "weight" in name or "bias" in name else 0.05)
-        tensor = self._builder.new_input(
-            "bool" if is_mask else self._dtype, self._shape[-1:] if is_vector else self._shape
-        )
+        shape = self._shape[-1:] if is_vector else self._shape
+        tensor = self._builder.new_input("bool" if is_mask else self._dtype, shape)
         return [tensor] if "List" in kind else tensor
 
     def of(self, pattern: Any, parameter: Any = None, first: Any = None) -> Any:
@@ -79,9 +75,8 @@ class _Instance:
         schema = target._schema.arguments if isinstance(target, torch._ops.OpOverload) else []
         given: list[Any] = []
         for position, argument in enumerate(args):
-            given.append(
-                self.of(argument, schema[position] if position < len(schema) else None, next(iter(given), None))
-            )
+            parameter = schema[position] if position < len(schema) else None
+            given.append(self.of(argument, parameter, next(iter(given), None)))
         by_name = {parameter.name: parameter for parameter in schema}
         unsaid = ("device", "layout", "pin_memory")
         named = {k: self.of(v, by_name.get(k), next(iter(given), None)) for k, v in kwargs.items() if k not in unsaid}

@@ -203,7 +203,7 @@ def convolution_block(builder: Builder) -> None:
 def quantisation(builder: Builder) -> None:
     m = _Model(builder)
     x, (dtype, low, high) = m.hidden(2, 1), m.pick((("int8", -128, 127), ("uint8", 0, 255), ("int8", -127, 127)))
-    if dtype not in builder.style.dtypes:
+    if dtype not in builder.options.dtypes:
         raise Rejected
     scale, zero = m.pick((0.5, 0.25, 0.1, 2.0)), m.pick((0, 0, 3, 128 if dtype == "uint8" else 0))
 

@@ -38,7 +38,7 @@ def reshaped_constant(builder: Builder) -> None:
     for _ in range(choices.pick((1, 1, 2, 3))):
         near_miss(builder, chain, 0.08)
         chain.append(apply(builder, choices.pick(_SHAPE_OPS), chain[-1]))
-    if builder.style.dynamic and chain[-1].rank < 4 and choices.chance(0.85):
+    if builder.options.dynamic and chain[-1].rank < 4 and choices.chance(0.85):
         sized = builder.new_input(builder.dtype(), (choices.between(2, 5),))
         length = builder.emit("Tensor.size", (sized, 0), total=True)
         chain.append(builder.emit("Tensor.expand", (chain[-1], length, *chain[-1].shape), total=True))

@@ -47,8 +47,7 @@ def again(builder: Builder, made: Value) -> Value:
     twin = builder.emit(step.op, map_leaves(step.args, alike), kwargs)
     if made.ref.name not in step.defines or not twin:
         raise Rejected
-    result: Value = twin[step.defines.index(made.ref.name)] if isinstance(twin, list) else twin
-    return result
+    return builder.value_of(Ref(builder.steps[-1].defines[step.defines.index(made.ref.name)]))
 
 
 def join(builder: Builder, parts: list[Value]) -> Value:

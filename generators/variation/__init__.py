@@ -25,8 +25,7 @@ def _builder(choices: Choices, program: Program, options: Options) -> Builder:
     dtypes = [spec.dtype for spec in program.tensor_inputs if spec.dtype in options.dtypes]
     style = draw_style(choices, options)
     main = next((dtype for dtype in dtypes if dtype in FLOATS), dtypes[0] if dtypes else style.main_dtype)
-    gradients = program.has_gradients
-    style = replace(style, main_dtype=main, gradients=gradients, shared_inputs=False)
+    style = replace(style, main_dtype=main, gradients=program.has_gradients, shared_inputs=False)
     return Builder(choices, style, len(program.steps) + _SPARE_STEPS)
 
 

@@ -40,8 +40,7 @@ class Editor:
 
     def tensors(self, step: Step) -> list[Value]:
         """The tensors that the step reads."""
-        arguments = step.leaves()
-        found = (self.known.get(leaf.name) if type(leaf) is Ref else leaf for leaf in arguments)
+        found = (self.known.get(leaf.name) if type(leaf) is Ref else leaf for leaf in step.leaves())
         return [value for value in found if isinstance(value, Value) and value.dtype]
 
     def subject(self, step: Step) -> Value:
@@ -88,7 +87,7 @@ class Editor:
 
     def repeated(self, made: Step, old: Value, new: Value) -> Value:
         """One of the builder's own steps once more, with another operand."""
-        again = made.map_leaves(lambda leaf: new.ref if leaf == old.ref else leaf)
+        again = made.substituted({old.ref.name: new.ref})
         return self.builder.compute(again.op, again.args, dict(again.kwargs))
 
     def _with_fitting_inputs(self, step: Step) -> Step:

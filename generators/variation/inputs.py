@@ -66,10 +66,7 @@ def _resized(choices: Choices, program: Program, sizes: Mapping[int, int]) -> Pr
     # A literal may be a size, or half of one, or just a dimension's number.
     halves = {old // 2: new // 2 for old, new in sizes.items() if old % 2 == new % 2 == 0}
     literals = {old: new for old, new in (halves | dict(sizes)).items() if old > 2 or choices.chance(0.5)}
-    try:
-        changed = {name: resized(choices, spec, sizes) for name, spec in _own(program).items()}
-    except MemoryError:
-        raise Rejected from None
+    changed = {name: resized(choices, spec, sizes) for name, spec in _own(program).items()}
     return _with(program, changed, literals if choices.chance(0.75) else {})
 
 

@@ -160,8 +160,7 @@ def _applied(editor: Editor, x: Value) -> Value:
     builder = editor.builder
     if builder.style.favoured and editor.choices.chance(0.6):
         return on(builder, x)
-    op = pick_op(builder, [op for op in GROUPS[editor.choices.pick(_BETWEEN)] if op.spellings])
-    return on(builder, x, op)
+    return on(builder, x, pick_op(builder, [op for op in GROUPS[editor.choices.pick(_BETWEEN)] if op.spellings]))
 
 
 def op_before(editor: Editor, step: Step) -> None:

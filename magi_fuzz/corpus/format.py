@@ -22,6 +22,7 @@ from magi_fuzz.trial.verdict import Case, EarlierCalls, Origin, TargetName
 # Format 2 adds `hash_seed` and `earlier`, and has other cotangents. A case stays in the format that it was saved in.
 FORMAT = 2
 STATUSES = ("new", "known", "fixed", "ignored")
+_TEXTS = ("id", "title", "expected", "actual", "note", "confirmed_on")
 _LINE_WIDTH = 116
 
 
@@ -164,16 +165,8 @@ def loads(data: str | bytes) -> SavedCase:
     held = [each for each in DOMAINS.values() if each.stage == generated.stage and each.key in plain]
     domain = held[-1] if held else generated
     required = ("format", "id", "status", "failure", "target", "stage", "backend", "device", domain.key)
-    optional: tuple[str, ...] = (
-        "note",
-        "settings",
-        "found_while_fuzzing",
-        "confirmed_on",
-        "versions",
-        "imports",
-        "origin",
-    )
-    optional += ("hash_seed", "earlier") if version > 1 else ()
+    optional = ["note", "settings", "found_while_fuzzing", "confirmed_on", "versions", "imports", "origin"]
+    optional += ["hash_seed", "earlier"] if version > 1 else []
     document = record(document, "the case", required, optional)
     failure = record(document["failure"], "failure", ("kind", "blame", "title"), ("expected", "actual"))
     passes = _names(document["target"], "target")
@@ -183,10 +176,7 @@ def loads(data: str | bytes) -> SavedCase:
         TargetName(passes, _name(document["stage"], "stage") if passes else domain.stage),
         _name(document["backend"], "backend"),
         _device(document["device"]),
-        {
-            name: value if type(value) is int else typed(value, bool, f"settings: {name}")
-            for name, value in settings.items()
-        },
+        {key: each if type(each) is int else typed(each, bool, f"settings: {key}") for key, each in settings.items()},
         _names(document.get("imports", []), "imports"),
         _whole_number(document["hash_seed"], "hash_seed", 2**32 - 1) if "hash_seed" in document else None,
         tuple(_earlier(each, generated) for each in typed(document.get("earlier", []), list, "earlier")),
@@ -202,17 +192,12 @@ def loads(data: str | bytes) -> SavedCase:
         raise UsageError("it blames a pass, and its target names none")
     versions = typed(document.get("versions", {}), dict, "versions")
     return SavedCase(
-        id=typed(document["id"], str, "id"),
+        **{key: typed((document | failure).get(key, ""), str, key) for key in _TEXTS},
         case=case,
         kind=one_of(failure["kind"], KINDS, "kind"),
         blame=blame,
-        title=typed(failure["title"], str, "title"),
-        expected=typed(failure.get("expected", ""), str, "expected"),
-        actual=typed(failure.get("actual", ""), str, "actual"),
         found_while_fuzzing=_names(document.get("found_while_fuzzing", []), "found_while_fuzzing"),
         versions={name: typed(value, str, f"versions: {name}") for name, value in versions.items()},
         status=one_of(document["status"], STATUSES, "status"),
-        note=typed(document.get("note", ""), str, "note"),
-        confirmed_on=typed(document.get("confirmed_on", ""), str, "confirmed_on"),
         origin=_origin(document.get("origin", {})),
     )

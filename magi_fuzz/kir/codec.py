@@ -49,9 +49,8 @@ def to_json(launch: Launch) -> dict[str, Any]:
     parameters = []
     for each in launch.kernel.parameters:
         given = launch.arguments[each.name]
-        dtype = each.dtype if isinstance(each, Buffer) else each.type.dtype
         values = {"values": _encode(list(given))} if isinstance(given, tuple) else {"scalar": _encode(given)}
-        parameters.append({"name": each.name, "dtype": dtype, **values})
+        parameters.append({"name": each.name, "dtype": nodes.dtype_of(each), **values})
     kernel = launch.kernel
     return {"grid": list(launch.grid), "block": kernel.block, "parameters": parameters, "body": _encode(kernel.body)}
 

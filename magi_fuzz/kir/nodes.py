@@ -72,6 +72,10 @@ class Var(_Node):
     type: Type = INDEX
 
 
+def dtype_of(parameter: Var | Buffer) -> str:
+    return parameter.dtype if isinstance(parameter, Buffer) else parameter.type.dtype
+
+
 @dataclass(frozen=True, slots=True)
 class ProgramId(_Node):
     axis: int = 0

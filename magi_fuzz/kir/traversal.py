@@ -17,10 +17,6 @@ def operands(node: Expression | Statement) -> list[Expression]:
     return [found for name in node.OPERANDS if (found := getattr(node, name)) is not None]
 
 
-def scopes_of(statement: Statement) -> list[Scope]:
-    return [getattr(statement, name) for name in statement.SCOPES]
-
-
 def statements(scope: Iterable[Statement]) -> Iterator[Statement]:
     """In order, with the nested ones, each after the statement that owns it."""
     for statement in scope:

@@ -177,10 +177,6 @@ class _Verifier:
                 del self.visible[statement.var.name]
 
 
-def _dtype_of(parameter: Var | Buffer) -> str:
-    return parameter.dtype if isinstance(parameter, Buffer) else parameter.type.dtype
-
-
 def verify(kernel: Kernel) -> None:
     """Raises InvalidKernel, naming the first statement that breaks a rule."""
     verifier = _Verifier()
@@ -188,7 +184,7 @@ def verify(kernel: Kernel) -> None:
         verifier.fail(f"the block must be a power of two up to {LARGEST_BLOCK}, not {kernel.block!r:.60}", "form")
     for parameter in kernel.parameters:
         is_scalar = type(parameter) is Var and not parameter.type.block
-        if not (is_scalar or type(parameter) is Buffer) or _dtype_of(parameter) not in NUMBERS:
+        if not (is_scalar or type(parameter) is Buffer) or nodes.dtype_of(parameter) not in NUMBERS:
             verifier.fail(f"a parameter must be a buffer or a scalar of {' or '.join(NUMBERS)}", "form")
         verifier.declare(parameter)
     verifier.scope(kernel.body)
@@ -202,7 +198,7 @@ def verify_launch(launch: Launch) -> None:
     if set(launch.arguments) != {parameter.name for parameter in parameters}:
         raise InvalidKernel("there must be one argument for each parameter", "form")
     for parameter in parameters:
-        given, dtype = launch.arguments[parameter.name], _dtype_of(parameter)
+        given, dtype = launch.arguments[parameter.name], nodes.dtype_of(parameter)
         values = given if isinstance(given, tuple) else (given,)
         if isinstance(given, tuple) != isinstance(parameter, Buffer) or not all(_holds(dtype, v) for v in values):
             raise InvalidKernel(f"the argument for {parameter.name} does not fit its type", "type")

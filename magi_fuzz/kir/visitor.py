@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from magi_fuzz.kir.kernel import Kernel
 from magi_fuzz.kir.nodes import Assign, ForLoop, IfThenElse, Let, Scope, Statement, Store
-from magi_fuzz.kir.traversal import scopes_of, statements
+from magi_fuzz.kir.traversal import statements
 
 _HANDLERS = {
     Let: "visit_let",
@@ -27,8 +27,8 @@ class _Walker(Generic[ScopeView]):
         self.scopes: list[ScopeView] = []
         self.owners: list[ForLoop | IfThenElse] = []
 
-    def _view(self, scope: Scope) -> ScopeView:
-        raise NotImplementedError
+    def _view(self, scope: Scope) -> Any:
+        return scope
 
     def walk(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -71,9 +71,6 @@ class _Walker(Generic[ScopeView]):
 class Visitor(_Walker[Scope]):
     """A handler may edit scopes: the walk goes on over each scope as it stood when the walk entered it."""
 
-    def _view(self, scope: Scope) -> Scope:
-        return scope
-
     @property
     def scope(self) -> Scope:
         """The scope of the statement being visited."""
@@ -92,7 +89,7 @@ class ReadOnlyVisitor(_Walker[tuple[Statement, ...]]):
         return tuple(scope)
 
     def walk(self, kernel: Kernel) -> None:
-        scopes = [kernel.body, *(scope for statement in statements(kernel.body) for scope in scopes_of(statement))]
+        scopes = [kernel.body, *(getattr(each, name) for each in statements(kernel.body) for name in each.SCOPES)]
         saved = list(map(tuple, scopes))
         edited = False
         try:

@@ -42,8 +42,7 @@ class Row(NamedTuple):
         """The op without its spelling or overload."""
         if isinstance(self.target, str):
             return self.target
-        name = getattr(self.target, "_opname", None) or getattr(self.target, "__name__", type(self.target).__name__)
-        return str(name)
+        return str(getattr(self.target, "_opname", "") or getattr(self.target, "__name__", type(self.target).__name__))
 
 
 # Repro scripts hold a copy of this function, so it needs only torch.
@@ -110,7 +109,8 @@ class Snapshot:
                 if op == "call_method":
                     result = getattr(args[0], target)(*args[1:], **kwargs)
                 elif type(target) is Snapshot:
-                    result = target(*args, *target.in_order(kwargs), watch=watch)
+                    names = [each.target for each in target.rows if each.op == "placeholder"]
+                    result = target(*args, *(kwargs[name] for name in names if name in kwargs), watch=watch)
                 elif isinstance(target, torch._ops.HigherOrderOperator) and target in _HIGHER_ORDER:
                     result = _HIGHER_ORDER[target](*args, **kwargs)
                 else:
@@ -121,9 +121,6 @@ class Snapshot:
             if watch is not None:
                 watch(row, result)
         return None
-
-    def in_order(self, kwargs: dict[str, Any]) -> list[Any]:
-        return [kwargs[row.target] for row in self.rows if row.op == "placeholder" and row.target in kwargs]
 
     def form(self, with_state: bool = False) -> list[Hashable]:
         """Equal for two graphs that differ only in their nodes' names and identities, or else in their constants."""

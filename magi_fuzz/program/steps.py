@@ -105,10 +105,12 @@ class Step:
         kwargs = {key: map_leaves(value, change) for key, value in self.kwargs.items()}
         return Step(self.op, map_leaves(self.args, change), kwargs, self.result)
 
+    def substituted(self, values: Mapping[str, Any]) -> Step:
+        """With these in place of the names that it reads."""
+        return self.map_leaves(lambda leaf: values.get(leaf.name, leaf) if type(leaf) is Ref else leaf)
+
     def map_blocks(self, change: Callable[[Block], Block]) -> Step:
-        return (
-            replace(self, args=tuple(change(a) if type(a) is Block else a for a in self.args)) if self.blocks else self
-        )
+        return replace(self, args=tuple(change(each) if type(each) is Block else each for each in self.args))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,10 @@ import contextlib
 
 import pytest
 
-from magi_fuzz.generators.builder import Builder, Rejected, Style
+from magi_fuzz.generators.builder import Builder, Options, Rejected, Style
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.table import OPS
-from magi_fuzz.program.dtypes import DTYPES, FLOATS, INTEGERS
+from magi_fuzz.program.dtypes import FLOATS, INTEGERS
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName
 from magi_fuzz.workers.local import LocalHost
 
@@ -23,7 +23,9 @@ def programs_of(op, count):
     forms = [False] * 3 * bool(op.spellings and op.name != "setitem") + [True] * bool(op.in_place_spellings) or [False]
     for dtypes in [sort for sort in sorts if sort] * count:
         for _ in range(50):
-            style = Style(DTYPES, choices.pick(dtypes), 0.0, choices.chance(0.3), False, False, DTYPES, False)
+            style = Style(
+                Options(), choices.pick(dtypes), 0.0, choices.chance(0.3), gradients=False, shared_inputs=False
+            )
             builder = Builder(choices, style, max_steps=4)
             with contextlib.suppress(Rejected):
                 op.emit(builder, in_place=choices.pick(forms))

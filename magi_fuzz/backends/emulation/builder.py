@@ -1,6 +1,7 @@
 """The interpreter's instructions, corrected where they differ from compiled code, with checked memory access."""
 
 from collections.abc import Callable
+from functools import partialmethod
 from types import SimpleNamespace
 from typing import Any
 
@@ -59,11 +60,8 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         signed = f"i{left.data.itemsize}"
         return self.binary_op(left, right, lambda a, b: a.astype(signed) >> b.astype(signed))
 
-    def create_minnumf(self, left: Any, right: Any) -> Any:
-        return self.binary_op(left, right, np.fmin)
-
-    def create_maxnumf(self, left: Any, right: Any) -> Any:
-        return self.binary_op(left, right, np.fmax)
+    create_minnumf = partialmethod(binary_op, op=np.fmin)
+    create_maxnumf = partialmethod(binary_op, op=np.fmax)
 
     def create_clampf(self, value: Any, low: Any, high: Any, nans: Any) -> Any:
         larger, smaller = (np.fmax, np.fmin) if nans == ir.PROPAGATE_NAN.NONE else (np.maximum, np.minimum)

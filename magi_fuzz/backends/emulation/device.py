@@ -38,9 +38,9 @@ def pretend_h100() -> None:
     replace(torch.cuda, "_lazy_init", _refuse_real_device)
 
     replace(torch.cuda, "current_device", lambda: 0)
-    replace(torch.cuda, "get_device_properties", _properties)
-    replace(CudaInterface, "get_device_properties", staticmethod(_properties))
-    replace(CudaInterface.Worker, "get_device_properties", staticmethod(_properties))
+    replace(torch.cuda, "get_device_properties", lambda device=None: H100)
+    for interface in (CudaInterface, CudaInterface.Worker):
+        replace(interface, "get_device_properties", staticmethod(lambda device=None: H100))
     replace(CudaInterface, "is_available", staticmethod(lambda: True))
     replace(CudaInterface, "is_bf16_supported", staticmethod(lambda including_emulation=False: True))
     _triton.has_triton.cache_clear()
@@ -48,10 +48,6 @@ def pretend_h100() -> None:
     triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: TARGET))
     replace(triton_helpers, "set_driver_to_gpu", lambda: None)
     replace(triton_helpers, "set_driver_to_cpu", lambda: None)
-
-
-def _properties(device: object = None) -> SimpleNamespace:
-    return H100
 
 
 def _refuse_real_device() -> NoReturn:

@@ -5,7 +5,7 @@ from typing import Any
 from magi_fuzz.backends.triton_kernels import run_with
 from magi_fuzz.kir.interpreter import Buffers
 from magi_fuzz.kir.kernel import Launch
-from magi_fuzz.kir.nodes import Buffer
+from magi_fuzz.kir.nodes import Buffer, dtype_of
 
 from . import cubin, interpreter
 
@@ -14,10 +14,7 @@ _TYPES = {"int32": "i32", "int64": "i64", "float32": "fp32"}
 
 def run_launch(launch: Launch) -> Buffers:
     parameters = launch.kernel.parameters
-    signature = {
-        each.name: f"*{_TYPES[each.dtype]}" if isinstance(each, Buffer) else _TYPES[each.type.dtype]
-        for each in parameters
-    }
+    signature = {each.name: ("*" if isinstance(each, Buffer) else "") + _TYPES[dtype_of(each)] for each in parameters}
     # A real launch tells the compiler that torch's tensors are aligned, which lets it vectorise.
     aligned = {(at,): [["tt.divisibility", 16]] for at, each in enumerate(parameters) if isinstance(each, Buffer)}
 

@@ -4,8 +4,6 @@ Each pointer argument gets a vast address range of its own, so an access that ov
 where, on the host, it would land in another.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
@@ -16,24 +14,17 @@ _RANGE_BITS = 52
 _MIDDLE_OF_RANGE = 1 << (_RANGE_BITS - 1)
 
 
-@dataclass(frozen=True)
-class _Storage:
-    argument: str
-    host_address: int
-    size: int
-
-
 class Memory:
     """The storages that one launch may touch."""
 
     def __init__(self) -> None:
-        self._storages: dict[int, _Storage] = {}
+        # By the number of its range, with the argument that points into it.
+        self._storages: dict[int, tuple[str, torch.UntypedStorage]] = {}
 
     def attach(self, argument: str, tensor: torch.Tensor) -> int:
         """Return the address by which the kernel knows the first element of `tensor`."""
-        storage = tensor.untyped_storage()
         number = len(self._storages) + 1
-        self._storages[number] = _Storage(argument, storage.data_ptr(), storage.nbytes())
+        self._storages[number] = argument, tensor.untyped_storage()
         return _start_of(number) + int(tensor.storage_offset()) * tensor.element_size()
 
     def host_addresses(self, addresses: Array, mask: Array, width: int, access: str) -> Array:
@@ -44,16 +35,16 @@ class Memory:
         for number in map(int, np.unique(numbers[active])):
             if number not in self._storages:
                 raise KernelFault(f"out-of-bounds {access} through a wild pointer")
-            storage = self._storages[number]
+            argument, storage = self._storages[number]
             lanes = active & (numbers == number)
             offsets = (addresses[lanes] - np.uint64(_start_of(number))).view(np.int64)
             for offset in (offsets.min(), offsets.max()):
-                if not 0 <= offset <= storage.size - width:
+                if not 0 <= offset <= storage.nbytes() - width:
                     raise KernelFault(
-                        f"out-of-bounds {access} of element {offset // width} of {storage.argument}, "
-                        f"whose storage holds {storage.size // width}"
+                        f"out-of-bounds {access} of element {offset // width} of {argument}, "
+                        f"whose storage holds {storage.nbytes() // width}"
                     )
-            translated[lanes] = offsets + storage.host_address
+            translated[lanes] = offsets + storage.data_ptr()
         return translated
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from magi_fuzz.domains.tensor_programs import arguments, steps
@@ -20,17 +20,12 @@ _WITHIN = (
 )
 
 
-def _substituted(body: Sequence[Step], values: Mapping[str, Ref]) -> tuple[Step, ...]:
-    return tuple(
-        step.map_leaves(lambda leaf: values.get(leaf.name, leaf) if type(leaf) is Ref else leaf) for step in body
-    )
-
-
 def _inlined(program: Program, index: int, block: Block, given: Sequence[Ref]) -> Program:
     step = program.steps[index]
     parameters = dict(zip(block.parameters, given, strict=True))
     results = {name: parameters.get(out, Ref(out)) for name, out in zip(step.defines, block.outputs, strict=False)}
-    body = (*_substituted(block.steps, parameters), *_substituted(program.steps[index + 1 :], results))
+    body = [each.substituted(parameters) for each in block.steps]
+    body += [each.substituted(results) for each in program.steps[index + 1 :]]
     outputs = tuple(results[name].name if name in results else name for name in program.outputs)
     return replace(program, steps=(*program.steps[:index], *body), outputs=outputs)
 

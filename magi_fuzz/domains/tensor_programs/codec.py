@@ -22,17 +22,8 @@ from magi_fuzz.program.steps import BUILT_INS, Block, Constant, Ref, Step
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Names that the printed source needs for itself.
-_RESERVED = {
-    "torch",
-    "F",
-    "fill",
-    "calls",
-    "program",
-    "slice",
-    "_",
-    "__debug__",
-    *(op.partition(".")[2] for op in BUILT_INS),
-}
+_RESERVED = {"torch", "F", "fill", "calls", "program", "slice", "_", "__debug__"}
+_RESERVED |= {op.partition(".")[2] for op in BUILT_INS}
 _BLOCK_PREFIXES = tuple(f"{role}_" for roles in BLOCK_ROLES for role in roles)
 _MOST_DIMENSIONS = 64
 _TENSOR_KEYS = ("dtype", "shape", "strides", "offset", "requires_grad", "values", "fill", "shares")
@@ -45,10 +36,8 @@ def _encode_argument(value: Any) -> Any:
         case Constant(name):
             return {"torch": name}
         case Block(parameters, steps, result):
-            returned = result if isinstance(result, str) else list(result)
-            return {
-                "block": {"parameters": list(parameters), "steps": list(map(_encode_step, steps)), "return": returned}
-            }
+            fields = {"parameters": list(parameters), "steps": list(map(_encode_step, steps))}
+            return {"block": {**fields, "return": result if isinstance(result, str) else list(result)}}
         case list():
             return [_encode_argument(item) for item in value]
         case tuple():

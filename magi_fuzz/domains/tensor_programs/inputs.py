@@ -197,6 +197,5 @@ def other_values(program: Program) -> Iterator[Program]:
     floats = {n: s for n, s in _specs(program).items() if s.dtype in FLOAT_VALUED and isinstance(s.data, tuple)}
     for turn in range(2):
         numbers = itertools.islice(itertools.cycle((-3.0, 5.0, -7.0, 4.0)), turn, None)
-        yield _with(
-            program, {n: replace(s, data=tuple(itertools.islice(numbers, s.stored))) for n, s in floats.items()}
-        )
+        changed = {n: replace(s, data=tuple(itertools.islice(numbers, s.stored))) for n, s in floats.items()}
+        yield _with(program, changed)

@@ -36,22 +36,18 @@ def tidied(program: Program) -> Iterator[Program]:
 
 def _replaced(program: Program, name: str, by: Any) -> Program:
     """Every use of `name` gets another value, and the step that defined it goes."""
-    steps = [
-        step.map_leaves(lambda leaf: by if leaf == Ref(name) else leaf) for step in program.steps if step.result != name
-    ]
+    steps = [step.substituted({name: by}) for step in program.steps if step.result != name]
     outputs = [by.name if out == name else out for out in program.outputs if out != name or isinstance(by, Ref)]
     return replace(program, steps=tuple(steps), outputs=tuple(dict.fromkeys(outputs)))
 
 
-def _with_input(program: Program, spec: TensorInput) -> tuple[Program, Ref]:
-    taken = {*program.parameters, *_defined(program.steps)}
-    name = next(f"x{number}" for number in count() if f"x{number}" not in taken)
-    return replace(program, calls=tuple({**call, name: spec} for call in program.calls)), Ref(name)
-
-
 def _frozen(program: Program, name: str, value: Any) -> Program:
-    extended, by = _with_input(program, value) if isinstance(value, TensorInput) else (program, value)
-    return _replaced(extended, name, by)
+    """`name` becomes a literal, or a new input."""
+    if not isinstance(value, TensorInput):
+        return _replaced(program, name, value)
+    taken = {*program.parameters, *_defined(program.steps)}
+    fresh = next(f"x{number}" for number in count() if f"x{number}" not in taken)
+    return _replaced(replace(program, calls=tuple({**call, fresh: value} for call in program.calls)), name, Ref(fresh))
 
 
 def _results(program: Program) -> dict[str, Any]:
@@ -201,13 +197,8 @@ def renamed(program: Program) -> Program:
         return replace(block, parameters=parameters, steps=tuple(map(results_renamed, block.steps)))
 
     def results_renamed(step: Step) -> Step:
-        result = tuple(names[name] for name in step.defines)
-        return replace(
-            step.map_blocks(block_renamed), result=result[0] if isinstance(step.result, str) else result or None
-        )
-
-    def step_renamed(step: Step) -> Step:
-        return results_renamed(step.map_leaves(lambda leaf: Ref(names[leaf.name]) if isinstance(leaf, Ref) else leaf))
+        result = names[step.result] if isinstance(step.result, str) else tuple(names[name] for name in step.defines)
+        return replace(step.map_blocks(block_renamed), result=result or None)
 
     def input_renamed(spec: Any) -> Any:
         shared = isinstance(spec, TensorInput) and isinstance(spec.data, Shared)
@@ -215,4 +206,5 @@ def renamed(program: Program) -> Program:
 
     calls = tuple({names[name]: input_renamed(spec) for name, spec in call.items()} for call in program.calls)
     outputs = tuple(names[name] for name in program.outputs)
-    return replace(program, calls=calls, steps=tuple(map(step_renamed, program.steps)), outputs=outputs)
+    steps = (step.substituted({old: Ref(new) for old, new in names.items()}) for step in program.steps)
+    return replace(program, calls=calls, steps=tuple(map(results_renamed, steps)), outputs=outputs)
