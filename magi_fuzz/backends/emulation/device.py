@@ -11,8 +11,7 @@ from torch._inductor.runtime import triton_helpers
 from torch.utils import _triton
 from triton.backends.compiler import GPUTarget
 
-from .errors import EmulationLimit
-from .patching import replace
+from .errors import EmulationLimit, replace
 
 TARGET = GPUTarget("cuda", 90, 32)
 H100 = SimpleNamespace(

@@ -33,6 +33,14 @@ def misfits_explained() -> Iterator[None]:
         ) from error
 
 
+def replace(owner: object, name: str, value: object) -> None:
+    """Patches a private attribute, and fails loudly where a release has moved it."""
+    # A bare setattr would add an attribute that nothing reads.
+    if not hasattr(owner, name):
+        raise AttributeError(f"the private API {getattr(owner, '__name__', owner)}.{name} has moved")
+    setattr(owner, name, value)
+
+
 def _version(package: str) -> str:
     try:
         return metadata.version(package)

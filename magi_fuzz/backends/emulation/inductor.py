@@ -2,8 +2,10 @@
 
 import functools
 import linecache
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import torch
@@ -14,12 +16,13 @@ from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.codecache import PyCodeCache
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.graph import GraphLowering
 from torch.fx import GraphModule
 
-from . import routes, wrapper
-from .errors import EmulationLimit
+from ..generated_code import kernels_as_strings
+from . import routes
+from .errors import EmulationLimit, replace
 from .kernel import EmulatedKernel
-from .patching import replace
 
 _SETTINGS = {
     # A cached graph would skip the passes under test, and a stored wrapper would only run on the emulator.
@@ -34,6 +37,16 @@ _SETTINGS = {
 # Tracing on the host would expand small products in ways that only a CPU gets.
 _LEFT_WHOLE = (torch.ops.aten.mm, torch.ops.aten.bmm, torch.ops.aten.addmm)
 
+# Edits of the Python wrapper. Each keeps its line count, so that Inductor's line map stays true.
+_REWRITES = (
+    (r"\._empty_strided_(cuda|cpu_pinned)\b", "._empty_strided_cpu"),
+    (r"with torch\.cuda\._DeviceGuard\(0\):", "if True:"),
+    (r"torch\.cuda\.(set_device\(0\)|synchronize\(\))", "pass"),
+    (r"from torch\._C import _cuda_getCurrentRawStream as (\w+)", r"\1 = int"),
+    (r"\bdevice\(type='cuda', index=0\)", "device(type='cpu')"),
+    (r"\bdevice='cuda(:0)?'", "device='cpu'"),
+)
+
 
 def redirect() -> None:
     for name, value in _SETTINGS.items():
@@ -43,7 +56,7 @@ def redirect() -> None:
     replace(AsyncCompile, "triton", staticmethod(_build_kernel))
     replace(AsyncCompile, "cpp", _refuse_cpp)
     replace(AsyncCompile, "cpp_pybinding", _refuse_cpp)
-    wrapper.run_on_host()
+    _run_wrapper_on_host()
 
 
 def compile_graph(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -67,7 +80,7 @@ def _lower(gm: GraphModule, example_inputs: Sequence[Any], **options: Any) -> An
 
     def run(arguments: list[Any]) -> Any:
         arguments.extend(constants)
-        with wrapper.host_kernel_gaps_as_limits():
+        with _host_kernel_gaps_as_limits():
             return compiled(arguments)
 
     run._boxed_call = True  # type: ignore[attr-defined]
@@ -90,3 +103,30 @@ def _forget_generated_modules() -> None:
         linecache.cache.pop(str(module.__file__), None)
     PyCodeCache.linemaps.clear()
     PyCodeCache.cache_clear(purge=True)
+
+
+def _run_wrapper_on_host() -> None:
+    """The Python wrapper around the kernels then allocates and calls ATen on the host. The kernels are not touched."""
+    kernels_as_strings().start()
+    generate = GraphLowering.codegen
+
+    def generate_for_host(graph: GraphLowering) -> Any:
+        wrapper, kernels = generate(graph)
+        for pattern, replacement in _REWRITES:
+            wrapper.value = re.sub(pattern, replacement, wrapper.value)
+        return wrapper, kernels
+
+    replace(GraphLowering, "codegen", generate_for_host)
+
+
+@contextmanager
+def _host_kernel_gaps_as_limits() -> Iterator[None]:
+    """ATen's CPU kernels stand in for its CUDA ones, so what they lack or lay out differently proves nothing."""
+    try:
+        yield
+    except NotImplementedError as error:
+        raise EmulationLimit(f"ATen has no such kernel on the host: {error}") from error
+    except AssertionError as error:
+        if "Error in op: torch.ops.aten." in str(error):
+            raise EmulationLimit(f"an ATen kernel lays out its result differently on the host: {error}") from error
+        raise

@@ -22,10 +22,8 @@ from triton.runtime.jit import JITFunction
 
 from . import reductions, syntax
 from .blocks import tensor_of
-from .builder import Builder
-from .errors import EmulationLimit, KernelFault
-from .memory import Memory
-from .patching import replace
+from .builder import Builder, Memory
+from .errors import EmulationLimit, KernelFault, replace
 
 # A grid that is merely large must not pass for a hang.
 MAX_LAUNCH_SECONDS = 10.0

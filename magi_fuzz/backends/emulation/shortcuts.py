@@ -9,7 +9,7 @@ from triton import knobs
 
 from magi_fuzz.backends.shortcuts import shortcuts
 
-from .patching import replace
+from .errors import replace
 
 _for_good = contextlib.ExitStack()
 
