@@ -3,51 +3,74 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.generators.inputs import Shape
+from magi_fuzz.generators.choices import Rejected as Rejected
+from magi_fuzz.generators.inputs import ANY_RANK, Shape
 from magi_fuzz.program.checked import check_restructuring, checked_call
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
-from magi_fuzz.program.dtypes import DTYPES, FLOATS
-from magi_fuzz.program.inputs import Scalar, Shared, TensorInput
+from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, dtype_name
+from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Scalar, Shared, TensorInput
+from magi_fuzz.program.ops import is_in_place, writes
 from magi_fuzz.program.steps import RESTRUCTURING, Block, Ref, Step
-from magi_fuzz.program.tensors import EXPLICIT_LIMIT, storage_key, storage_of, view_of
+from magi_fuzz.program.tensors import storage_key, storage_of, view_of
 
-ANY_RANK = range(5)
 _ENOUGH_INPUTS = 4
-_DTYPE_NAMES = {getattr(torch, name): name for name in DTYPES}
+_name_of = functools.cache(dtype_name)
 
 
-class Rejected(Exception):
-    """This step cannot be made from the values at hand."""
+@dataclass(frozen=True)
+class Options:
+    min_ops: int = 2
+    max_ops: int = 12
+    dtypes: Sequence[str] = field(default_factory=lambda: DTYPES)
+    gradients: bool = True
+    # The dtypes that `.item()` is called on.
+    item_dtypes: Sequence[str] = field(default_factory=lambda: DTYPES)
+    shared_inputs: bool = True
+    # Sizes in the thousands, for the compiled lane.
+    large: bool = False
+    # A theme's name, which then makes about half of the steps.
+    theme: str | None = None
+    # Symbolic sizes, size queries, and calls at several sizes.
+    dynamic: bool = False
+    # A `cond` or a `while_loop`, perhaps nested, where it fits in `max_ops`.
+    control_flow: bool = False
+    # How far past `max_ops` a motif or a block that has begun may go.
+    spare_ops: int = 0
+    # Overloads from `torch.library`, which then make about a fifth of the steps.
+    custom_ops: tuple[Any, ...] = ()
+    # What a pass mentions: the names of rows in the table, numbers, and Inductor's patterns for the theme PATTERN.
+    favoured: frozenset[str] = frozenset()
+    numbers: tuple[float, ...] = ()
+    patterns: tuple[Any, ...] = ()
+    # For a compiler: its own themes, more gradients, and more of the dtypes that models seldom use.
+    hunting: bool = False
 
 
 @dataclass(frozen=True)
 class Style:
-    """What one program is made of."""
+    """What one program is made of, within the options."""
 
-    dtypes: tuple[str, ...]
+    options: Options
     main_dtype: str
     # How often a new input has another dtype than the main one, or than its partner.
     mixing: float
     exact: bool
     gradients: bool
-    large: bool
-    item_dtypes: tuple[str, ...]
     shared_inputs: bool
-    dynamic: bool = False
     # How often a new input has another layout than the row-major one.
     strided: float = 0.22
-    # The names of the ops that are chosen most, and numbers that literals often take.
+    # The names of the ops that are chosen most.
     favoured: frozenset[str] = frozenset()
-    numbers: tuple[float, ...] = ()
 
 
 @dataclass(eq=False, slots=True)
@@ -82,7 +105,7 @@ class Draft:
 
 class Builder:
     def __init__(self, choices: Choices, style: Style, max_steps: int) -> None:
-        self.choices, self.style, self.max_steps = choices, style, max_steps
+        self.choices, self.style, self.options, self.max_steps = choices, style, style.options, max_steps
         self.steps: list[Step] = []
         self.tensors: list[Value] = []
         self.scalars: list[Value] = []
@@ -104,25 +127,22 @@ class Builder:
         return self.any_dtype(among)
 
     def any_dtype(self, among: Sequence[str] = DTYPES) -> str:
-        allowed = [dtype for dtype in among if dtype in self.style.dtypes]
-        if not allowed:
-            raise Rejected
-        return self.choices.pick(allowed)
+        return self.choices.pick([dtype for dtype in among if dtype in self.options.dtypes])
 
     def shape(self, ranks: range = ANY_RANK) -> Shape:
         if self.tensors and self.choices.chance(0.4) and (other := self.choices.pick(self.tensors)).rank in ranks:
             return other.shape
-        return inputs.shape(self.choices, ranks, self.style.large)
+        return inputs.shape(self.choices, ranks, self.options.large)
 
     def new_input(self, dtype: str, shape: Shape, values: Sequence[Scalar] | None = None) -> Value:
-        if dtype not in self.style.dtypes or torch.Size(shape).numel() > inputs.MOST_ELEMENTS:
+        if dtype not in self.options.dtypes or torch.Size(shape).numel() > inputs.MOST_ELEMENTS:
             raise Rejected
         if values is not None:
             return self.add_input(TensorInput(dtype, shape, tuple(values)))
         spec = self._sharing(dtype, shape) or inputs.tensor(
             self.choices, dtype, shape, self.style.exact, self.style.strided
         )
-        may_need_gradient = self.style.gradients and dtype in FLOATS and self._foreign is None
+        may_need_gradient = self.style.gradients and dtype in DIFFERENTIABLE and self._foreign is None
         if may_need_gradient and not isinstance(spec.data, Shared) and self.choices.chance(0.6):
             spec = replace(spec, requires_grad=True)
         return self.add_input(spec)
@@ -188,10 +208,9 @@ class Builder:
             places = [(x, dim) for x in self.tensors for dim, length in enumerate(x.shape) if length == size > 1]
             if not places or not self.choices.chance(0.8):
                 return size
-            answer: Value = self.emit("Tensor.size", self.choices.pick(places), total=True)
-            return answer
+            return self.compute("Tensor.size", self.choices.pick(places), total=True)
 
-        return tuple(map(asked, sizes) if self.style.dynamic else sizes)
+        return tuple(map(asked, sizes) if self.options.dynamic else sizes)
 
     def _sharing(self, dtype: str, shape: Shape) -> TensorInput | None:
         if not self.style.shared_inputs or self._foreign is not None:
@@ -285,13 +304,13 @@ class Builder:
         """
         if self.length >= self.max_steps:
             raise Rejected
-        step = Step(op, _refs(tuple(args)), {key: _refs(value) for key, value in (kwargs or {}).items()})
-        mutates = step.mutates and not step.is_custom  # what such an op returns is yet to be seen
-        if mutates and not self.owns(self._values[step.destination]):
+        step = Step(op, tuple(args), kwargs or {}).map_leaves(lambda leaf: leaf.ref if type(leaf) is Value else leaf)
+        mutates = not step.is_custom and is_in_place(step)
+        if mutates and not all(self.owns(self._values[name]) for name in writes(step)):
             raise Rejected
         try:
             check_restructuring(step, self._reals, (self._reals[name] for name in self._inputs))
-            with contextlib.nullcontext() if total and not mutates and not self.style.large else DefinedOnly():
+            with contextlib.nullcontext() if total and not mutates and not self.options.large else DefinedOnly():
                 result = checked_call(step, self._reals)
             has_parts = isinstance(result, tuple | list) and not isinstance(result, torch.Size)
             parts = () if mutates or result is None else result if has_parts else (result,)
@@ -316,22 +335,29 @@ class Builder:
         self.steps.append(Step(op, step.args, step.kwargs, names[0] if names else None))
         return values[0] if values else None
 
+    def compute(self, op: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None, total: bool = False) -> Value:
+        """`emit`, for a step that must have one result."""
+        if not isinstance(result := self.emit(op, args, kwargs, total=total), Value):
+            raise Rejected
+        return result
+
     def _acceptable(self, result: Any) -> bool:
         if not isinstance(result, torch.Tensor):
             return True
-        if result.dtype not in _DTYPE_NAMES or result.dim() > 5 or result.numel() > inputs.MOST_ELEMENTS:
+        dtype = DTYPE_INFO.get(_name_of(result.dtype))
+        if dtype is None or result.dim() > 5 or result.numel() > inputs.MOST_ELEMENTS:
             return False
         # An all-NaN value hides every fault downstream of it.
-        suspect = result.is_floating_point() and result.numel() > 1
-        return not (suspect and result.max().isnan() and result.isnan().all())
+        suspect = dtype.kind is float and result.numel() > 1 and (not dtype.has_arithmetic or result.max().isnan())
+        return not (suspect and result.isnan().all())
 
     def _define(self, name: str, real: Any, is_input: bool = False) -> Value:
         if isinstance(real, torch.Tensor):
-            value = Value(Ref(name), real, _DTYPE_NAMES[real.dtype], tuple(real.shape), is_input)
+            value = Value(Ref(name), real, _name_of(real.dtype), tuple(real.shape), is_input)
             self.tensors.append(value)
         else:
             value = Value(Ref(name), real, None, ())
-            self.scalars += [value] * (not isinstance(real, torch.Size))
+            self.scalars += [] if isinstance(real, torch.Size) else [value]
         self._reals[name], self._values[name] = real, value
         return value
 
@@ -371,12 +397,3 @@ def _still_usable(tensor: torch.Tensor) -> bool:
     except RuntimeError:
         return False
     return True
-
-
-def _refs(argument: Any) -> Any:
-    kind = type(argument)
-    if kind is Value:
-        return argument.ref
-    if kind is tuple or kind is list:
-        return kind([_refs(item) for item in argument])
-    return slice(*_refs((argument.start, argument.stop, argument.step))) if kind is slice else argument

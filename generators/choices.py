@@ -12,6 +12,10 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+class Rejected(Exception):
+    """This step cannot be made from the values at hand."""
+
+
 class Choices(ABC):
     """Smaller answers must give simpler programs: Hypothesis shrinks towards zero."""
 
@@ -25,6 +29,8 @@ class Choices(ABC):
         return self.below(100) >= 100 - 100 * probability
 
     def pick(self, options: Sequence[T]) -> T:
+        if not options:
+            raise Rejected
         return options[self.below(len(options))]
 
     def weighted(self, options: Sequence[T], weights: Sequence[int]) -> T:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.generators.families import NOT_0D
 from magi_fuzz.generators.motifs.near_misses import near_miss
-from magi_fuzz.generators.schemas import plain_argument
+from magi_fuzz.generators.samplers import NOT_0D
+from magi_fuzz.generators.schemas import non_tensor_argument
 from magi_fuzz.program.dtypes import DTYPES, FLOATS
 from magi_fuzz.program.ops import spelling
 
@@ -22,8 +22,7 @@ def _read(builder: Builder, name: str, x: Value) -> Value:
 def _written(builder: Builder, x: Value) -> Value:
     if builder.choices.chance(0.4):
         return builder.exactly(x.shape, x.dtype)
-    fresh: Value = builder.emit(builder.choices.pick(("torch.zeros_like", "Tensor.clone")), (x,), total=True)
-    return fresh
+    return builder.compute(builder.choices.pick(("torch.zeros_like", "Tensor.clone")), (x,), total=True)
 
 
 def custom_op(overloads: Sequence[Any], builder: Builder) -> None:
@@ -34,7 +33,7 @@ def custom_op(overloads: Sequence[Any], builder: Builder) -> None:
         kind = str(parameter.type)
         value: Any
         if "Tensor" not in kind:
-            value = plain_argument(builder, parameter, x)
+            value = non_tensor_argument(builder, parameter, x)
         elif kind.startswith("Optional") and builder.choices.chance(0.4):
             value = None
         elif parameter.alias_info is not None and parameter.alias_info.is_write:

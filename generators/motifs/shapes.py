@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from magi_fuzz.generators import families
+from magi_fuzz.generators import samplers
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.generators.families import Draw
 from magi_fuzz.generators.motifs.basic import apply, consume
 from magi_fuzz.generators.motifs.near_misses import near_miss
-from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.generators.samplers import Draw
 from magi_fuzz.program.steps import Constant
 
 _FILLED = ("full", "ones", "zeros", "full", "tensor", "full_like", "zeros_like", "new_ones", "new_full")
@@ -20,9 +19,8 @@ _CONTIGUOUS, _CHANNELS_LAST = Constant("contiguous_format"), Constant("channels_
 def _reshaped(builder: Builder, x: Value, shape: tuple[int, ...]) -> Value:
     op = builder.choices.pick(("Tensor.reshape", "Tensor.view", "torch.reshape"))
     op = op if x.real.is_contiguous() or builder.choices.chance(0.2) else "Tensor.reshape"
-    args, _ = Draw(builder, op, DTYPES, in_place=False).sizes(x, shape)
-    result: Value = builder.emit(op, args, total=True)
-    return result
+    args, _ = Draw(builder, op).sizes(x, shape)
+    return builder.compute(op, args, total=True)
 
 
 def _permuted(builder: Builder, x: Value) -> Value:
@@ -40,7 +38,7 @@ def reshaped_constant(builder: Builder) -> None:
     for _ in range(choices.pick((1, 1, 2, 3))):
         near_miss(builder, chain, 0.08)
         chain.append(apply(builder, choices.pick(_SHAPE_OPS), chain[-1]))
-    if builder.style.dynamic and chain[-1].rank < 4 and choices.chance(0.85):
+    if builder.options.dynamic and chain[-1].rank < 4 and choices.chance(0.85):
         sized = builder.new_input(builder.dtype(), (choices.between(2, 5),))
         length = builder.emit("Tensor.size", (sized, 0), total=True)
         chain.append(builder.emit("Tensor.expand", (chain[-1], length, *chain[-1].shape), total=True))
@@ -69,8 +67,7 @@ def _elementwise(builder: Builder, x: Value, original: tuple[int, ...]) -> Value
             other = _reshaped(builder, builder.exactly(original, x.dtype), x.shape)
         case 3:
             other = builder.exactly(x.shape[-1:], x.dtype)
-    result: Value = builder.emit(choices.pick(("operator.add", "operator.mul")), (x, other), total=True)
-    return result
+    return builder.compute(choices.pick(("operator.add", "operator.mul")), (x, other), total=True)
 
 
 def redundant_reshape(builder: Builder) -> None:
@@ -99,7 +96,7 @@ def redundant_reshape(builder: Builder) -> None:
 def layout_conversion(builder: Builder) -> None:
     """x.t().contiguous(), with a user that may or may not see the layout."""
     choices = builder.choices
-    chain = [builder.tensor(ranks=families.MATRICES)]
+    chain = [builder.tensor(ranks=samplers.MATRICES)]
     if choices.chance(0.75):
         chain.append(_permuted(builder, chain[-1]))
     x = chain[-1]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.generators.families import NOT_0D
 from magi_fuzz.generators.motifs.basic import apply
 from magi_fuzz.generators.motifs.near_misses import restructure
-from magi_fuzz.generators.table import NUMBERS
+from magi_fuzz.generators.samplers import NOT_0D
+from magi_fuzz.program.dtypes import NUMBERS
 
 _UNARY = ("relu", "neg", "abs", "sigmoid", "tanh", "square", "sin")
 
@@ -17,8 +17,7 @@ def _construct(builder: Builder, size: Value) -> Value:
     choices = builder.choices
     shape = size if isinstance(size.real, tuple) else (size,)
     args = (shape, 2.0) if choices.chance(0.3) else (shape,)
-    made: Value = builder.emit("torch.full" if len(args) > 1 else choices.pick(("torch.ones", "torch.zeros")), args)
-    return made
+    return builder.compute("torch.full" if len(args) > 1 else choices.pick(("torch.ones", "torch.zeros")), args)
 
 
 def _query_among_users(builder: Builder, x: Value, twin: Value | None = None) -> Value:

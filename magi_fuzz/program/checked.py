@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ def _require(holds: bool, otherwise: str) -> None:
         raise UndefinedBehaviour(f"control flow {otherwise}")
 
 
-def is_plain(value: Any) -> bool:
+def is_row_major(value: Any) -> bool:
     """Whether it has the one layout that a block may return."""
     is_tensor = isinstance(value, Tensor)
     return is_tensor and value.stride() == row_major(tuple(value.shape)) and not value.storage_offset()
@@ -31,7 +32,7 @@ def is_plain(value: Any) -> bool:
 
 def _types(values: Any) -> list[Any]:
     values = values if isinstance(values, tuple) else (values,)
-    _require(all(map(is_plain, values)), "returns or carries something other than a contiguous tensor")
+    _require(all(map(is_row_major, values)), "returns or carries something other than a contiguous tensor")
     return [(value.dtype, value.shape) for value in values]
 
 
@@ -121,17 +122,22 @@ def check_defined(program: Program) -> None:
         interpreter.run(program, materialise(call))
 
 
+def is_defined(program: Program) -> bool:
+    try:
+        check_defined(program)
+    except Exception:
+        return False
+    return True
+
+
 def _dtypes_in(program: Program) -> set[str]:
-    values = dict(zip(program.parameters, materialise(program.calls[-1]), strict=True))
-    for step in program.steps:
-        interpreter.bind(step, interpreter.call(step, values), values)
-    return {dtype_name(tensor.dtype) for tensor in tensors_in(values.values())}
+    every_name = (*program.parameters, *(name for step in program.steps for name in step.defines))
+    values = interpreter.run(replace(program, outputs=every_name), materialise(program.calls[-1]))
+    return {dtype_name(tensor.dtype) for tensor in tensors_in(values)}
 
 
 def keeps_to(program: Program, dtypes: Collection[str], origin: Program | None = None) -> bool:
     """Whether a valid program has no dtype beyond these, masks, and those of the program that it was made from."""
-    return len(dtypes) == len(DTYPES) or _dtypes_in(program) <= {
-        *dtypes,
-        "bool",
-        *(_dtypes_in(origin) if origin else ()),
-    }
+    if len(dtypes) == len(DTYPES):
+        return True
+    return _dtypes_in(program) <= {*dtypes, "bool", *(_dtypes_in(origin) if origin else ())}

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 Scalar = bool | int | float
+# Above this many elements, explicit values would drown a case file.
+EXPLICIT_LIMIT = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +52,7 @@ class TensorInput:
         return self.data.count if isinstance(self.data, Fill) else len(self.data)
 
     @property
-    def is_plain(self) -> bool:
+    def is_compact(self) -> bool:
         """Whether the data is the tensor's own elements in row-major order."""
         own = not isinstance(self.data, Shared)
         return own and self.strides is None and self.offset == 0 and self.stored == self.numel

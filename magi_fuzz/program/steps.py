@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.semantics import FACTORIES
+
 MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last")
-# The ops that take no tensor to learn their device from.
-_FACTORY_NAMES = frozenset(
-    """zeros ones empty empty_strided empty_permuted full arange range eye linspace logspace tensor as_tensor
-    scalar_tensor rand randn randint randperm tril_indices triu_indices fftfreq rfftfreq fft_fftfreq fft_rfftfreq
-    bartlett_window blackman_window hamming_window hann_window kaiser_window""".split()  # noqa: SIM905
-)
 # Read, and not called.
 ATTRIBUTES = frozenset(f"Tensor.{name}" for name in ("shape", "T", "mT", "data"))
 # Of Python numbers.
@@ -34,6 +31,10 @@ class Constant:
     """A dtype or a memory format, by its name in `torch`."""
 
     name: str
+
+    @staticmethod
+    def names() -> tuple[str, ...]:
+        return (*DTYPES, *MEMORY_FORMATS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,10 +83,11 @@ class Step:
     @property
     def is_factory(self) -> bool:
         """In any spelling, `torch.ops.aten.full.default` included."""
-        return self.name in _FACTORY_NAMES and self.op.startswith("torch.") and not self.is_custom
+        return self.name in FACTORIES and self.op.startswith("torch.") and not self.is_custom
 
     @property
     def mutates(self) -> bool:
+        """By its spelling, so that it prints alike with and without torch. `ops.writes` asks the op's schema."""
         if self.op.startswith("operator."):
             return self.augments or self.op == "operator.setitem"
         in_place = self.name.endswith("_") or "out" in self.kwargs or bool(self.kwargs.get("inplace"))
@@ -103,10 +105,12 @@ class Step:
         kwargs = {key: map_leaves(value, change) for key, value in self.kwargs.items()}
         return Step(self.op, map_leaves(self.args, change), kwargs, self.result)
 
+    def substituted(self, values: Mapping[str, Any]) -> Step:
+        """With these in place of the names that it reads."""
+        return self.map_leaves(lambda leaf: values.get(leaf.name, leaf) if type(leaf) is Ref else leaf)
+
     def map_blocks(self, change: Callable[[Block], Block]) -> Step:
-        return (
-            replace(self, args=tuple(change(a) if type(a) is Block else a for a in self.args)) if self.blocks else self
-        )
+        return replace(self, args=tuple(change(each) if type(each) is Block else each for each in self.args))
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,10 +13,10 @@ from torch import Tensor
 from magi_fuzz.domains.tensor_programs.arguments import simpler_numbers
 from magi_fuzz.domains.tensor_programs.steps import without_unused_inputs
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import DTYPES, FLOATS
-from magi_fuzz.program.inputs import Fill, Input, Shared, TensorInput, row_major
+from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, FLOAT_VALUED
+from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Fill, Input, Shared, TensorInput, row_major
 from magi_fuzz.program.steps import Constant
-from magi_fuzz.program.tensors import EXPLICIT_LIMIT, as_input, materialise, storage_of
+from magi_fuzz.program.tensors import as_input, materialise, storage_of
 
 _EDITED_ONE_BY_ONE = 12
 _ONE_DIM_FEWER = {1: 0, 2: 1, 3: 2, 4: 3, -2: -1, -3: -2, -4: -3}
@@ -46,7 +46,7 @@ def _viewed(program: Program, views: Mapping[str, Tensor]) -> Iterator[Program]:
     """Inputs become views of themselves: first as dense copies, then in their old storage."""
     specs = _specs(program)
     yield _with(program, {name: _dense(specs[name], view, keep_order=True) for name, view in views.items()})
-    if not all(spec.is_plain for spec in specs.values()):
+    if not all(spec.is_compact for spec in specs.values()):
         layouts = {
             name: replace(
                 specs[name], shape=tuple(view.shape), strides=view.stride(), offset=int(view.storage_offset())
@@ -62,7 +62,8 @@ def _clipped(tensor: Tensor, old: int, start: int, length: int) -> Tensor:
 
 def _groups(names: list[str]) -> list[list[str]]:
     """All together, then each alone."""
-    return [names] + [[name] for name in names] * (len(names) > 1) if names else []
+    singles = [[name] for name in names]
+    return [names, *singles] if len(names) > 1 else singles
 
 
 def lower_ranks(program: Program) -> Iterator[Program]:
@@ -111,9 +112,8 @@ def fill_empty(program: Program) -> Iterator[Program]:
     empty = {name: spec for name, spec in _specs(program).items() if not spec.numel}
     for names in _groups(list(empty)):
         for ranked in (False, True):
-            ones = {
-                n: torch.ones([1] * len(empty[n].shape) * ranked, dtype=getattr(torch, empty[n].dtype)) for n in names
-            }
+            shapes = {name: (1,) * len(empty[name].shape) if ranked else () for name in names}
+            ones = {name: torch.ones(shapes[name], dtype=getattr(torch, empty[name].dtype)) for name in names}
             yield _with(program, {name: as_input(tensor) for name, tensor in ones.items()})
 
 
@@ -122,7 +122,7 @@ def plain_layouts(program: Program) -> Iterator[Program]:
     specs, tensors = _specs(program), _tensors(program)
     for names in _groups([name for name, spec in specs.items() if spec.requires_grad]):
         yield _with(program, {name: replace(specs[name], requires_grad=False) for name in names})
-    for names in _groups([name for name, spec in specs.items() if not spec.is_plain]):
+    for names in _groups([name for name, spec in specs.items() if not spec.is_compact]):
         for keep_order in (False, True):
             dense = {name: _dense(specs[name], tensors[name], keep_order) for name in names}
             yield without_unused_inputs(_with(program, dense))
@@ -149,9 +149,9 @@ def trim_storages(program: Program) -> Iterator[Program]:
 def _retyped(spec: TensorInput, dtype: str) -> TensorInput:
     data = spec.data
     if isinstance(data, tuple):
-        kind = float if dtype in FLOATS else int
-        data = tuple(kind(value) if kind is float or math.isfinite(value) else 1 for value in data)
-    return replace(spec, dtype=dtype, data=data, requires_grad=spec.requires_grad and dtype in FLOATS)
+        kind = DTYPE_INFO[dtype].kind
+        data = tuple(kind(value if kind is float or math.isfinite(value) else 1) for value in data)
+    return replace(spec, dtype=dtype, data=data, requires_grad=spec.requires_grad and dtype in DIFFERENTIABLE)
 
 
 def simpler_dtypes(program: Program) -> Iterator[Program]:
@@ -174,7 +174,7 @@ def simpler_values(program: Program) -> Iterator[Program]:
             for limits in ((1, 1), (0, 1), (-4, 4), (-1024, 1024, 1024)):
                 yield _with(program, {name: replace(spec, data=Fill(spec.stored, 0, *limits))})
             continue
-        kind = float if spec.dtype in FLOATS else bool if spec.dtype == "bool" else int
+        kind = DTYPE_INFO[spec.dtype].kind
         data = spec.data if isinstance(spec.data, tuple) else ()
         patterns = [(1,) * spec.stored, (0,) * spec.stored, (2,) * spec.stored, range(1, spec.stored + 1)]
         rounded = [round(value) if math.isfinite(value) else value for value in data]
@@ -194,9 +194,8 @@ def simpler_scalars(program: Program) -> Iterator[Program]:
 
 def other_values(program: Program) -> Iterator[Program]:
     """[1.0, 1.0]  ->  [-3.0, 5.0], which is no simpler, but shows a wrong value where the first hid it"""
-    floats = {n: s for n, s in _specs(program).items() if s.dtype in FLOATS and isinstance(s.data, tuple)}
+    floats = {n: s for n, s in _specs(program).items() if s.dtype in FLOAT_VALUED and isinstance(s.data, tuple)}
     for turn in range(2):
         numbers = itertools.islice(itertools.cycle((-3.0, 5.0, -7.0, 4.0)), turn, None)
-        yield _with(
-            program, {n: replace(s, data=tuple(itertools.islice(numbers, s.stored))) for n, s in floats.items()}
-        )
+        changed = {n: replace(s, data=tuple(itertools.islice(numbers, s.stored))) for n, s in floats.items()}
+        yield _with(program, changed)
