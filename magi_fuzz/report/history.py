@@ -66,18 +66,29 @@ def remember(cache: Path, summary: Mapping[str, Any]) -> None:
 
 
 def _run(summary: Any) -> Run:
-    from pydantic import TypeAdapter  # it takes 0.2 s, and only the report needs it
-
     if summary["format"] != SUMMARY_FORMAT:
         raise UsageError(f"it is in format {summary['format']!r:.20}; upgrade magi-fuzz")
-    derived = {
-        "started": datetime.fromisoformat(summary["started"]).astimezone(UTC),
-        "findings": {each["id"]: each["found_after"] for each in summary["findings"]},
-        "failing": [each["id"] for each in summary["findings"] if each["fails_run"]],
-        "reasons": [f"{int(count):,}: {reason}" for reason, count in summary.get("reasons", {}).items()],
-        "flaky": [f"{each['kind']} in {each['target']}: {each['title']}" for each in summary["flaky"]],
-    }
-    return TypeAdapter(Run).validate_python({"decided": None} | summary | derived)
+    return Run(
+        datetime.fromisoformat(summary["started"]).astimezone(UTC),
+        int(summary["seed"]),
+        float(summary["seconds"]),
+        int(summary["cases"]),
+        int(summary["fired"]),
+        int(summary["decided"]) if "decided" in summary else None,
+        int(summary["exit_code"]),
+        findings={str(each["id"]): float(each["found_after"]) for each in summary["findings"]},
+        failing=frozenset(str(each["id"]) for each in summary["findings"] if each["fails_run"]),
+        reasons=tuple(f"{int(count):,}: {reason}" for reason, count in summary.get("reasons", {}).items()),
+        flaky=tuple(f"{each['kind']} in {each['target']}: {each['title']}" for each in summary["flaky"]),
+        sources={
+            file: Covered(str(each["sha256"]), int(each["lines"]), frozenset(map(int, each["unreached"])))
+            for file, each in summary["sources"].items()
+        },
+        timeline=tuple(
+            Moment(float(each["seconds"]), int(each["cases"]), int(each["lines_reached"]))
+            for each in summary["timeline"]
+        ),
+    )
 
 
 def _read(path: Path) -> Run:
@@ -85,7 +96,7 @@ def _read(path: Path) -> Run:
         try:
             return _run(parse(data))
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            raise UsageError(f"it is not a summary from --json ({' '.join(repr(error).split()):.80})") from None
+            raise UsageError(f"it is not a summary from --json ({error!r:.80})") from None
 
 
 def _in_order(runs: Iterable[Run]) -> list[Run]:
