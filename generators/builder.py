@@ -14,6 +14,7 @@ from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.choices import Rejected as Rejected
 from magi_fuzz.generators.inputs import ANY_RANK, Shape
+from magi_fuzz.program import interpreter
 from magi_fuzz.program.checked import check_restructuring, checked_call
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
@@ -369,20 +370,22 @@ class Builder:
         needed = {name for step in self.steps for name in step.reads} | {value.ref.name for value in outputs}
         needed |= {spec.data.name for spec in self._inputs.values() if isinstance(spec.data, Shared)}
         call = {name: spec for name, spec in self._inputs.items() if name in needed}
-        if self.style.gradients and not self._differentiable(outputs, call):
-            call = {name: replace(spec, requires_grad=False) for name, spec in call.items()}
-        return Program((call,), tuple(self.steps), tuple(value.ref.name for value in outputs))
+        program = Program((call,), tuple(self.steps), tuple(value.ref.name for value in outputs))
+        is_broken = self.style.gradients and not self._differentiable(program, outputs)
+        return program.without_gradients() if is_broken else program
 
     def _is_returned(self, value: Value) -> bool:
         if value.returned is not None:
             return value.returned
         return self.choices.chance((0.02 if value.is_input else 0.1) if value.uses else 0.0 if value.is_input else 0.92)
 
-    def _differentiable(self, outputs: list[Value], call: dict[str, TensorInput]) -> bool:
+    def _differentiable(self, program: Program, outputs: list[Value]) -> bool:
         """False if backward fails, as it does when a step overwrote a tensor that autograd saved."""
-        leaves = [self._reals[name] for name, spec in call.items() if spec.requires_grad]
+        leaves = [self._reals[name] for name in program.parameters if self._inputs[name].requires_grad]
         roots = [value.real for value in outputs if value.dtype and value.real.requires_grad]
         try:
+            if leaves and program.mutates:  # autograd refuses some writes to views, unless `_still_usable` has looked
+                interpreter.run(program, program.example_inputs())
             if leaves and roots:
                 torch.autograd.grad(roots, leaves, [torch.ones_like(root) for root in roots], allow_unused=True)
         except RuntimeError:
