@@ -26,6 +26,6 @@ def campaign(seed: int, flags: Mapping[str, Any]) -> Progress:
 
 def hunted_cases(count: int, seed: str, backend: str = "inductor") -> tuple[Case, ...]:
     """As `magi-fuzz run --no-pass` makes them before it has learned anything."""
-    order = SearchOrder(TargetName(), "cpu", seed, {}, count, 0, 10, backend=backend, batch_size=count)
+    order = SearchOrder(TargetName(), "cpu", seed, count, 0, 10, backend=backend, batch_size=count)
     with LocalHost(Path.cwd()) as host, host.worker() as worker:
         return tuple(case for case, _ in worker.jobs().search(order).to_compile)

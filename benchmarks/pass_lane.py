@@ -64,7 +64,7 @@ def peak_megabytes(pid: int) -> float:
 
 
 def measure(spec: str, stage: str, cases: int, sample: int) -> None:
-    order = SearchOrder(TargetName((spec,), stage), "cpu", "benchmark", {}, _SLICE, math.inf, timeout=10)
+    order = SearchOrder(TargetName((spec,), stage), "cpu", "benchmark", _SLICE, math.inf, timeout=10)
     programs = programs_of(order, _WARM_UP + cases)[_WARM_UP:]
     sampled = programs[:: max(len(programs) // sample, 1)]
     tally, ours, theirs = Tally(), 0.0, 0.0

@@ -1,4 +1,4 @@
-"""How many cases a planted fault takes to find, with and without favouring the themes that make the pass fire.
+"""How many cases a kernel pass's fault takes to find, with and without favouring the themes that fire.
 
 python benchmarks/theme_shift.py [--seeds a b] [--most 2000]
 
@@ -12,29 +12,26 @@ import logging
 import math
 import runpy
 import statistics
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
 import torch
-from zoo_score import PARTS, index_of
 
-from magi_fuzz.search import kernels, themes
+from magi_fuzz.search import kernels
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.scheduler import Scheduler
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.verdict import TargetName
 
 _ROOT = Path(__file__).resolve().parents[1]
-_KERNELS = "tests/support/planted_kernels.py"
+_KERNELS = str(_ROOT / "tests/support/planted_kernels.py")
 
 
 def cases_to_find(target: TargetName, seed: str, most: int, shifts: bool) -> int:
     """A miss counts as half as many again as were tried."""
-    order, count = SearchOrder(target, "cpu", seed, {}, 40, math.inf, 10), 0
-    with ExitStack() as stack:
-        for module in () if shifts else (themes, kernels):
-            stack.enter_context(mock.patch.object(module, "choose_among", lambda choices, _, all: choices.pick(all)))
+    order, count = SearchOrder(target, "cpu", seed, 40, math.inf, 10), 0
+    with nullcontext() if shifts else mock.patch.object(kernels, "choose_among", lambda draw, _, each: draw.pick(each)):
         scheduler = Scheduler(order, _ROOT)
         while count < most:
             result = scheduler.run(order, Judge(_ROOT))
@@ -51,25 +48,10 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
-    families = {
-        "kernel": [
-            TargetName((f"{_KERNELS}:{name}",), "kernel") for name in runpy.run_path(f"{_ROOT}/{_KERNELS}")["FAULTY"]
-        ],
-        "FX": [
-            TargetName((f"benchmarks/zoo/{part.folder}/{name}.py:run",), row["stage"])
-            for part in (PARTS["unaided"], PARTS["later"])
-            for name, row in index_of(part).items()
-        ],
-    }
-    for family, targets in families.items():
-        for shifts in (True, False):
-            counts = [cases_to_find(each, seed, arguments.most, shifts) for each in targets for seed in arguments.seeds]
-            print(
-                f"{family:6} {'with' if shifts else 'without':7} {len(counts)} runs: geometric mean "
-                f"{statistics.geometric_mean(counts):.0f}, mean {statistics.mean(counts):.0f}, "
-                f"{sum(count > arguments.most + 40 for count in counts)} missed",
-                flush=True,
-            )
+    targets = [TargetName((f"{_KERNELS}:{name}",), "kernel") for name in runpy.run_path(_KERNELS)["FAULTY"]]
+    for shifts in (True, False):
+        counts = [cases_to_find(each, seed, arguments.most, shifts) for each in targets for seed in arguments.seeds]
+        print(f"{'with' if shifts else 'without':7} mean {statistics.mean(counts):.0f} cases, most {max(counts)}")
 
 
 if __name__ == "__main__":

@@ -156,7 +156,7 @@ def fuzz(
     driver, targets = _InProcess(settings, _SHRINK_SECONDS, f"\n\nFound with seed={seed}."), _targets(target, settings)
     compiler = registry.backend_named(str(settings.backend))
     for each in targets:
-        order = SearchOrder(each, settings.device, f"{seed}/{each.stage}", {}, 0, 0, settings.timeout)
+        order = SearchOrder(each, settings.device, f"{seed}/{each.stage}", 0, 0, settings.timeout)
         order = replace(order, examples=settings.examples, backend=compiler.name, for_compiler=bool(compiler.compiles))
         end = time.monotonic() + (settings.budget or math.inf) / len(targets)
         limit = driver.tally.cases + math.ceil(cases / len(targets)) if cases else math.inf

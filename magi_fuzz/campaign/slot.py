@@ -185,7 +185,6 @@ class Slot(Driver):
             target,
             self._device,
             seed=f"{self._settings.seed}/{hash_seed}/{life}/{target.stage}",
-            themes=cache.themes.get(key, {}),
             cases=cases,
             seconds=self._slice if not self._settings.cases else math.inf,
             timeout=SHORT_TIMEOUT if target in self._campaign.progress.index.hanging else self._settings.timeout,
@@ -213,7 +212,7 @@ class Slot(Driver):
             if self._lost_in_a_row > _LOST_WORKERS_TOLERATED:
                 error = UsageError if death.is_users else InternalError
                 raise error(f"worker after worker {death}, outside the code under test") from None
-            return SearchResult(Tally.of(death.verdict), order.themes, death.suspect)
+            return SearchResult(Tally.of(death.verdict), death.suspect)
         index.unconfirmed.pop(self, None)
         self._lost_in_a_row = 0
         # A worker under another hash seed has had too few cases to know what is worth keeping.

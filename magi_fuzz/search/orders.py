@@ -11,9 +11,6 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Case, Suspect, TargetName, Verdict
 
-# theme: (cases tried, cases that fired)
-ThemeRecord = dict[str, tuple[int, int]]
-
 
 @dataclass(frozen=True)
 class SearchOrder:
@@ -21,7 +18,6 @@ class SearchOrder:
     device: str
     # A worker goes on with its sequence of cases for as long as this stays the same.
     seed: str
-    themes: ThemeRecord
     cases: int
     seconds: float
     timeout: float
@@ -59,7 +55,6 @@ class SourceFile:
 @dataclass(frozen=True)
 class SearchResult:
     tally: Tally
-    themes: ThemeRecord
     suspect: Suspect | None = None
     # Each with the verdict that it was counted under, if the pass lane has judged it.
     to_compile: tuple[tuple[Case, Verdict | None], ...] = ()

@@ -69,10 +69,10 @@ class Scheduler:
         order = replace(order, for_compiler=True)
         self._handed_on = [self._next(order) for _ in range(min(order.cases, order.batch_size))]
         batch = tuple((replace(each.case, backend=order.backend), None) for each in self._handed_on)
-        return SearchResult(Tally(), self._source.themes, to_compile=batch, kept=self._source.kept())
+        return SearchResult(Tally(), to_compile=batch, kept=self._source.kept())
 
     def _search(self, order: SearchOrder, judge: Judge) -> SearchResult:
-        result, errors = SearchResult(Tally(), self._source.themes), list[InternalError]()
+        result, errors = SearchResult(Tally()), list[InternalError]()
         tally, end = result.tally, time.monotonic() + order.seconds
         while tally.cases < order.cases and time.monotonic() < end and not (result.suspect or result.to_compile):
             case = None

@@ -10,6 +10,7 @@ from pathlib import Path
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.program.data import Program
 from magi_fuzz.search.orders import SearchOrder
+from magi_fuzz.search.themes import ThemeRecord
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.verdict import Case, TargetName, Verdict
@@ -34,7 +35,7 @@ class Source:
     """Its cases depend on the seed and the verdicts, and never on the clock."""
 
     def __init__(self, order: SearchOrder, passes: list[Pass], hints: Dictionary, root: Path) -> None:
-        self.choices, self.themes = SeededChoices(order.seed), dict(order.themes)
+        self.choices, self.themes = SeededChoices(order.seed), ThemeRecord()
         # The scheduler keeps these: the number of the case in hand, and whether the pass has fired before it.
         self.number, self.has_fired = 0, False
         # Programs that reached something new, for other workers to try, and those that others have discovered.

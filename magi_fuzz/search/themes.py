@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.motifs import SIZE_THEMES, THEMES
-from magi_fuzz.search.orders import ThemeRecord
 from magi_fuzz.tuning import TUNING
+
+# theme: (cases tried, cases that fired)
+ThemeRecord = dict[str, tuple[int, int]]
 
 MIXED = "mixed"
 # A captured program with one of the direct themes.
@@ -25,6 +27,7 @@ def _best_rate(record: ThemeRecord, themes: Sequence[str]) -> float:
 
 
 def choose_among(choices: Choices, record: ThemeRecord, themes: Sequence[str]) -> str:
+    """Mostly those that have fired most often."""
     if choices.chance(_EXPLORING * len(themes)):
         return choices.pick(themes)
     rates = [(fired + 1) / (tried + 2) for tried, fired in (record.get(theme, (0, 0)) for theme in themes)]
@@ -44,4 +47,5 @@ def choose_theme(choices: Choices, record: ThemeRecord, number: int, capture: bo
     if capture and direct and not fires_sooner and choices.chance(TUNING.direct_theme_share):
         return ANY_CAPTURED
     capture = capture or (fires_sooner and choices.chance(TUNING.captured_share_if_needed))
-    return choose_among(choices, record, CAPTURED if capture else DIRECT)
+    # Direct cases are so cheap that favouring some themes finds a fault no sooner.
+    return choose_among(choices, record, CAPTURED) if capture else choices.pick(DIRECT)

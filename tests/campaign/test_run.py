@@ -59,7 +59,7 @@ def test_the_built_in_pass_is_cleared_in_both_lanes_at_both_stages(project, fuzz
     assert [target["stage"] for target in summary["targets"]] == ["dynamo", "aten"]
     assert all(target["fired"] > 0.3 * target["cases"] for target in summary["targets"])
     assert 0 < summary["compiled"] < summary["fired"] / 10
-    assert (project / ".magi-fuzz/themes.json").is_file()
+    assert (project / ".magi-fuzz/programs.json").is_file()
 
 
 def test_two_workers_share_the_cases_and_report_a_fault_once(fuzz):

@@ -17,7 +17,7 @@ from magi_fuzz.trial.verdict import Outcome, TargetName, Verdict
 
 def order(count, verdicts=()):
     return SearchOrder(
-        TargetName(), "cpu", "tests", {}, count, 0, 10, backend="inductor", batch_size=count, verdicts=verdicts
+        TargetName(), "cpu", "tests", count, 0, 10, backend="inductor", batch_size=count, verdicts=verdicts
     )
 
 

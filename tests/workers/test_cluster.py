@@ -180,5 +180,5 @@ def test_environments_and_compiled_packages_are_not_sent(project):
 def test_a_discovery_is_offered_once_to_every_other_slot():
     search_cache = SearchCache(None)
     assert [search_cache.offers("pass", slot) for slot in range(3)] == [()] * 3
-    search_cache.learn("pass", 1, SearchResult(Tally(), {}, discovered=("program",)))
+    search_cache.learn("pass", 1, SearchResult(Tally(), discovered=("program",)))
     assert [search_cache.offers("pass", slot) for slot in (0, 1, 2, 2)] == [("program",), (), ("program",), ()]
