@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -12,11 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from magi_fuzz.oracles.comparisons import are_close, share_storage, value_change
 from magi_fuzz.oracles.difference import Difference, Place, Undecided
 from magi_fuzz.oracles.envelope import Envelope, Fit, as_tensor
+from magi_fuzz.oracles.kinds import KINDS, Compare
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.twins import is_inexact, same_values
-from magi_fuzz.program.tensors import bytes_touched, dtype_name, is_plain_tensor, significant_strides, storage_key
+from magi_fuzz.program.tensors import bytes_touched, dtype_name, is_plain_tensor, storage_key
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -68,13 +70,20 @@ class Comparison:
         parameter = self.parameters[place.index]
         return f"input {parameter}" if place.part == "input" else f"the {place.part} of {parameter}"
 
-    def outputs(self) -> Iterator[tuple[Place, Any, Any]]:
-        for index, pair in enumerate(zip(self.expected.outputs, self.actual.outputs, strict=True)):
-            if Place("output", index) not in self.faulted:
-                yield Place("output", index), *pair
+    def outputs(self) -> Iterator[tuple[Place, Any]]:
+        """The expected ones."""
+        places = ((Place("output", index), value) for index, value in enumerate(self.expected.outputs))
+        return (each for each in places if each[0] not in self.faulted)
 
-    def tensor_outputs(self) -> Iterator[tuple[Place, Tensor, Tensor]]:
-        return (row for row in self.outputs() if isinstance(row[1], Tensor))
+    def change(self, kind: str, place: Place) -> Difference | None:
+        """What the kind's own comparison finds there."""
+        predicate = KINDS[kind].comparison(self.expected.at(place), self.actual.at(place))
+        return self.difference(kind, place, predicate) if predicate else None
+
+    def changes(self, kind: str) -> Iterator[Difference]:
+        """Among the outputs that are tensors."""
+        places = (place for place, expected in self.outputs() if isinstance(expected, Tensor))
+        return filter(None, (self.change(kind, place) for place in places))
 
     def difference(self, kind: str, place: Place, predicate: str, **details: Any) -> Difference:
         expected, actual = describe(self.expected.at(place)), describe(self.actual.at(place))
@@ -87,7 +96,7 @@ def describe(value: Any) -> str:
     flat = [_number(item, value.dtype) for item in value.detach().flatten()[:12].tolist()]
     more = ", ..." if value.numel() > 12 else ""
     layout = "" if value.is_contiguous() else f" strides {list(value.stride())}"
-    grad = " requires_grad" * value.requires_grad
+    grad = " requires_grad" if value.requires_grad else ""
     return f"{dtype_name(value.dtype)}{list(value.shape)}{layout}{grad} = [{', '.join(flat)}{more}]"
 
 
@@ -117,12 +126,11 @@ def _worst(comparison: Comparison, kind: str, place: Place, expected: Tensor, ac
     element = element[: expected.dim()]
     got, wanted = (_number(side[element].item(), side.dtype) for side in (actual, expected))
     at = f" at {list(element)}" if expected.numel() > 1 else ""
-    whole = fit.slack.max() < distance[element] or fit.slack.max() == 0
+    # Of a storage, only what no input shows has been judged.
+    whole = place.part != "storage" and (fit.slack.max() < distance[element] or fit.slack.max() == 0)
     tolerance = float(fit.slack.max() if whole else min(fit.slack[element], distance[element] * 0.99))
     predicate = f"{'ends as' if place.part in ('input', 'storage') else 'is'} {got}{at}, expected {wanted}"
-    if getattr(comparison.expected.at(place), "dtype", torch.float32).is_complex:
-        element, tolerance = element[:-1], tolerance * 2**0.5
-    return comparison.difference(kind, place, predicate, tolerance=tolerance, element=None if whole else element)
+    return comparison.difference(kind, place, predicate, tolerance=tolerance, element=() if whole else element)
 
 
 def _numbers(comparison: Comparison, kind: str, place: Place, only: Tensor | None = None) -> Iterator[Difference]:
@@ -133,14 +141,13 @@ def _numbers(comparison: Comparison, kind: str, place: Place, only: Tensor | Non
         right = right.to(left.dtype)
     if kind in comparison.waived or _identical(left, right):
         return
-    expected, actual = as_tensor(left), as_tensor(right)
-    if same_values(expected, actual).all():
-        if ((expected == 0) & (expected.signbit() != actual.signbit())).any():
-            comparison.zero_signs.append(comparison.difference("signed-zero", place, "has a zero of the other sign"))
+    if not value_change(left, right):
+        if predicate := KINDS["signed-zero"].comparison(left, right):
+            comparison.zero_signs.append(comparison.difference("signed-zero", place, predicate, tolerance=0.0))
         return
+    expected, actual = as_tensor(left), as_tensor(right)
     allowed = (comparison.atol + comparison.rtol * expected.double().abs()).nan_to_num(0.0, 0.0)
-    close = (allowed > 0) & ((actual.double() - expected.double()).abs() <= allowed)
-    if (close | same_values(expected, actual)).all():
+    if (close := are_close(expected, actual, allowed)).all():
         return
     try:
         fit = comparison.rounding.fit(place, expected, actual, comparison.usual_size(place))
@@ -167,52 +174,40 @@ def _may_follow_from_zero_signs(comparison: Comparison, place: Place, expected: 
 def types(comparison: Comparison) -> Iterator[Difference]:
     wanted, got = len(comparison.expected.outputs), len(comparison.actual.outputs)
     if wanted != got:
-        yield Difference("type", f"there are {got} outputs, expected {wanted}")
-        return
-    for place, expected, actual in comparison.outputs():
-        left, right = ("Tensor" if isinstance(side, Tensor) else type(side).__name__ for side in (expected, actual))
-        if left == right == "Tensor" and expected.device != actual.device:
-            yield comparison.difference("type", place, f"is on {actual.device}, expected {expected.device}")
-        elif left != right:
-            yield comparison.difference("type", place, f"is of type {right}, expected {left}")
+        yield Difference("type", f"there are {got} outputs, expected {wanted}", fact="len(outputs)")
+    else:
+        yield from filter(None, (comparison.change("type", place) for place, _ in comparison.outputs()))
 
 
 def dtypes(comparison: Comparison) -> Iterator[Difference]:
-    for place, expected, actual in comparison.tensor_outputs():
-        if expected.dtype != actual.dtype:
-            predicate = f"is {dtype_name(actual.dtype)}, expected {dtype_name(expected.dtype)}"
-            yield comparison.difference("dtype", place, predicate)
+    return comparison.changes("dtype")
 
 
 def shapes(comparison: Comparison) -> Iterator[Difference]:
-    for place, expected, actual in comparison.tensor_outputs():
-        if expected.shape == actual.shape:
+    for place, expected in comparison.outputs():
+        if not (difference := comparison.change("shape", place)):
             continue
-        if expected.dim() == actual.dim() and (doubt := comparison.rounding.doubt_about_sizes()):
+        if expected.dim() == comparison.actual.at(place).dim() and (doubt := comparison.rounding.doubt_about_sizes()):
             comparison.undecided = Undecided(doubt)
             comparison.faulted.add(place)
         else:
-            predicate = f"has shape {list(actual.shape)}, expected {list(expected.shape)}"
-            yield comparison.difference("shape", place, predicate)
+            yield difference
 
 
 def values(comparison: Comparison) -> Iterator[Difference]:
-    for place, expected, _ in comparison.outputs():
+    for place, expected in comparison.outputs():
         if expected is not None:
             yield from _numbers(comparison, "value", place)
 
 
+def _form_or_numbers(comparison: Comparison, kind: str, place: Place) -> Iterable[Difference]:
+    return [difference] if (difference := comparison.change(kind, place)) else _numbers(comparison, kind, place)
+
+
 def mutations(comparison: Comparison) -> Iterator[Difference]:
-    for index, (expected, actual) in enumerate(zip(comparison.expected.inputs, comparison.actual.inputs, strict=True)):
-        if not isinstance(expected, Tensor):
-            continue
-        place = Place("input", index)
-        if expected.shape != actual.shape or expected.dtype != actual.dtype:
-            yield comparison.difference("mutation", place, "ends with another shape or dtype")
-        elif expected.stride() != actual.stride() and significant_strides(expected) != significant_strides(actual):
-            yield comparison.difference("mutation", place, "ends with other strides")
-        else:
-            yield from _numbers(comparison, "mutation", place)
+    for index, expected in enumerate(comparison.expected.inputs):
+        if isinstance(expected, Tensor):
+            yield from _form_or_numbers(comparison, "mutation", Place("input", index))
 
 
 def stray_writes(comparison: Comparison) -> Iterator[Difference]:
@@ -227,7 +222,7 @@ def stray_writes(comparison: Comparison) -> Iterator[Difference]:
             continue
         is_shown = torch.zeros(left.untyped_storage().nbytes(), dtype=torch.bool)
         for view in expected.inputs:
-            if isinstance(view, Tensor) and view.numel() and storage_key(view) == storage_key(left):
+            if isinstance(view, Tensor) and view.numel() and share_storage(view, left):
                 is_shown[bytes_touched(view)] = True
         is_spare = ~is_shown[: left.nbytes].view(-1, left.element_size()).any(1)
         # Memory that a user's file never initialised is not the same from one run to the next.
@@ -248,48 +243,45 @@ def aliases(comparison: Comparison) -> Iterator[Difference]:
     if len(set(expected.values())) == len(set(actual.values())) == len(expected) == len(actual):
         return
     for first, second in combinations((place for place in expected if place in actual), 2):
-        shared = expected[first] == expected[second]
-        if shared != (actual[first] == actual[second]):
+        shared, is_shared = (
+            share_storage(run.at(first), run.at(second)) for run in (comparison.expected, comparison.actual)
+        )
+        if shared != is_shared:
             title = f"{comparison.name(second)} {'no longer' if shared else 'now'} shares storage with "
-            states = ("shared storage", "separate storage")
-            yield Difference("alias", title + comparison.name(first), states[not shared], states[shared], second)
+            states, fact = ("shared storage", "separate storage"), f"share_storage({first.code}, {second.code})"
+            yield Difference("alias", title + comparison.name(first), states[not shared], states[shared], second, fact)
 
 
-def _is_dense(tensor: Tensor) -> bool:
-    return tensor.permute(sorted(range(tensor.dim()), key=lambda dim: -tensor.stride()[dim])).is_contiguous()
-
-
-def strides(comparison: Comparison) -> Iterator[Difference]:
-    for place, expected, actual in comparison.tensor_outputs():
-        if expected.stride() == actual.stride() or not _is_dense(expected):
-            continue
-        if significant_strides(expected) != significant_strides(actual):
-            predicate = f"has strides {list(actual.stride())}, expected {list(expected.stride())}"
-            yield comparison.difference("stride", place, predicate)
+def layouts(comparison: Comparison) -> Iterator[Difference]:
+    """Strides, and the kinds that were added from outside."""
+    for kind in ("stride", *(kind.name for kind in KINDS.values() if callable(kind.compare))):
+        yield from comparison.changes(kind)
 
 
 def gradients(comparison: Comparison) -> Iterator[Difference]:
     expected, actual = comparison.expected, comparison.actual
     for index, (wanted, got) in enumerate(zip(expected.requires_grad, actual.requires_grad, strict=True)):
-        if wanted != got and Place("output", index) not in comparison.faulted:
+        if wanted != got and (place := Place("output", index)) not in comparison.faulted:
             predicate = f"{'now' if got else 'no longer'} requires a gradient"
-            yield comparison.difference("gradient", Place("output", index), predicate)
-    for index, pair in enumerate(zip(expected.gradients, actual.gradients, strict=True)):
-        place = Place("gradient", index)
-        if (pair[0] is None and pair[1] is None) or Place("input", index) in comparison.faulted:
-            continue
-        left, right = expected.at(place), actual.at(place)
-        if not isinstance(right, Tensor) or left.shape != right.shape or left.dtype != right.dtype:
-            yield comparison.difference("gradient", place, "has another shape or dtype")
-        else:
-            yield from _numbers(comparison, "gradient", place)
+            yield comparison.difference("gradient", place, predicate, fact=f"wants_gradient({place.code})")
+    for index, (left, right) in enumerate(zip(expected.gradients, actual.gradients, strict=True)):
+        if (left is not None or right is not None) and Place("input", index) not in comparison.faulted:
+            yield from _form_or_numbers(comparison, "gradient", Place("gradient", index))
 
 
 def signed_zeros(comparison: Comparison) -> Iterator[Difference]:
     return iter(comparison.zero_signs)
 
 
-ORACLES = (types, dtypes, shapes, values, mutations, stray_writes, aliases, strides, gradients, signed_zeros)
+ORACLES = (types, dtypes, shapes, values, mutations, stray_writes, aliases, layouts, gradients, signed_zeros)
+
+
+def comparisons_for(difference: Difference, waived: Collection[str]) -> list[Compare]:
+    """Those that find it again, with the ones that it takes for granted. Each is asked only if the last has passed."""
+    kinds = dict.fromkeys(("type", "dtype", "shape", difference.symptom or difference.kind))
+    found = [KINDS[name].comparison for name in kinds if KINDS[name].compare and name not in waived]
+    found += [] if difference.tolerance is None else [value_change]
+    return found if difference.place and not difference.fact else []
 
 
 def differences(comparison: Comparison) -> Iterator[Difference]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from magi_fuzz.oracles.kinds import KINDS
 
@@ -14,6 +15,12 @@ class Place:
     part: str
     index: int
 
+    @property
+    def code(self) -> str:
+        """How a script reads it."""
+        special = {"storage": "whole_storage(inputs[{0}])", "gradient": "or_zeros(gradients[{0}], inputs[{0}])"}
+        return special.get(self.part, self.part + "s[{0}]").format(self.index)
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -22,9 +29,11 @@ class Difference:
     expected: str = ""
     actual: str = ""
     place: Place | None = None
-    # How far rounding can move the values at `place`; with `element`, the value there alone.
-    tolerance: float = 0.0
-    element: tuple[int, ...] | None = None
+    # If it is not the value at `place` that differs, a script's code for the number or truth value that does.
+    fact: str = ""
+    # If values differ, how far rounding can move them; with `element`, the value there alone.
+    tolerance: float | None = None
+    element: tuple[int, ...] = ()
     # Tells failures of one kind apart, and holds nothing that changes as the program shrinks.
     cause: str = ""
     # For a `guard` fault, the kind that the wrong call shows.
@@ -33,6 +42,14 @@ class Difference:
     @property
     def is_excused(self) -> bool:
         return KINDS[self.kind].is_excused
+
+    def __getstate__(self) -> Any:
+        """With its kinds, since the parent process never imports a file that adds one."""
+        return vars(self), [replace(KINDS[name], compare="") for name in (self.kind, self.symptom) if name]
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state[0])
+        KINDS.update({kind.name: kind for kind in state[1] if kind.name not in KINDS})
 
 
 class Undecided(Exception):

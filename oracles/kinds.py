@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import pkgutil
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+Compare = Callable[[Any, Any], str | None]
 
 
 @dataclass(frozen=True)
 class Kind:
     name: str
+    # Given the expected and the actual value of each tensor output, it says what is wrong, as in "has offset 1".
+    # Built-in kinds name theirs in `comparisons`, which needs torch. Values also go through its `value_change`.
+    compare: Compare | str = ""
     # The kind that it counts as when failures are told apart. One wrong number can land in an output or an input.
     counts_as: str = ""
     # The kinds of an earlier value that can show as this kind later. The shrinker looks for them in a minimal program.
@@ -21,29 +31,35 @@ class Kind:
     # On a later call, it may mean that a graph's guards accept too much.
     may_be_guard: bool = True
 
-    @property
-    def family(self) -> str:
-        return self.counts_as or self.name
+    @cached_property
+    def comparison(self) -> Compare:
+        compare = self.compare
+        return compare if callable(compare) else pkgutil.resolve_name(f"magi_fuzz.oracles.comparisons:{compare}")
 
 
 KINDS: dict[str, Kind] = {}
 
 
-def register_kind(kind: Kind) -> Kind:
-    return KINDS.setdefault(kind.name, kind)
+def register_kind(kind: Kind) -> None:
+    if not re.fullmatch(r"[a-z0-9-]+", kind.name):
+        raise ValueError(f"the name of a kind has only lower-case letters, digits and hyphens, unlike {kind.name!r}")
+    if callable(kind.compare) and not getattr(kind.compare, "__qualname__", "").isidentifier():
+        raise ValueError(f"scripts copy the comparison of {kind.name}, so it must be a function at the top of a file")
+    KINDS[kind.name] = kind
 
 
 for _kind in (
     Kind("value", caused_by=("dtype", "shape", "mutation"), is_numeric=True),
-    Kind("dtype"),
-    Kind("shape"),
-    Kind("type"),
-    Kind("stride", caused_by=("shape",)),
+    Kind("dtype", "dtype_change"),
+    Kind("shape", "shape_change"),
+    Kind("type", "type_change"),
+    Kind("stride", "stride_change", caused_by=("shape",)),
     Kind("alias", caused_by=("dtype", "shape", "stride", "value")),
-    Kind("mutation", "value", ("dtype", "shape", "value"), is_numeric=True),
-    Kind("gradient", caused_by=("dtype", "shape", "value"), is_numeric=True),
+    Kind("mutation", "input_change", "value", ("dtype", "shape", "value"), is_numeric=True),
+    Kind("gradient", "gradient_change", caused_by=("dtype", "shape", "value"), is_numeric=True),
     Kind(
         "signed-zero",
+        "zero_sign_change",
         caused_by=("dtype", "shape", "value", "mutation", "gradient"),
         is_excused=True,
         is_numeric=True,
@@ -51,7 +67,7 @@ for _kind in (
     ),
     Kind("invalid-graph", may_be_guard=False),
     Kind("stale-meta", caused_by=("dtype", "shape", "type")),
-    Kind("guard", "value"),
+    Kind("guard", counts_as="value"),
     Kind("crash", caused_by=("dtype", "shape", "type", "value", "stride", "gradient"), is_death=True),
     Kind("hang", is_death=True, may_be_guard=False),
     Kind("unstable", may_be_guard=False),
@@ -60,4 +76,4 @@ for _kind in (
 
 
 def family(kind: str) -> str:
-    return KINDS[kind].family
+    return KINDS[kind].counts_as or kind

@@ -31,18 +31,21 @@ class Observation:
     def at(self, place: Place) -> Any:
         if place.part == "storage":
             return whole_storage(self.inputs[place.index])
-        parts: dict[str, Sequence[Any]] = {"output": self.outputs, "input": self.inputs, "gradient": self.gradients}
-        found = parts[place.part][place.index]
-        if place.part == "gradient" and found is None:  # compilers give zeros where eager gives None
-            return torch.zeros_like(self.inputs[place.index])
-        return found
+        if place.part == "gradient":
+            return or_zeros(self.gradients[place.index], self.inputs[place.index])
+        return (self.outputs if place.part == "output" else self.inputs)[place.index]
+
+
+def or_zeros(gradient: torch.Tensor | None, leaf: torch.Tensor) -> torch.Tensor:
+    """Compilers give zeros where eager gives None."""
+    return torch.zeros_like(leaf) if gradient is None else gradient
 
 
 def wants_gradient(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.requires_grad
 
 
-# Saved cases depend on these two, so neither formula ever changes. Repro scripts hold a copy of one.
+# Saved cases depend on these two, so neither formula ever changes.
 def ramp_cotangent(output: torch.Tensor, position: int) -> torch.Tensor:
     return (torch.arange(output.numel()) % 3 + 1).to(output).reshape(output.shape)
 
@@ -64,21 +67,28 @@ def storages_of(arguments: Sequence[Any]) -> dict[int, torch.Tensor]:
         return {at: whole_storage(value).clone() for at, value in enumerate(arguments) if has_spare_storage(value)}
 
 
+def outputs_of(returned: Any) -> Sequence[Any]:
+    return returned if isinstance(returned, tuple | list) else () if returned is None else (returned,)
+
+
+def leaves_of(inputs: Sequence[Any]) -> list[torch.Tensor | None]:
+    """Asked before the call, which may change the answer."""
+    return [each if wants_gradient(each) else None for each in inputs]
+
+
+def gradients_of(outputs: Sequence[Any], leaves: Sequence[Any], make: Cotangent) -> list[torch.Tensor | None]:
+    roots, sources = list(filter(wants_gradient, outputs)), [leaf for leaf in leaves if leaf is not None]
+    if not (roots and sources):
+        return [None] * len(leaves)
+    seeds = cotangents(outputs, list(map(wants_gradient, outputs)), make)
+    found = iter(torch.autograd.grad(roots, sources, seeds, allow_unused=True))
+    return [None if leaf is None else next(found) for leaf in leaves]
+
+
 def observe(function: Callable[..., Any], arguments: Sequence[Any], make: Cotangent = cotangent) -> Observation:
-    leaves = [position for position, argument in enumerate(arguments) if wants_gradient(argument)]
-    before, returned = storages_of(arguments), function(*arguments)
-    outputs = returned if isinstance(returned, tuple | list) else () if returned is None else (returned,)
-    gradients: list[torch.Tensor | None] = [None] * len(arguments)
-    wanted = list(map(wants_gradient, outputs))
-    if any(wanted) and leaves:
-        found = torch.autograd.grad(
-            list(filter(wants_gradient, outputs)),
-            [arguments[position] for position in leaves],
-            cotangents(outputs, wanted, make),
-            allow_unused=True,
-        )
-        for position, gradient in zip(leaves, found, strict=True):
-            gradients[position] = gradient
+    leaves, before = leaves_of(arguments), storages_of(arguments)
+    outputs = outputs_of(function(*arguments))
+    wanted, gradients = list(map(wants_gradient, outputs)), gradients_of(outputs, leaves, make)
     for device in {value.device for value in (*arguments, *outputs) if not getattr(value, "is_cpu", True)}:
         synchronize(device)  # a program file names its own
     return Observation(outputs, arguments, wanted, gradients, before)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -135,14 +135,11 @@ class MetaWatch:
             return False
 
 
-def stability(forms: Sequence[object]) -> Difference | None:
-    """`forms` are what the pass made of copies of one input."""
-    if any(form != forms[0] for form in forms):
+def instability(results: Sequence[Any], form: Callable[[Any], object], again: Any) -> Difference | None:
+    """`results` are what the pass made of copies of one input. `again` applies it, if it is declared idempotent."""
+    first, *others = map(form, results)
+    if any(other != first for other in others):
         return Difference("unstable", "the pass makes different graphs from the same input", cause="repeat")
-    return None
-
-
-def idempotence(once: object, twice: object) -> Difference | None:
-    if twice != once:
+    if again and form(again(results[0])) != first:
         return Difference("unstable", "the pass is declared idempotent, but changes its own result", cause="again")
     return None

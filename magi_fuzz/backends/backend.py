@@ -52,9 +52,14 @@ class Backend:
     emulates: str = ""
     # On a GPU, the backend that takes what this one does not compile.
     beneath: str = ""
+    # With `{}` for what `--backend` names, a script's code for the compiler, if that needs nothing of magi-fuzz.
+    plain_code: str = ""
 
     def builds_cpp(self, device: str) -> bool:
         return self.is_stock_inductor and device == "cpu"
+
+    def script(self, named: str, device: str) -> str:
+        return self.plain_code.format(named) or f"load_toolchain({named}, {device!r}).compiler"
 
 
 class PartKind(StrEnum):

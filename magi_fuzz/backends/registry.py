@@ -34,10 +34,6 @@ def _stock(name: str) -> Toolchain:
     return Toolchain(torch._dynamo.lookup_backend(name))
 
 
-def _aot_eager(device: str) -> Toolchain:
-    return _stock("aot_eager")
-
-
 def _triton(device: str, need: str = "kernels need Triton") -> Toolchain:
     from magi_fuzz.backends.triton_kernels import run_launch, self_check
 
@@ -76,23 +72,18 @@ def _torchscript_onednn(device: str) -> Toolchain:
 
 
 _ON_INDUCTOR = Backend(allowance=120, layer=INDUCTOR, cheaper=("aot-eager",))
+_AOT_EAGER = Backend("aot-eager", lambda _: _stock("aot_eager"), plain_code="torch._dynamo.lookup_backend('aot_eager')")
+_INDUCTOR = replace(_ON_INDUCTOR, name="inductor", load=_inductor, plain_code="torch._dynamo.lookup_backend({})")
+_EMULATED = replace(_ON_INDUCTOR, name="emulated-gpu", load=_emulated_gpu, compiles=("graphs", "kernels"))
 _FUSIBLE = {"dtypes": ("float32", "bfloat16"), "item_dtypes": (), "gradients": False, "control_flow": False}
 BACKENDS = {
     backend.name: backend
     for backend in (
         Backend(EAGER, compiles=(), is_portable=True),
-        Backend("aot-eager", _aot_eager, layer=AOT_AUTOGRAD, may_use_inductor=False, is_portable=True),
-        replace(_ON_INDUCTOR, name="inductor", load=_inductor, cost=400, is_stock_inductor=True, beneath="triton"),
-        replace(
-            _ON_INDUCTOR,
-            name="emulated-gpu",
-            load=_emulated_gpu,
-            compiles=("graphs", "kernels"),
-            cost=150,
-            is_host_only=True,
-            emulates="inductor",
-        ),
-        Backend("triton", _triton, ("kernels",), allowance=120, cost=150),
+        replace(_AOT_EAGER, layer=AOT_AUTOGRAD, may_use_inductor=False, is_portable=True),
+        replace(_INDUCTOR, cost=400, is_stock_inductor=True, beneath="triton"),
+        replace(_EMULATED, cost=150, is_host_only=True, emulates="inductor"),
+        Backend("triton", _triton, compiles=("kernels",), allowance=120, cost=150),
         Backend(
             "torchscript-onednn",
             _torchscript_onednn,
@@ -134,7 +125,7 @@ def find_backend(name: str, root: Path) -> Backend:
     found = import_object(name, root)
     if not (callable(found) or isinstance(found, Backend)):
         raise UsageError(f"cannot load {name}: it is of type {type(found).__name__}, which cannot be called")
-    backend = found if isinstance(found, Backend) else Backend(load=lambda device: Toolchain(found))
+    backend = found if isinstance(found, Backend) else Backend(load=lambda device: Toolchain(found), plain_code="{}")
     FROM_OUTSIDE[name] = replace(backend, name=name, load=None)
     return backend
 

@@ -53,6 +53,8 @@ class Domain(ABC, Generic[P]):
     holds: type[P]
     # The key under which a saved case holds its program.
     key: str
+    # Its part of a repro script, in corpus/templates or by absolute path.
+    template: str
     # What a backend compiles its programs from, and what users call that compiler.
     artifact, compiler = "graphs", "torch.compile"
     # Its own stage, if its programs are not FX graphs.

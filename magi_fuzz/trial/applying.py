@@ -6,16 +6,18 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 import torch
 
 import magi_fuzz
 from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.oracles.structure import instability
 from magi_fuzz.targets.edits import EditWatch
 from magi_fuzz.targets.loading import PreparationFailed
 from magi_fuzz.trial import global_state
-from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, raised_at, screen, short_location
+from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, raised_at, screen
 from magi_fuzz.trial.verdict import Change, Outcome, Phase
 
 STABILITY_TRIES = 6
@@ -50,7 +52,7 @@ def _cpu_limit(seconds: float) -> Iterator[None]:
 def _pass_crash(error: BaseException) -> Difference:
     own = raised_at(error, lambda name: not name.startswith(_LIBRARIES + _CALLERS))
     frame = own or raised_at(error, lambda name: not name.startswith((*_CALLERS, "<")))
-    where = short_location(frame) if frame else ""
+    where = f"{os.path.basename(frame.filename)}:{frame.lineno}" if frame else ""
     return crash(f"the pass, at {where}," if where else "the pass", error, where)
 
 
@@ -72,10 +74,9 @@ class Applier:
         self._edits = EditWatch()
         self._watch = context.options.coverage or (self._edits if trace else contextlib.nullcontext())
 
-    @property
-    def _is_idempotent(self) -> bool:
-        """One pass of a pipeline can make work for another."""
-        return [each.idempotent for each in self._passes] == [True]
+    def _unstable(self, results: list[Any], form: Callable[[Any], object], again: object) -> Difference | None:
+        # One pass of a pipeline can make work for another.
+        return instability(results, form, again if [each.idempotent for each in self._passes] == [True] else None)
 
     def change(self) -> Change:
         return Change(self._edits.lines)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import textwrap
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -75,10 +74,6 @@ def crash(subject: str, error: BaseException, cause: str = "") -> Difference:
 def raised_at(error: BaseException, wanted: Callable[[str], bool]) -> traceback.FrameSummary | None:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if wanted(frame.filename)]
     return frames[-1] if frames else None
-
-
-def short_location(frame: traceback.FrameSummary) -> str:
-    return f"{os.path.basename(frame.filename)}:{frame.lineno}"
 
 
 def _is_our_fault(error: BaseException) -> bool:

@@ -120,12 +120,7 @@ class Rewriter(Applier):
             return self._settled(module) if self.stage.in_inductor else module
 
         results = [again(pristine) for _ in range(STABILITY_TRIES)]
-        forms = [self._snapshot(module).form() for module in results]
-        if problem := structure.stability(forms):
-            return problem
-        return (
-            structure.idempotence(forms[0], self._snapshot(again(results[0])).form()) if self._is_idempotent else None
-        )
+        return self._unstable(results, lambda each: self._snapshot(each).form(), again)
 
     def _apply(
         self,

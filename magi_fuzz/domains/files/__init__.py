@@ -13,7 +13,7 @@ from magi_fuzz.program.data import ProgramFile
 
 
 class Files(Domain[ProgramFile]):
-    holds, key = ProgramFile, "file"
+    holds, key, template = ProgramFile, "file", "file.py.jinja"
     is_self_contained = False
     # Inductor draws other random numbers than eager unless it is told not to, and only a file can draw any.
     inductor_config: ClassVar[Mapping[str, Any]] = {"fallback_random": True}

@@ -14,7 +14,7 @@ from magi_fuzz.kir.traversal import node_names, statements
 
 
 class Kernels(Domain[Launch]):
-    holds, key, stage = Launch, "kernel", "kernel"
+    holds, key, stage, template = Launch, "kernel", "kernel", "kernel.py.jinja"
     artifact, compiler = "kernels", "Triton"
     encode, decode = staticmethod(to_json), staticmethod(from_json)
 

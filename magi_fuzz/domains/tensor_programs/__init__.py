@@ -18,7 +18,7 @@ _MOST_CALLS = 1000
 
 
 class TensorPrograms(Domain[Program]):
-    holds, key = Program, "program"
+    holds, key, template = Program, "program", "program.py.jinja"
     has_general_features = True
     encode, decode = staticmethod(codec.encode), staticmethod(codec.decode)
 

@@ -62,7 +62,7 @@ class TorchCompile(GraphSubject):
 
     # C++ kernels are not built and do nothing, so only what is not a number is judged.
     skips_kernels: bool = False
-    source, has_pass_lane = "compiler", False
+    source, has_pass_lane, template = "compiler", False, "compiler.py.jinja"
 
     @classmethod
     def recognises(cls, passes: Sequence[Pass], target: TargetName) -> bool:

@@ -13,7 +13,7 @@ from magi_fuzz.kir.interpreter import Buffers, KernelFault, run
 from magi_fuzz.kir.kernel import Kernel, Launch
 from magi_fuzz.kir.lowering import to_triton
 from magi_fuzz.kir.traversal import copy_kernel
-from magi_fuzz.oracles import kernels, structure
+from magi_fuzz.oracles import kernels
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.applying import STABILITY_TRIES, Applier
@@ -43,15 +43,14 @@ class KernelRewriter(Applier):
         return rewritten
 
     def _instability(self, kernel: Kernel, rewritten: Kernel) -> Difference | None:
-        def form_after(given: Kernel) -> object:
+        def again(given: Kernel) -> Kernel | str:
             try:
-                return kernels.form(self._apply(given, contextlib.nullcontext()))
+                return self._apply(given, contextlib.nullcontext())
             except Failed as stop:
                 return stop.difference.title
 
-        first = kernels.form(rewritten)
-        problem = structure.stability([first, *(form_after(kernel) for _ in range(STABILITY_TRIES))])
-        return problem or (structure.idempotence(first, form_after(rewritten)) if self._is_idempotent else None)
+        results = [rewritten, *(again(kernel) for _ in range(STABILITY_TRIES))]
+        return self._unstable(results, lambda each: each if isinstance(each, str) else kernels.form(each), again)
 
     def _apply(self, kernel: Kernel, watch: contextlib.AbstractContextManager[None]) -> Kernel:
         kernel = copy_kernel(kernel)
@@ -70,7 +69,7 @@ def _reference(launch: Launch, outcome: Outcome) -> Buffers:
 
 
 class KernelPasses(Subject):
-    source = "kernels"
+    source, template = "kernels", "kernel-passes.py.jinja"
 
     @classmethod
     def recognises(cls, passes: Sequence[Pass], target: TargetName) -> bool:

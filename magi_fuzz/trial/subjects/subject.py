@@ -37,6 +37,8 @@ class Subject(ABC):
     source = "guided"
     # Without one, the search only makes cases, and another worker compiles them all.
     has_pass_lane = True
+    # Its part of a repro script, in corpus/templates or by absolute path.
+    template = "fx-passes.py.jinja"
 
     @classmethod
     @abstractmethod
