@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import FLOATS
+from magi_fuzz.program.dtypes import FLOAT_VALUED
 from magi_fuzz.program.inputs import Call, Input, Shared, TensorInput
 from magi_fuzz.program.steps import Ref, Step
 
 _FLOATS = (0.5, 2.0, 1.0, 0.0, -1.5, 3.0, 0.25, 9.0)
-
-
-def _is_defined(program: Program) -> bool:
-    try:
-        check_defined(program)
-    except Exception:
-        return False
-    return True
 
 
 def _with_one_argument(choices: Choices, program: Program) -> Program:
@@ -36,7 +28,7 @@ def _with_one_argument(choices: Choices, program: Program) -> Program:
     ]
     if not places:
         return program
-    index, position, number = choices.weighted(places, [1 + 5 * (type(place[2]) is float) for place in places])
+    index, position, number = choices.weighted(places, [6 if type(place[2]) is float else 1 for place in places])
     (call,) = program.calls
     alike = [name for name, value in call.items() if type(value) is type(number)]
     name = choices.pick(alike) if alike and choices.chance(0.5) else f"s{len(call)}"
@@ -58,7 +50,7 @@ def _with_one_argument(choices: Choices, program: Program) -> Program:
 def with_scalar_arguments(choices: Choices, program: Program) -> Program:
     """For a program of one call."""
     for _ in range(choices.pick((1, 2, 3))):
-        if _is_defined(changed := _with_one_argument(choices, program)):
+        if is_defined(changed := _with_one_argument(choices, program)):
             program = changed
     return program
 
@@ -71,21 +63,15 @@ def _other_number(choices: Choices, value: Input) -> Input:
 
 def _other_values(choices: Choices, spec: Input) -> Input:
     # Integers may be indices or bounds.
-    if not isinstance(spec, TensorInput) or spec.dtype not in FLOATS or not spec.stored:
+    if not isinstance(spec, TensorInput) or spec.dtype not in FLOAT_VALUED or not spec.stored:
         return spec
     return replace(spec, data=inputs.data(choices, spec.dtype, spec.stored, exact=True))
 
 
-def _apart(call: Call) -> Call:
+def _apart(call: Mapping[str, Any]) -> Call:
     """With the same layouts, and no storage shared."""
-
-    def own(spec: Input) -> Input:
-        if isinstance(spec, TensorInput) and isinstance(spec.data, Shared):
-            owner = call[spec.data.name]
-            return replace(spec, data=owner.data) if isinstance(owner, TensorInput) else spec
-        return spec
-
-    return {name: own(spec) for name, spec in call.items()}
+    sharers = {name: spec for name, spec in call.items() if isinstance(getattr(spec, "data", None), Shared)}
+    return {**call, **{name: replace(spec, data=call[spec.data.name].data) for name, spec in sharers.items()}}
 
 
 def with_more_calls(choices: Choices, program: Program) -> Program:
@@ -94,8 +80,8 @@ def with_more_calls(choices: Choices, program: Program) -> Program:
     changes: tuple[Callable[[Choices, Input], Input], ...] = (_other_number, _other_values)
     for index, change in itertools.product((1, 2), changes):
         call = {name: change(choices, spec) for name, spec in calls[index].items()}
-        if _is_defined(replace(program, calls=(call,))):
+        if is_defined(replace(program, calls=(call,))):
             calls[index] = call
-    if choices.chance(0.4) and _is_defined(replace(program, calls=(apart := _apart(calls[0]),))):
+    if choices.chance(0.4) and is_defined(replace(program, calls=(apart := _apart(calls[0]),))):
         calls[0] = apart
     return replace(program, calls=tuple(calls))

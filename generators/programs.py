@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Style
+from magi_fuzz.generators.builder import Options as Options
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.motifs import COMPILER_THEMES, PRODUCTION, SIZE_THEMES, THEMES, control_flow
 from magi_fuzz.generators.motifs.basic import Motif
@@ -17,9 +16,8 @@ from magi_fuzz.generators.motifs.patterns import registered_pattern
 from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.generators.table import GROUPS
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import DTYPES, FLOATS
+from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO
 
-_DTYPE_WEIGHTS = {"float32": 16, "float16": 4, "bfloat16": 4, "float64": 3, "int64": 4, "int32": 2}
 _WRITING_THEMES = ("write", "write-to-out", "write-through-view", "read-then-write", "restructure")
 _ALL_THEMES = THEMES | SIZE_THEMES | COMPILER_THEMES
 _MOTIFS = [motif for motif, _ in _ALL_THEMES.values()]
@@ -27,52 +25,21 @@ _DEEPEST = 3
 PATTERN = "registered-pattern"
 
 
-@dataclass(frozen=True)
-class Options:
-    min_ops: int = 2
-    max_ops: int = 12
-    dtypes: tuple[str, ...] = DTYPES
-    gradients: bool = True
-    # The dtypes that `.item()` is called on.
-    item_dtypes: tuple[str, ...] = DTYPES
-    shared_inputs: bool = True
-    # Sizes in the thousands, for the compiled lane.
-    large: bool = False
-    # A theme's name, which then makes about half of the steps.
-    theme: str | None = None
-    # Symbolic sizes, size queries, and calls at several sizes.
-    dynamic: bool = False
-    # A `cond` or a `while_loop`, perhaps nested, where it fits in `max_ops`.
-    control_flow: bool = False
-    # How far past `max_ops` a motif or a block that has begun may go.
-    spare_ops: int = 0
-    # Overloads from `torch.library`, which then make about a fifth of the steps.
-    custom_ops: tuple[Any, ...] = ()
-    # What a pass mentions: the names of rows in the table, numbers, and Inductor's patterns for the theme PATTERN.
-    favoured: frozenset[str] = frozenset()
-    numbers: tuple[float, ...] = ()
-    patterns: tuple[Any, ...] = ()
-    # For a compiler: its own themes, more gradients, and more of the dtypes that models seldom use.
-    hunting: bool = False
-
-
 def draw_style(choices: Choices, options: Options) -> Style:
-    weights = [_DTYPE_WEIGHTS.get(dtype, 1) + options.hunting for dtype in options.dtypes]
+    weights = [DTYPE_INFO[dtype].weight + options.hunting for dtype in options.dtypes]
     main_dtype = choices.weighted(options.dtypes, weights)
     return Style(
-        dtypes=options.dtypes,
-        main_dtype=main_dtype,
+        options,
+        main_dtype,
         mixing=choices.pick((0.0, 0.0, 0.15, 0.5)),
         exact=not choices.chance(0.45),
-        gradients=options.gradients and main_dtype in FLOATS and choices.chance(0.6 if options.hunting else 0.2),
-        large=options.large,
-        item_dtypes=options.item_dtypes,
+        gradients=options.gradients
+        and main_dtype in DIFFERENTIABLE
+        and choices.chance(0.6 if options.hunting else 0.2),
         shared_inputs=options.shared_inputs and not options.dynamic and choices.chance(0.1),
-        dynamic=options.dynamic,
         # Many passes leave any other layout alone.
         strided=choices.pick((0.0, 0.22, 0.4)),
         favoured=options.favoured if options.favoured and choices.chance(0.85) else frozenset(),
-        numbers=options.numbers,
     )
 
 
@@ -84,8 +51,8 @@ def _theme_weights(choices: Choices, options: Options) -> list[int]:
         for name, (_, weight) in THEMES.items()
     }
     weights["arithmetic"] = THEMES["arithmetic"][1]
-    weights |= {name: weight * options.dynamic for name, (_, weight) in SIZE_THEMES.items()}
-    weights |= {name: weight * options.hunting for name, (_, weight) in COMPILER_THEMES.items()}
+    weights |= {name: weight if options.dynamic else 0 for name, (_, weight) in SIZE_THEMES.items()}
+    weights |= {name: weight if options.hunting else 0 for name, (_, weight) in COMPILER_THEMES.items()}
     for group, rows in GROUPS.items() if options.favoured else ():
         weights[group] += 12 * sum(row.name in options.favoured for row in rows)
     if options.theme in weights and options.theme not in PRODUCTION:

@@ -11,18 +11,11 @@ from magi_fuzz.generators import inputs
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.motifs.basic import apply, one_of, write
 from magi_fuzz.generators.motifs.structures import on
-from magi_fuzz.program.dtypes import FLOATS, INTEGERS
+from magi_fuzz.program.dtypes import INTEGERS, NUMBERS
 from magi_fuzz.program.inputs import Shared, TensorInput
 from magi_fuzz.program.steps import Constant
 
 _COPIES = ("select_scatter", "slice_scatter", "index_put", "scatter", "index_add", "clone", "flip", "roll", "to")
-
-
-def _dtype_view(builder: Builder, x: Value) -> Value:
-    # Bits are seldom read as floats, since the noise envelope cannot follow them.
-    among = FLOATS + INTEGERS if builder.choices.chance(0.15) else INTEGERS
-    view: Value = builder.emit("Tensor.view", (x, Constant(builder.any_dtype(among))))
-    return view
 
 
 def _view_of(builder: Builder, x: Value) -> Value:
@@ -30,7 +23,9 @@ def _view_of(builder: Builder, x: Value) -> Value:
     for _ in range(choices.pick((1, 1, 2, 2, 3))):
         with contextlib.suppress(Rejected):
             if choices.chance(0.3 if x.dtype in INTEGERS else 0.04):
-                x = _dtype_view(builder, x)
+                # Bits are seldom read as floats, since the noise envelope cannot follow them.
+                dtype = builder.any_dtype(NUMBERS if choices.chance(0.15) else INTEGERS)
+                x = builder.compute("Tensor.view", (x, Constant(dtype)))
             elif choices.chance(0.2):
                 x = apply(builder, choices.pick(("unfold", "diagonal")), x)
             else:
@@ -98,8 +93,7 @@ def identity(builder: Builder, x: Value) -> Value:
     choices = builder.choices
 
     def emit(op: str, *args: Any, **kwargs: Any) -> Value:
-        made: Value = builder.emit(op, args, kwargs)
-        return made
+        return builder.compute(op, args, kwargs)
 
     def filled(name: str) -> Value:
         keywords = {"dtype": Constant(builder.dtype(like=x.dtype))}

@@ -6,21 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.generators.families import Draw
-from magi_fuzz.generators.table import GROUPS, OPS, Op
-from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.generators.samplers import Draw
+from magi_fuzz.generators.table import GROUPS, OPS, TORCH, Op, rows_where
+from magi_fuzz.program.dtypes import DTYPE_INFO
 
 Motif = Callable[[Builder], Any]
 
-_BY_NAME = {op.name: op for op in OPS}
-_WRITERS = [op for op in OPS if op.in_place_spellings]
-_WITH_OUT = [op for name in ("arithmetic", "unary", "logic", "matmul") for op in GROUPS[name] if "t" in op.forms]
-_WRITER_WEIGHTS = [op.weight for op in _WRITERS]
-# A Python number keeps its range whatever tensor it meets.
-_BEYOND_FLOAT16 = {"float32": 1e5, "float64": 1e-8, "int32": 70_000, "int64": 100_000}
+_WRITERS = rows_where(lambda op: op.in_place_spellings)
+_WITH_OUT = rows_where(lambda op: op.group in ("arithmetic", "unary", "logic", "matmul") and TORCH in op.forms)
 _ARITHMETIC = ("add", "mul", "sub", "truediv")
 _COMPARISONS = ("lt", "gt", "le", "ge", "eq", "ne")
-_WITH_NUMBERS = [op for op in OPS if op.operator in _ARITHMETIC + _COMPARISONS]
+_WITH_NUMBERS = rows_where(lambda op: op.operator in _ARITHMETIC + _COMPARISONS)
 
 
 def pick_op(builder: Builder, ops: Sequence[Op]) -> Op:
@@ -46,7 +42,7 @@ def consume(builder: Builder, x: Value, groups: Sequence[str]) -> Any:
 
 def apply(builder: Builder, name: str, x: Value | None = None) -> Value:
     """The table's op of this name, on `x`."""
-    op = _BY_NAME[name]
+    op = next(row for row in OPS if row.name == name)
     builder.focus, uses = x, x.uses if x else -1
     result = op.emit(builder)
     if not isinstance(result, Value) or (x is not None and x.uses == uses):
@@ -56,16 +52,14 @@ def apply(builder: Builder, name: str, x: Value | None = None) -> Value:
 
 def write(builder: Builder, into: Value | None = None) -> None:
     builder.focus = into
-    builder.choices.weighted(_WRITERS, _WRITER_WEIGHTS).emit(builder, in_place=True)
+    builder.choices.weighted(_WRITERS, [op.weight for op in _WRITERS]).emit(builder, in_place=True)
 
 
 def write_to_out(builder: Builder) -> None:
     """torch.op(x, ..., out=y)"""
     op = pick_op(builder, _WITH_OUT)
-    args, kwargs = op.family(Draw(builder, f"torch.{op.name}", op.dtypes, in_place=False))
-    like = builder.emit(f"torch.{op.name}", args, kwargs)
-    if not isinstance(like, Value):
-        raise Rejected
+    args, kwargs = op.sampler(Draw(builder, f"torch.{op.name}", op.dtypes))
+    like = builder.compute(f"torch.{op.name}", args, kwargs)
     like.returned = False
     out = builder.exactly(like.shape, like.dtype)
     if not out.real.is_contiguous():
@@ -90,14 +84,15 @@ def read_then_write(builder: Builder) -> None:
 
 
 def _item(builder: Builder) -> tuple[Value, Value]:
-    dtypes, choices = builder.style.item_dtypes, builder.choices
+    dtypes, choices = builder.options.item_dtypes, builder.choices
     source = None
     if choices.chance(0.25):
         source = builder.existing(lambda value: value.dtype in dtypes and value.real.numel() == 1)
     if source is None:
         dtype = builder.dtype(dtypes) if choices.chance(0.4) else builder.any_dtype(dtypes)
-        is_unusual = dtype in _BEYOND_FLOAT16 and choices.chance(0.7 if builder.style.main_dtype == "float16" else 0.05)
-        unusual = [_BEYOND_FLOAT16[dtype]] if is_unusual else None
+        # A Python number keeps its range whatever tensor it meets.
+        beyond, share = DTYPE_INFO[dtype].beyond_float16, 0.7 if builder.style.main_dtype == "float16" else 0.05
+        unusual = [beyond] if beyond and choices.chance(share) else None
         source = builder.new_input(dtype, choices.pick(((), (1,), (), (1,), (1, 1))), unusual)
     return source, builder.emit("Tensor.item", (source,), total=True)
 
@@ -105,16 +100,13 @@ def _item(builder: Builder) -> tuple[Value, Value]:
 def _scalar_arithmetic(builder: Builder, number: Value) -> Value:
     choices = builder.choices
     floating = isinstance(number.real, float)
-    draw = Draw(builder, "", DTYPES, in_place=False)
-    other = choices.pick(builder.scalars) if choices.chance(0.2) else draw.number("float32" if floating else "int64")
+    dtype = "float32" if floating else "int64"
+    other = choices.pick(builder.scalars) if choices.chance(0.2) else Draw(builder).number(dtype)
     if isinstance(number.real, bool) or isinstance(getattr(other, "real", other), bool):
         raise Rejected
     rare = (*_COMPARISONS, *(() if floating else ("floordiv", "mod")))
     name = choices.pick(rare if choices.chance(0.12) else _ARITHMETIC)
-    result: Value = builder.emit(
-        f"operator.{name}", (other, number) if choices.chance(0.2) else (number, other), total=True
-    )
-    return result
+    return builder.compute(f"operator.{name}", (other, number) if choices.chance(0.2) else (number, other), total=True)
 
 
 def python_scalar(builder: Builder) -> None:

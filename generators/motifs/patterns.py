@@ -10,10 +10,10 @@ import torch
 from torch._inductor import pattern_matcher as matcher
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
-from magi_fuzz.generators.schemas import plain_argument
+from magi_fuzz.generators.schemas import non_tensor_argument
 from magi_fuzz.program import ops
-from magi_fuzz.program.dtypes import DTYPES, FLOATS
-from magi_fuzz.program.steps import MEMORY_FORMATS, Constant
+from magi_fuzz.program.dtypes import FLOATS
+from magi_fuzz.program.steps import Constant
 
 _WRAPPERS = (torch.ops.higher_order.auto_functionalized, torch.ops.higher_order.auto_functionalized_v2)
 
@@ -31,25 +31,25 @@ class _Instance:
         kind = "Tensor" if parameter is None else str(parameter.type)
         if "Tensor" not in kind:
             x = first if isinstance(first, Value) else self._builder.new_input(self._dtype, self._shape)
-            return list(x.shape) if parameter.name in ("size", "shape") else plain_argument(self._builder, parameter, x)
+            return (
+                list(x.shape)
+                if parameter.name in ("size", "shape")
+                else non_tensor_argument(self._builder, parameter, x)
+            )
         is_mask = parameter is not None and parameter.name in ("condition", "mask")
-        if (
-            first is not None
-            and not is_mask
-            and self._choices.chance(0.5 if "scale" in name or "eps" in name else 0.08)
-        ):
+        as_number = 0.5 if "scale" in name or "eps" in name else 0.08
+        if first is not None and not is_mask and self._choices.chance(as_number):
             return self._choices.pick((0.5, 2.0, 1.0))
         is_vector = self._choices.chance(0.5 if "weight" in name or "bias" in name else 0.05)
-        tensor = self._builder.new_input(
-            "bool" if is_mask else self._dtype, self._shape[-1:] if is_vector else self._shape
-        )
+        shape = self._shape[-1:] if is_vector else self._shape
+        tensor = self._builder.new_input("bool" if is_mask else self._dtype, shape)
         return [tensor] if "List" in kind else tensor
 
     def of(self, pattern: Any, parameter: Any = None, first: Any = None) -> Any:
         if isinstance(pattern, list | tuple):
             return [self.of(item) for item in pattern]
         if isinstance(pattern, torch.dtype | torch.memory_format):
-            if (name := str(pattern).removeprefix("torch.")) not in DTYPES + MEMORY_FORMATS:
+            if (name := str(pattern).removeprefix("torch.")) not in Constant.names():
                 raise Rejected
             return Constant(name)
         if isinstance(pattern, matcher.MultiOutputPattern):
@@ -75,9 +75,8 @@ class _Instance:
         schema = target._schema.arguments if isinstance(target, torch._ops.OpOverload) else []
         given: list[Any] = []
         for position, argument in enumerate(args):
-            given.append(
-                self.of(argument, schema[position] if position < len(schema) else None, next(iter(given), None))
-            )
+            parameter = schema[position] if position < len(schema) else None
+            given.append(self.of(argument, parameter, next(iter(given), None)))
         by_name = {parameter.name: parameter for parameter in schema}
         unsaid = ("device", "layout", "pin_memory")
         named = {k: self.of(v, by_name.get(k), next(iter(given), None)) for k, v in kwargs.items() if k not in unsaid}

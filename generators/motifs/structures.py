@@ -7,11 +7,11 @@ from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.motifs.basic import apply, pick_op
-from magi_fuzz.generators.table import GROUPS, OPS, Op
+from magi_fuzz.generators.table import GROUPS, Op, rows_where
 from magi_fuzz.program.steps import Ref, map_leaves
 
-_FUNCTIONAL = [op for op in OPS if op.spellings and op.name != "setitem"]
-_JOINING = [*GROUPS["arithmetic"], *(op for op in GROUPS["join"] if op.name in ("cat", "stack"))]
+_FUNCTIONAL = rows_where(lambda op: op.spellings and op.name != "setitem")
+_JOINING = rows_where(lambda op: op.group == "arithmetic" or op.name in ("cat", "stack"))
 
 
 def on(builder: Builder, x: Value | None, op: Op | None = None) -> Value:
@@ -47,8 +47,7 @@ def again(builder: Builder, made: Value) -> Value:
     twin = builder.emit(step.op, map_leaves(step.args, alike), kwargs)
     if made.ref.name not in step.defines or not twin:
         raise Rejected
-    result: Value = twin[step.defines.index(made.ref.name)] if isinstance(twin, list) else twin
-    return result
+    return builder.value_of(Ref(builder.steps[-1].defines[step.defines.index(made.ref.name)]))
 
 
 def join(builder: Builder, parts: list[Value]) -> Value:
@@ -56,10 +55,8 @@ def join(builder: Builder, parts: list[Value]) -> Value:
     parts = choices.shuffled(parts) if choices.chance(0.3) else parts
     if op.name in ("cat", "stack") or choices.chance(0.15):
         dim = choices.between(-parts[0].rank, max(parts[0].rank - 1, 0))
-        joined: Value = builder.emit("torch.stack" if op.name == "stack" else "torch.cat", (parts, dim), total=True)
-        return joined
-    result: Value = builder.emit(choices.pick(op.spellings), parts[:2])
-    return result
+        return builder.compute("torch.stack" if op.name == "stack" else "torch.cat", (parts, dim), total=True)
+    return builder.compute(choices.pick(op.spellings), parts[:2])
 
 
 def siblings(builder: Builder) -> None:

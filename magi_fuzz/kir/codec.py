@@ -11,6 +11,7 @@ from magi_fuzz.kir import nodes
 from magi_fuzz.kir.kernel import Kernel, Launch
 from magi_fuzz.kir.nodes import DTYPES, NUMBERS, Buffer, Const, Number, Type, Var
 from magi_fuzz.kir.verifier import InvalidKernel, verify_launch
+from magi_fuzz.program.dtypes import DTYPE_INFO
 
 # After its tag come a node's fields, in order. Both are part of the corpus format.
 _NODES: dict[str, Any] = {
@@ -48,15 +49,14 @@ def to_json(launch: Launch) -> dict[str, Any]:
     parameters = []
     for each in launch.kernel.parameters:
         given = launch.arguments[each.name]
-        dtype = each.dtype if isinstance(each, Buffer) else each.type.dtype
         values = {"values": _encode(list(given))} if isinstance(given, tuple) else {"scalar": _encode(given)}
-        parameters.append({"name": each.name, "dtype": dtype, **values})
+        parameters.append({"name": each.name, "dtype": nodes.dtype_of(each), **values})
     kernel = launch.kernel
     return {"grid": list(launch.grid), "block": kernel.block, "parameters": parameters, "body": _encode(kernel.body)}
 
 
 def _number(value: Any, dtype: str, where: str) -> Number:
-    return decode_number(value, dtype.rstrip("2346"), where)
+    return decode_number(value, DTYPE_INFO[dtype].kind.__name__, where)
 
 
 class _Decoder:
@@ -111,7 +111,7 @@ class _Decoder:
             self.named[name] = Var(name, given["value"].type if kind is nodes.Let else nodes.INDEX)
         if "var" in given:
             given["var"] = self.look_up(given["var"], Var)
-        return kind(**given | {name: self.scope(given[name]) for name in getattr(kind, "SCOPES", ())})
+        return kind(**given | {name: self.scope(given[name]) for name in kind.SCOPES})
 
 
 def from_json(value: Any) -> Launch:

@@ -16,7 +16,7 @@ from torch._higher_order_ops import auto_functionalize
 from torch.fx import GraphModule, Node, map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 
-from magi_fuzz.program import control, floats
+from magi_fuzz.program import control, interpreter
 from magi_fuzz.program.tensors import duplicate, is_plain_tensor
 
 # torch's own cannot run under a dispatch mode, as the noise envelope needs.
@@ -42,8 +42,7 @@ class Row(NamedTuple):
         """The op without its spelling or overload."""
         if isinstance(self.target, str):
             return self.target
-        name = getattr(self.target, "_opname", None) or getattr(self.target, "__name__", type(self.target).__name__)
-        return str(name)
+        return str(getattr(self.target, "_opname", "") or getattr(self.target, "__name__", type(self.target).__name__))
 
 
 # Repro scripts hold a copy of this function, so it needs only torch.
@@ -110,20 +109,18 @@ class Snapshot:
                 if op == "call_method":
                     result = getattr(args[0], target)(*args[1:], **kwargs)
                 elif type(target) is Snapshot:
-                    result = target(*args, *target.in_order(kwargs), watch=watch)
+                    names = [each.target for each in target.rows if each.op == "placeholder"]
+                    result = target(*args, *(kwargs[name] for name in names if name in kwargs), watch=watch)
                 elif isinstance(target, torch._ops.HigherOrderOperator) and target in _HIGHER_ORDER:
                     result = _HIGHER_ORDER[target](*args, **kwargs)
                 else:
                     result = target(*args, **kwargs)
                     if type(result) is float:
-                        result = floats.filtered(target, args, result)
+                        result = interpreter.filtered_float(target, args, result)
             values[node] = result
             if watch is not None:
                 watch(row, result)
         return None
-
-    def in_order(self, kwargs: dict[str, Any]) -> list[Any]:
-        return [kwargs[row.target] for row in self.rows if row.op == "placeholder" and row.target in kwargs]
 
     def form(self, with_state: bool = False) -> list[Hashable]:
         """Equal for two graphs that differ only in their nodes' names and identities, or else in their constants."""
