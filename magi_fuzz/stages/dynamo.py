@@ -12,7 +12,7 @@ from torch.fx import Graph, Node, map_arg
 from magi_fuzz.oracles.observation import Cotangent, Observation, observe
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import FLOATS, INTEGERS
+from magi_fuzz.program.dtypes import NUMBERS
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.steps import ATTRIBUTES, RESTRUCTURING, Ref, Step
 from magi_fuzz.program.tensors import materialise
@@ -119,7 +119,7 @@ class _Builder:
 class Dynamo(Stage):
     name = "dynamo"
     meta_key = _META_KEY
-    direct_item_dtypes = FLOATS + INTEGERS
+    direct_item_dtypes = NUMBERS
     capture_every = 160
 
     def build(self, program: Program, device: str) -> DirectGraphs:

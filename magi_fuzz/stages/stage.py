@@ -44,7 +44,7 @@ class Stage(ABC):
     name: str
     meta_key = "val"
     # The dtypes whose `.item()` can be built directly.
-    direct_item_dtypes: tuple[str, ...] = ()
+    direct_item_dtypes: Sequence[str] = ()
     # One case in this many is really captured, which takes about a fifth of the pass lane's time.
     capture_every = 1
     # Whether its graphs have a backward pass, and can be given inputs that share storage.

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from magi_fuzz.generators.table import OPS
+from magi_fuzz.generators.table import ROW_OF
 from magi_fuzz.program.snapshot import Row, Snapshot
 from magi_fuzz.trial.verdict import Change
 
-_OPERATOR_NAMES = {prefix + op.operator.rstrip("_"): op.name for op in OPS if op.operator for prefix in ("", "i")}
 # They come with the spelling or with every constructor, and say nothing about which rule fired.
 _PLUMBING_KEYWORDS = frozenset({"device", "dim", "dtype", "layout", "memory_format", "pin_memory"})
 
@@ -19,7 +18,8 @@ _PLUMBING_KEYWORDS = frozenset({"device", "dim", "dtype", "layout", "memory_form
 def op_name(spelled: str) -> str:
     """`div` for `div`, `div_`, `truediv` and `itruediv`."""
     name = spelled.strip("_")
-    return _OPERATOR_NAMES.get(name, name)
+    row = ROW_OF.get(f"operator.{name}") or ROW_OF.get(f"operator.{name}_")
+    return row.name if row else name
 
 
 def _calls(graphs: Sequence[Snapshot]) -> list[Row]:

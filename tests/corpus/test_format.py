@@ -53,7 +53,7 @@ def test_frozen_blocks_and_sizes():
 
 def test_frozen_origin_settings_and_builtins():
     saved = read_case(FROZEN / "without-a-pass.json")
-    assert (saved.origin.layer, saved.origin.part) == ("Inductor", "lowering of tanh")
+    assert (saved.origin.layer, str(saved.origin.part)) == ("Inductor", "lowering of tanh")
     assert list(saved.case.inductor_settings.values()) == [1, False]
     assert run(saved.case.program, saved.case.program.example_inputs())[0].tolist() == [3]
 
