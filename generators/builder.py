@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from magi_fuzz.program.form import check_layer
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -19,10 +20,10 @@ from magi_fuzz.program.checked import check_restructuring, checked_call
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
 from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, dtype_name
-from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Scalar, Shared, TensorInput
+from magi_fuzz.program.inputs import BUFFER, CONSTANT, EXPLICIT_LIMIT, PARAMETER, Scalar, Shared, TensorInput
 from magi_fuzz.program.ops import is_in_place, writes
 from magi_fuzz.program.steps import RESTRUCTURING, Block, Ref, Step
-from magi_fuzz.program.tensors import storage_key, storage_of, view_of
+from magi_fuzz.program.tensors import materialise, storage_key, storage_of, view_of
 
 _ENOUGH_INPUTS = 4
 _name_of = functools.cache(dtype_name)
@@ -55,6 +56,13 @@ class Options:
     patterns: tuple[Any, ...] = ()
     # For a compiler: its own themes, more gradients, and more of the dtypes that models seldom use.
     hunting: bool = False
+    # How often a program is a module, with weights and layers; the layers that a pass mentions; and whether they train.
+    modules: float = 0.0
+    layers: frozenset[str] = frozenset()
+    training: bool = True
+    weight_gradients: bool = True
+    writes: bool = True
+    strided_inputs: bool = True
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,9 @@ class Style:
     strided: float = 0.22
     # The names of the ops that are chosen most.
     favoured: frozenset[str] = frozenset()
+    # How often a new tensor, after the first, belongs to the module; and whether its layers are in training mode.
+    state: float = 0.0
+    training: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -119,6 +130,7 @@ class Builder:
         # Inside a block: the storages that it did not make, and the names that it did.
         self._foreign: set[int] | None = None
         self._local: set[str] = set()
+        self._read_only: set[int] = set()
         self.length = 0
 
     def dtype(self, among: Sequence[str] = DTYPES, like: str | None = None) -> str:
@@ -138,6 +150,9 @@ class Builder:
     def new_input(self, dtype: str, shape: Shape, values: Sequence[Scalar] | None = None) -> Value:
         if dtype not in self.options.dtypes or torch.Size(shape).numel() > inputs.MOST_ELEMENTS:
             raise Rejected
+        if self.style.state and self._has_input and self.choices.chance(self.style.state):
+            roles = (BUFFER, CONSTANT, *[PARAMETER] * (4 if dtype in DIFFERENTIABLE and values is None else 0))
+            return self.new_state(self.choices.pick(roles), dtype, shape, values)
         if values is not None:
             return self.add_input(TensorInput(dtype, shape, tuple(values)))
         spec = self._sharing(dtype, shape) or inputs.tensor(
@@ -148,10 +163,26 @@ class Builder:
             spec = replace(spec, requires_grad=True)
         return self.add_input(spec)
 
+    @property
+    def _has_input(self) -> bool:
+        return not all(spec.role for spec in self._inputs.values())
+
+    def new_state(self, role: str, dtype: str, shape: Shape, values: Sequence[Scalar] | None = None) -> Value:
+        if torch.Size(shape).numel() > inputs.MOST_ELEMENTS or (role == PARAMETER and dtype not in DIFFERENTIABLE):
+            raise Rejected
+        trains = role == PARAMETER and self.style.gradients and self.options.weight_gradients and self._foreign is None
+        data = inputs.weights(self.choices, dtype, torch.Size(shape).numel(), self.style.exact)
+        return self.add_input(TensorInput(dtype, shape, data if values is None else tuple(values), None, 0, trains, role))
+
+    def role_of(self, value: Value) -> str:
+        return self._inputs[value.ref.name].role if value.is_input else ""
+
     def add_input(self, spec: TensorInput) -> Value:
         name = f"x{len(self._inputs)}"
         self._inputs[name] = spec
         self._storages[name] = storage_of(spec, self._storages)
+        if spec.role in (PARAMETER, CONSTANT):
+            self._read_only.add(storage_key(self._storages[name]))
         if self._foreign is not None:
             self._foreign.add(storage_key(self._storages[name]))
         return self._define(name, view_of(spec, self._storages[name]), is_input=True)
@@ -179,7 +210,9 @@ class Builder:
             self._local.add(value.ref.name)
 
     def owns(self, value: Value) -> bool:
-        """Whether the tensor's storage was made by the block under construction, if there is one."""
+        """Whether it may be written to: it is no weight, and the block under construction, if any, made it."""
+        if self._read_only and value.dtype and storage_key(value.real) in self._read_only:
+            return False
         return self._foreign is None or (not value.is_input and storage_key(value.real) not in self._foreign)
 
     def capturable(self, beside: Value | None = None) -> list[Value]:
@@ -218,7 +251,7 @@ class Builder:
             return None
         count = torch.Size(shape).numel()
         for name, owner in self._inputs.items():
-            if owner.dtype == dtype and 0 < count <= owner.stored and not owner.requires_grad:
+            if owner.dtype == dtype and 0 < count <= owner.stored and not (owner.requires_grad or owner.role):
                 return TensorInput(dtype, shape, Shared(name), offset=self.choices.between(0, owner.stored - count))
         return None
 
@@ -307,9 +340,13 @@ class Builder:
             raise Rejected
         step = Step(op, tuple(args), kwargs or {}).map_leaves(lambda leaf: leaf.ref if type(leaf) is Value else leaf)
         mutates = not step.is_custom and is_in_place(step)
-        if mutates and not all(self.owns(self._values[name]) for name in writes(step)):
+        if mutates and not (self.options.writes and all(self.owns(self._values[name]) for name in writes(step))):
+            raise Rejected
+        if step.is_custom and self._read_only and not all(self.owns(self._values[name]) for name in writes(step)):
             raise Rejected
         try:
+            if step.is_layer:
+                check_layer(step, self._inputs)
             check_restructuring(step, self._reals, (self._reals[name] for name in self._inputs))
             with contextlib.nullcontext() if total and not mutates and not self.options.large else DefinedOnly():
                 result = checked_call(step, self._reals)
@@ -385,7 +422,7 @@ class Builder:
         roots = [value.real for value in outputs if value.dtype and value.real.requires_grad]
         try:
             if leaves and program.mutates:  # autograd refuses some writes to views, unless `_still_usable` has looked
-                interpreter.run(program, program.example_inputs())
+                interpreter.run(program, materialise(program.calls[0]))
             if leaves and roots:
                 torch.autograd.grad(roots, leaves, [torch.ones_like(root) for root in roots], allow_unused=True)
         except RuntimeError:

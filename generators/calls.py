@@ -24,7 +24,7 @@ def _with_one_argument(choices: Choices, program: Program) -> Program:
         (index, position, leaf)
         for index, step in enumerate(program.steps)
         for position, leaf in enumerate(step.leaves())
-        if type(leaf) in (int, float) and not step.blocks and step.op != "torch.tensor"
+        if type(leaf) in (int, float) and not (step.blocks or step.is_layer) and step.op != "torch.tensor"
     ]
     if not places:
         return program
@@ -63,7 +63,7 @@ def _other_number(choices: Choices, value: Input) -> Input:
 
 def _other_values(choices: Choices, spec: Input) -> Input:
     # Integers may be indices or bounds.
-    if not isinstance(spec, TensorInput) or spec.dtype not in FLOAT_VALUED or not spec.stored:
+    if not isinstance(spec, TensorInput) or spec.dtype not in FLOAT_VALUED or not spec.stored or spec.role:
         return spec
     return replace(spec, data=inputs.data(choices, spec.dtype, spec.stored, exact=True))
 

@@ -80,6 +80,14 @@ def data(choices: Choices, dtype: str, count: int, exact: bool) -> tuple[Scalar,
     return tuple(_floats(draw, info, count, exact) if info.kind is float else _integers(draw, info, count))
 
 
+def weights(choices: Choices, dtype: str, count: int, exact: bool) -> tuple[Scalar, ...] | Fill:
+    """Finite and moderate, as trained ones are."""
+    values = data(choices, dtype, count, exact)
+    if isinstance(values, Fill) or DTYPE_INFO[dtype].kind is not float:
+        return values
+    return tuple(value + 0.0 if value == 0 or 1e-4 < abs(value) < 100 else 2.0 for value in values)
+
+
 def tensor(choices: Choices, dtype: str, sizes: Shape, exact: bool, strided: float) -> TensorInput:
     """Mostly contiguous; otherwise permuted, with gaps, at an offset, or broadcast."""
     spec = TensorInput(dtype, sizes, ())

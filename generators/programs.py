@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 import contextlib
 import functools
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.builder import Options as Options
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.generators.motifs import COMPILER_THEMES, PRODUCTION, SIZE_THEMES, THEMES, control_flow
+from magi_fuzz.generators.motifs import COMPILER_THEMES, LAYER_THEMES, PRODUCTION, SIZE_THEMES, THEMES, control_flow
 from magi_fuzz.generators.motifs.basic import Motif
 from magi_fuzz.generators.motifs.custom_ops import custom_op
 from magi_fuzz.generators.motifs.patterns import registered_pattern
@@ -19,7 +20,7 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO
 
 _WRITING_THEMES = ("write", "write-to-out", "write-through-view", "read-then-write", "restructure")
-_ALL_THEMES = THEMES | SIZE_THEMES | COMPILER_THEMES
+_ALL_THEMES = THEMES | SIZE_THEMES | COMPILER_THEMES | LAYER_THEMES
 _MOTIFS = [motif for motif, _ in _ALL_THEMES.values()]
 _DEEPEST = 3
 PATTERN = "registered-pattern"
@@ -28,7 +29,7 @@ PATTERN = "registered-pattern"
 def draw_style(choices: Choices, options: Options) -> Style:
     weights = [DTYPE_INFO[dtype].weight + options.hunting for dtype in options.dtypes]
     main_dtype = choices.weighted(options.dtypes, weights)
-    return Style(
+    style = Style(
         options,
         main_dtype,
         mixing=choices.pick((0.0, 0.0, 0.15, 0.5)),
@@ -38,12 +39,15 @@ def draw_style(choices: Choices, options: Options) -> Style:
         and choices.chance(0.6 if options.hunting else 0.2),
         shared_inputs=options.shared_inputs and not options.dynamic and choices.chance(0.1),
         # Many passes leave any other layout alone.
-        strided=choices.pick((0.0, 0.22, 0.4)),
+        strided=choices.pick((0.0, 0.22, 0.4)) if options.strided_inputs else 0.0,
         favoured=options.favoured if options.favoured and choices.chance(0.85) else frozenset(),
     )
+    if options.modules and (options.theme in LAYER_THEMES or choices.chance(options.modules)):
+        return replace(style, state=choices.pick((0.3, 0.6, 0.9)), training=options.training and choices.chance(0.12))
+    return style
 
 
-def _theme_weights(choices: Choices, options: Options) -> list[int]:
+def _theme_weights(choices: Choices, options: Options, is_module: bool) -> list[int]:
     """Leaves out some themes, so that the rest meet more often. Many passes skip any graph that mutates."""
     writes = choices.chance(0.5)
     weights = {
@@ -53,9 +57,11 @@ def _theme_weights(choices: Choices, options: Options) -> list[int]:
     weights["arithmetic"] = THEMES["arithmetic"][1]
     weights |= {name: weight if options.dynamic else 0 for name, (_, weight) in SIZE_THEMES.items()}
     weights |= {name: weight if options.hunting else 0 for name, (_, weight) in COMPILER_THEMES.items()}
+    boost = 8 if options.layers else 1
+    weights |= {name: boost * weight if is_module else 0 for name, (_, weight) in LAYER_THEMES.items()}
     for group, rows in GROUPS.items() if options.favoured else ():
         weights[group] += 12 * sum(row.name in options.favoured for row in rows)
-    if options.theme in weights and options.theme not in PRODUCTION:
+    if options.theme in weights and options.theme not in PRODUCTION | LAYER_THEMES:
         weights[options.theme] += sum(weights.values()) // 2
     return list(weights.values())
 
@@ -84,7 +90,7 @@ def _add_control_flow(builder: Builder, motifs: Callable[[], Motif], depth: int 
 def generate(choices: Choices, options: Options) -> Program:
     builder = Builder(choices, draw_style(choices, options), options.max_ops + options.spare_ops)
     length = choices.between(options.min_ops, options.max_ops)
-    weights = _theme_weights(choices, options)
+    weights = _theme_weights(choices, options, bool(builder.style.state))
     themed_at = choices.below(length)
     theme, wants_blocks = options.theme, options.control_flow
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from magi_fuzz.program.modules.source import plain_inputs
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -26,7 +27,7 @@ def with_shape(choices: Choices, spec: TensorInput, shape: tuple[int, ...]) -> T
     # The old values again, since they may be indices.
     old = spec.data if isinstance(spec.data, tuple) and count <= EXPLICIT_LIMIT else ()
     data = tuple(islice(cycle(old), count)) or inputs.data(choices, spec.dtype, count, exact=True)
-    return TensorInput(spec.dtype, shape, data, None if strides == row_major(shape) else strides, 0, spec.requires_grad)
+    return replace(spec, shape=shape, data=data, strides=None if strides == row_major(shape) else strides, offset=0)
 
 
 def resized(choices: Choices, spec: Input, sizes: Mapping[int, int]) -> Input:
@@ -48,13 +49,14 @@ def _changes(choices: Choices, call: Call) -> Iterator[dict[int, int]]:
 def with_other_sizes(choices: Choices, program: Program) -> Program:
     """Adds up to two calls that eager accepts."""
     calls = list(program.calls)
-    for sizes in filter(None, _changes(choices, calls[0])):
+    for sizes in filter(None, _changes(choices, plain_inputs(calls[0]))):
         try:
-            call = {name: resized(choices, spec, sizes) for name, spec in calls[0].items()}
+            call = {name: resized(choices, spec, sizes) for name, spec in calls[0].items()} | program.state
             check_defined(replace(program, calls=(call,)))
         except Exception:
             continue
-        calls.append(call)
+        if not program.state or call != calls[0]:
+            calls.append(call)
         if len(calls) == _MOST_CALLS:
             break
     return replace(program, calls=tuple(calls), dynamic=True)

@@ -196,9 +196,8 @@ def check(
         if each.domain is not domain:
             raise UsageError(f"{each} cannot be given a {type(program).__name__}")
         with _torch_left_as_it_was(settings):
-            if not Judge(settings.root).contract(case).gradients:
-                case = replace(case, program=domain.without_gradients(program))
-            verdict = driver.check(case)
+            gradients = Judge(settings.root).contract(case).gradients
+            verdict = driver.check(replace(case, program=domain.with_gradients(program, gradients)))
         if verdict.outcome is Outcome.INVALID:
             raise UsageError(f"the program cannot be judged: {verdict.reason}")
         if not verdict.is_decided and verdict.outcome is not Outcome.IDLE:

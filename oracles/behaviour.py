@@ -35,6 +35,8 @@ class Comparison:
     waived: Collection[str] = ()
     rtol: float = 0.0
     atol: float = 0.0
+    # The positions of the inputs that the graph has a copy of, so that it shares storage with none of them.
+    copied: Collection[int] = ()
     undecided: Undecided | None = None
     zero_signs: list[Difference] = field(default_factory=list)
     # Places that already have a difference, which later oracles pass over.
@@ -242,7 +244,8 @@ def aliases(comparison: Comparison) -> Iterator[Difference]:
     expected, actual = _storages(comparison.expected), _storages(comparison.actual)
     if len(set(expected.values())) == len(set(actual.values())) == len(expected) == len(actual):
         return
-    for first, second in combinations((place for place in expected if place in actual), 2):
+    copied = {Place("input", index) for index in comparison.copied}
+    for first, second in combinations((place for place in expected if place in actual and place not in copied), 2):
         shared, is_shared = (
             share_storage(run.at(first), run.at(second)) for run in (comparison.expected, comparison.actual)
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from magi_fuzz.generators.motifs import aliasing, basic, constants, near_misses, production, shapes, sizes, structures
+from magi_fuzz.generators.motifs import aliasing, basic, constants, near_misses, networks, production, shapes, sizes, structures
 from magi_fuzz.generators.motifs.basic import Motif, one_of
 from magi_fuzz.generators.rare_ops import RARE_OPS
 from magi_fuzz.generators.table import GROUP_WEIGHTS
@@ -42,6 +42,14 @@ SIZE_THEMES: dict[str, tuple[Motif, int]] = {
     "size-query": (sizes.size_query, 4),
     "data-dependent-size": (sizes.data_dependent_size, 3),
     "size-arithmetic": (sizes.size_arithmetic, 20),
+}
+# For programs that are modules, which is when the weights apply.
+LAYER_THEMES: dict[str, tuple[Motif, int]] = {
+    "one-layer": (networks.one_layer, 20),
+    "layer-block": (networks.block, 12),
+    "parallel-layers": (networks.parallel, 5),
+    "computed-weight": (networks.computed_weight, 6),
+    "running-state": (networks.running_state, 2),
 }
 # For hunting in the compiler itself, which is when the weights apply.
 COMPILER_THEMES: dict[str, tuple[Motif, int]] = {

@@ -40,7 +40,8 @@ def again(builder: Builder, made: Value) -> Value:
     def alike(leaf: Any) -> Any:
         x = builder.value_of(leaf) if type(leaf) is Ref else leaf
         if isinstance(x, Value) and x.dtype and builder.choices.chance(others):
-            return builder.new_input(x.dtype, x.shape)
+            role = builder.role_of(x)
+            return builder.new_state(role, x.dtype, x.shape) if role else builder.new_input(x.dtype, x.shape)
         return x
 
     kwargs = {key: map_leaves(value, alike) for key, value in step.kwargs.items()}

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from magi_fuzz.generators.variation.modules import LAYER_EDITS, MODULE_EDITS
+from magi_fuzz.program.modules.layers import TRAINING
+from magi_fuzz.program.steps import Step
 import contextlib
 from dataclasses import replace
 
@@ -12,7 +15,7 @@ from magi_fuzz.generators.programs import Options, attempt, draw_style
 from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.generators.variation.editor import Editor
 from magi_fuzz.generators.variation.inputs import INPUT_EDITS
-from magi_fuzz.generators.variation.steps import GROWING_EDITS, STEP_EDITS
+from magi_fuzz.generators.variation.steps import GROWING_EDITS, STEP_EDITS, Edit
 from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import FLOATS
@@ -26,6 +29,9 @@ def _builder(choices: Choices, program: Program, options: Options) -> Builder:
     style = draw_style(choices, options)
     main = next((dtype for dtype in dtypes if dtype in FLOATS), dtypes[0] if dtypes else style.main_dtype)
     style = replace(style, main_dtype=main, gradients=program.has_gradients, shared_inputs=False)
+    if options.modules:
+        is_training = any(step.kwargs.get(TRAINING) for step in program.steps if step.is_layer)
+        style = replace(style, state=0.5 if program.is_module else 0.0, training=is_training)
     return Builder(choices, style, len(program.steps) + _SPARE_STEPS)
 
 
@@ -34,15 +40,18 @@ def _surround(builder: Builder, probability: float) -> None:
         attempt(builder, builder.choices.weighted(_MOTIFS, _MOTIF_WEIGHTS))
 
 
+def _edit_for(builder: Builder, step: Step, edits: dict[Edit, int]) -> Edit:
+    if builder.style.state and builder.choices.chance(0.6 if step.is_layer else 0.1):
+        edits = LAYER_EDITS
+    return builder.choices.weighted(list(edits), list(edits.values()))
+
+
 def _edited(choices: Choices, program: Program, options: Options, edits: int) -> Program:
     builder = _builder(choices, program, options)
     editor, edited = Editor(builder, program), {choices.below(len(program.steps)) for _ in range(edits)}
     _surround(builder, 0.06)
     for index, step in enumerate(program.steps):
-        edit = (
-            choices.weighted(list(STEP_EDITS), list(STEP_EDITS.values())) if index in edited else Editor.emit_or_repair
-        )
-        edit(editor, step)
+        (_edit_for(builder, step, STEP_EDITS) if index in edited else Editor.emit_or_repair)(editor, step)
     _surround(builder, 0.12)
     return editor.finish()
 
@@ -54,12 +63,7 @@ def grow(choices: Choices, program: Program, options: Options) -> Program | None
     editor, edited = Editor(_builder(choices, program, options), program), choices.pick(program.steps)
     with contextlib.suppress(Rejected):
         for step in program.steps:
-            edit = (
-                choices.weighted(list(GROWING_EDITS), list(GROWING_EDITS.values()))
-                if step is edited
-                else Editor.emit_or_repair
-            )
-            edit(editor, step)
+            (_edit_for(editor.builder, step, GROWING_EDITS) if step is edited else Editor.emit_or_repair)(editor, step)
         return grown if (grown := editor.finish()).steps else None
     return None
 
@@ -70,8 +74,9 @@ def vary(choices: Choices, program: Program, options: Options) -> Program | None
     changes = choices.pick((1, 1, 1, 2, 2, 3))
     of_inputs = sum(choices.chance(0.35) for _ in range(changes))
     with contextlib.suppress(Rejected):
+        edits = INPUT_EDITS | MODULE_EDITS if options.modules else INPUT_EDITS
         for _ in range(of_inputs):
-            program = choices.weighted(list(INPUT_EDITS), list(INPUT_EDITS.values()))(choices, program, options)
+            program = choices.weighted(list(edits), list(edits.values()))(choices, program, options)
         has_blocks = any(step.blocks for step in program.steps)
         if program.steps and not has_blocks:
             program = _edited(choices, program, options, changes - of_inputs)

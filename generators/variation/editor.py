@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from magi_fuzz.generators.motifs import networks
 import contextlib
 from dataclasses import replace
 from typing import Any
@@ -112,6 +113,8 @@ class Editor:
             with contextlib.suppress(Rejected):
                 if step.op in ROW_OF:
                     return self.redraw(step, ROW_OF[step.op])
+                if step.is_layer:
+                    return self.bind(step, networks.layer(self.builder, self.subject(step), [step.name]))
             self.bind(step, self.subject(step))
 
     def _observe(self, x: Value) -> None:

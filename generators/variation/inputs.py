@@ -14,7 +14,7 @@ from magi_fuzz.generators.programs import Options
 from magi_fuzz.generators.resizing import resized, with_shape
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DIFFERENTIABLE, FLOAT_VALUED, INTEGERS
-from magi_fuzz.program.inputs import Shared, TensorInput
+from magi_fuzz.program.inputs import PARAMETER, Shared, TensorInput, state_of, with_roles_of
 from magi_fuzz.program.steps import Constant
 
 Edit = Callable[[Choices, Program, Options], Program]
@@ -39,12 +39,15 @@ def _some(choices: Choices, specs: Mapping[str, TensorInput], all_chance: float)
 def _with(program: Program, changed: Mapping[str, Any], literals: Mapping[Any, Any] | None = None) -> Program:
     if any(spec.numel > inputs.MOST_ELEMENTS for spec in changed.values()):
         raise Rejected
+    changed = with_roles_of(program.calls[0], changed)
+    if any(spec.role == PARAMETER and spec.dtype not in DIFFERENTIABLE for spec in state_of(changed).values()):
+        raise Rejected
     program = replace(program, calls=({**program.calls[0], **changed},))
     return program.with_literals(literals) if literals else program
 
 
 def _refilled(choices: Choices, spec: TensorInput, dtype: str) -> TensorInput:
-    data = inputs.data(choices, dtype, spec.stored, exact=choices.chance(0.5))
+    data = (inputs.weights if spec.role else inputs.data)(choices, dtype, spec.stored, exact=choices.chance(0.5))
     return replace(spec, dtype=dtype, data=data, requires_grad=spec.requires_grad and dtype in DIFFERENTIABLE)
 
 
@@ -111,13 +114,15 @@ def other_layout(choices: Choices, program: Program, options: Options) -> Progra
         fresh = inputs.tensor(choices, spec.dtype, spec.shape, choices.chance(0.5), strided=0.85)
         return replace(fresh, requires_grad=spec.requires_grad)
 
-    return _with(program, {name: laid_out(spec) for name, spec in _some(choices, _own(program), 0.3).items()})
+    specs = {name: spec for name, spec in _own(program).items() if options.strided_inputs and not spec.role}
+    return _with(program, {name: laid_out(spec) for name, spec in _some(choices, specs, 0.3).items()})
 
 
 def other_gradients(choices: Choices, program: Program, options: Options) -> Program:
     if not options.gradients or program.has_gradients:
         return program.without_gradients()
-    floats = {name: spec for name, spec in _own(program).items() if spec.dtype in DIFFERENTIABLE}
+    roles = ("", PARAMETER) if options.weight_gradients else ("",)
+    floats = {name: spec for name, spec in _own(program).items() if spec.dtype in DIFFERENTIABLE and spec.role in roles}
     return _with(program, {n: replace(spec, requires_grad=True) for n, spec in _some(choices, floats, 0.5).items()})
 
 

@@ -19,8 +19,9 @@ from magi_fuzz.fields import conflict_in, one_of, plain_name, record, typed
 from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.trial.verdict import Case, EarlierCalls, Origin, TargetName
 
-# Format 2 adds `hash_seed` and `earlier`, and has other cotangents. A case stays in the format that it was saved in.
-FORMAT = 2
+# Format 2 adds `hash_seed` and `earlier`, and has other cotangents. Format 3 adds weights and layers, and is written
+# only for a case that has them. A case stays in the format that it was saved in.
+FORMAT = 3
 STATUSES = ("new", "known", "fixed", "ignored")
 _TEXTS = ("id", "title", "expected", "actual", "note", "confirmed_on")
 _LINE_WIDTH = 116
@@ -71,9 +72,10 @@ def _encoded(program: Any) -> dict[str, Any]:
 def dumps(saved: SavedCase) -> str:
     case = saved.case
     earlier = [{"calls": list(each.calls), **_encoded(each.program)} for each in case.earlier]
+    programs = [case.program, *(each.program for each in case.earlier)]
     origin = {"layer": saved.origin.layer, "part": str(saved.origin.part or "")}
     document = {
-        "format": 1 if case.ramp_cotangents else FORMAT,
+        "format": max(1 if case.ramp_cotangents else 2, *map(case.domain.format, programs)),
         "id": saved.id,
         "status": saved.status,
         "note": saved.note,

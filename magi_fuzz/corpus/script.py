@@ -20,7 +20,8 @@ from magi_fuzz.corpus.format import layout
 from magi_fuzz.corpus.standalone import Copier, is_ours
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.behaviour import comparisons_for
-from magi_fuzz.program.printer import literal, program_source
+from magi_fuzz.program.modules.source import ModuleSource, program_source
+from magi_fuzz.program.printer import literal
 from magi_fuzz.targets.loading import load_pass
 from magi_fuzz.targets.spec import locate
 from magi_fuzz.trial.contract import contract_of
@@ -40,7 +41,7 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.filters.update(literal=literal, comment=_comment, layout=layout, program_source=program_source)
-_TEMPLATES.globals.update(is_class=inspect.isclass, Phase=Phase)
+_TEMPLATES.globals.update(is_class=inspect.isclass, Phase=Phase, ModuleSource=ModuleSource)
 
 
 def _code_for(root: Path, script: Path, spec: str, built_in: str = "{!r}") -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,14 @@ Function = Callable[..., Any]
 Reduction = Callable[[Any], Iterator[Any]]
 
 _LONGEST_INPUT_LINE = 240
+
+
+class Gradients(IntEnum):
+    """What may require one."""
+
+    NONE = 0
+    INPUTS = 1
+    INPUTS_AND_WEIGHTS = 2
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,8 @@ class Runnable(Protocol):
     call_count: int
     dynamic: bool
     has_gradients: bool
+    # The positions of a module's own tensors among the arguments.
+    state: Sequence[int]
 
     def arguments(self, call: int) -> list[Any]:
         """Fresh ones."""
@@ -80,6 +91,10 @@ class Domain(ABC, Generic[P]):
     @abstractmethod
     def op_names(self, program: P) -> frozenset[str]: ...
 
+    def format(self, program: P) -> int:
+        """The oldest version of the corpus that can hold it."""
+        return 1
+
     def size(self, program: P) -> int | None:
         return None
 
@@ -120,7 +135,8 @@ class Domain(ABC, Generic[P]):
         """None if its graph has no symbolic sizes, and so no guard to doubt."""
         return None
 
-    def without_gradients(self, program: P) -> P:
+    def with_gradients(self, program: P, gradients: Gradients) -> P:
+        """With none beyond these."""
         return program
 
     @property
@@ -130,7 +146,7 @@ class Domain(ABC, Generic[P]):
     def load(self, program: P, root: Path) -> None:
         """Makes sure of all that the program names. Raises UsageError."""
 
-    def runnable(self, program: P, device: str, root: Path, gradients: bool) -> Runnable:
+    def runnable(self, program: P, device: str, root: Path, gradients: Gradients) -> Runnable:
         raise NotImplementedError(f"a {self.key} is not run by torch")
 
     def check_defined(self, program: P, run: Callable[[], Sequence[Any]]) -> None:

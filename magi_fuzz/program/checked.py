@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from magi_fuzz.program.modules.layers import TRAINING
 import functools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from magi_fuzz.program import control, interpreter
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import UndefinedBehaviour, check_scalar, run_defined, tensors_in
 from magi_fuzz.program.dtypes import DTYPES
-from magi_fuzz.program.inputs import Call, row_major
+from magi_fuzz.program.inputs import BUFFER, Call, row_major, state_of
 from magi_fuzz.program.steps import COND, RESTRUCTURING, Block, Step
 from magi_fuzz.program.tensors import dtype_name, materialise, storage_key
 
@@ -47,6 +48,7 @@ def _run_block(block: Block, values: dict[str, Any], outer: list[Tensor], argume
 
     def call(step: Step, known: dict[str, Any]) -> Any:
         _require(not step.mutates or storage_key(known[step.destination]) not in storages, "writes to an outer tensor")
+        _require(not (step.is_layer and step.kwargs.get(TRAINING)), "holds a layer in training")
         return checked_call(step, known)
 
     result = interpreter.run_block(block, values, *arguments, call=call)
@@ -106,6 +108,8 @@ def _run_checked(program: Program, call: Call) -> list[Any]:
         check_restructuring(step, values, arguments)
         interpreter.bind(step, checked_call(step, values), values)
     outputs = [values[name] for name in program.outputs]
+    if any(arguments[list(call).index(name)]._version for name, spec in state_of(call).items() if spec.role != BUFFER):
+        raise UndefinedBehaviour("a pass may take it that only buffers are written to")
     if any(isinstance(output, torch.Size) for output in outputs):
         raise TypeError("an output must be a tensor or a number")
     # Eager puts off its complaint about a missing derivative, but torch.compile traces this backward pass at once.

@@ -6,14 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from magi_fuzz.program.inputs import Input, TensorInput
-from magi_fuzz.program.printer import Printable, function_source, program_source
+from magi_fuzz.program.inputs import Input, TensorInput, state_of
+from magi_fuzz.program.modules.source import ModuleSource, is_module, plain_inputs, program_source
+from magi_fuzz.program.printer import Printable, function_source
 from magi_fuzz.program.steps import Constant, Step, placed_on, walk
 
 
 @dataclass(frozen=True, slots=True)
 class Program(Printable):
-    """A function, and the arguments of each call made to it. `str()` gives its PyTorch source."""
+    """A function or a module, and the arguments of each call made to it. `str()` gives its PyTorch source."""
 
     @property
     def all_steps(self) -> list[Step]:
@@ -27,6 +28,15 @@ class Program(Printable):
     @property
     def tensor_inputs(self) -> list[TensorInput]:
         return [value for call in self.calls for value in call.values() if isinstance(value, TensorInput)]
+
+    @property
+    def state(self) -> dict[str, TensorInput]:
+        """The parameters, buffers and constants among its inputs."""
+        return state_of(self.calls[0])
+
+    @property
+    def is_module(self) -> bool:
+        return is_module(self)
 
     @property
     def mutates(self) -> bool:
@@ -56,9 +66,10 @@ class Program(Printable):
 
         return replace(self, steps=tuple(step.map_leaves(swapped) for step in self.steps))
 
-    def without_gradients(self) -> Program:
+    def without_gradients(self, only_weights: bool = False) -> Program:
         def plain(spec: Input) -> Input:
-            return replace(spec, requires_grad=False) if isinstance(spec, TensorInput) else spec
+            is_meant = isinstance(spec, TensorInput) and (spec.role or not only_weights)
+            return replace(spec, requires_grad=False) if is_meant and isinstance(spec, TensorInput) else spec
 
         return replace(self, calls=tuple({name: plain(spec) for name, spec in call.items()} for call in self.calls))
 
@@ -67,16 +78,25 @@ class Program(Printable):
         return self if device == "cpu" else replace(self, steps=placed_on(device, self.steps))
 
     def function(self, device: str = "cpu") -> Callable[..., Any]:
-        """The program as a Python function, ready for `torch.compile`."""
+        """The program as a Python function, or with state as a new `nn.Module`, ready for `torch.compile`."""
+        from magi_fuzz.program.ops import as_function
+        from magi_fuzz.program.tensors import materialise
+
+        if not self.is_module:
+            return as_function(function_source(self, device), self.steps)
+        return self.module_maker(device)(dict(zip(self.state, materialise(self.state, device), strict=True)))
+
+    def module_maker(self, device: str = "cpu") -> Callable[[Mapping[str, Any]], Callable[..., Any]]:
+        """Given the tensors of its state by name, it makes a module that holds them."""
         from magi_fuzz.program.ops import as_function
 
-        return as_function(function_source(self, device), self.steps)
+        return as_function(str(ModuleSource(self, device, given=True)), self.steps)
 
     def example_inputs(self, device: str = "cpu") -> tuple[Any, ...]:
         """Fresh arguments for the last call."""
         from magi_fuzz.program.tensors import materialise
 
-        return tuple(materialise(self.calls[-1], device))
+        return tuple(materialise(plain_inputs(self.calls[-1]), device))
 
     def __str__(self) -> str:
         return program_source(self)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import keyword
+from magi_fuzz.program.dtypes import DIFFERENTIABLE
+from magi_fuzz.program.inputs import BUFFER, PARAMETER, Call, Shared, TensorInput, state_of
+from magi_fuzz.program.modules.layers import LAYERS, NAME, settings_of
 import re
 from collections.abc import Sequence
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.printer import OPERATORS
-from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, COND, WHILE_LOOP, Block, Ref, Step
+from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, COND, WHILE_LOOP, Block, Ref, Step, leaves
 
 
 def _check_step(step: Step, where: str) -> None:
     if step.op not in BUILT_INS and not re.fullmatch(
-        r"(operator|torch(\.(linalg|special|fft|ops(\.\w+){1,2}))?|Tensor|F)\.\w+", step.op
+        r"(operator|torch(\.(linalg|special|fft|ops(\.\w+){1,2}))?|Tensor|F|nn)\.\w+", step.op
     ):
         raise UsageError(f"{where}: {step.op!r:.60} is not a tensor operation")
     if step.op.startswith("operator.") and (OPERATORS.get(step.name) != len(step.args) or step.kwargs):
@@ -24,6 +28,60 @@ def _check_step(step: Step, where: str) -> None:
         raise UsageError(f"{where}: {step.op} is a statement, and has no result")
     if step.op in ATTRIBUTES and (len(step.args) > 1 or step.kwargs):
         raise UsageError(f"{where}: {step.op} takes only the tensor")
+
+
+def _check_path(path: object, where: str) -> None:
+    is_path = isinstance(path, str) and re.fullmatch(r"(?!\d)((?!__)(\d+|[A-Za-z_]\w*)(\.(?!$)|$))+", path, re.ASCII)
+    if not is_path or any(map(keyword.iskeyword, str(path).split("."))) or "\n" in str(path):
+        raise UsageError(f"{where}: {path!r:.60} is not the name of an attribute")
+
+
+def check_layer(step: Step, inputs: Call, where: str = "a step") -> None:
+    """Raises UsageError unless its tensors are the module's own, and its settings are literals."""
+    if (layer := LAYERS.get(step.name)) is None:
+        raise UsageError(f"{where}: there is no layer {step.op}")
+    _check_path(step.kwargs.get(NAME, layer.attribute), where)
+    shapes, settings = {}, settings_of(step.name, step.kwargs)
+    for slot in (slot for slot in layer.slots if slot in step.kwargs):
+        role, given = PARAMETER if slot in layer.parameters else BUFFER, step.kwargs[slot]
+        spec = inputs.get(given.name) if isinstance(given, Ref) else None
+        if not isinstance(spec, TensorInput) or spec.role != role:
+            raise UsageError(f"{where}: the {slot} of {step.op} must be a {role}")
+        shapes[slot] = spec.shape
+    is_literal = all(isinstance(leaf, int | float | str | None) for leaf in leaves(list(settings.values())))
+    if not is_literal or "device" in settings or not step.args:
+        raise UsageError(f"{where}: {step.op} takes its input first, and only numbers and words as its settings")
+    try:
+        layer.arguments(shapes, settings)
+    except (LookupError, TypeError, ValueError):
+        raise UsageError(f"{where}: {step.op} lacks a tensor or a setting, or has a tensor of the wrong rank") from None
+
+
+def check_state(name: str, spec: TensorInput) -> None:
+    if not spec.is_compact:
+        raise UsageError(f"the {spec.role} {name} must be contiguous, with values of its own")
+    if (spec.dtype not in DIFFERENTIABLE) if spec.role == PARAMETER else spec.requires_grad:
+        raise UsageError(f"{name}: only a parameter may require a gradient, and it must hold floats")
+    if spec.attribute:
+        _check_path(spec.attribute, name)
+        if spec.attribute.rpartition(".")[2].isdigit():
+            raise UsageError(f"{name}: {spec.attribute!r:.60} is not the name of an attribute")
+
+
+def _check_module(program: Program) -> None:
+    state = program.state
+    for name, spec in state.items():
+        check_state(name, spec)
+    if any(repr(state_of(call)) != repr(state) for call in program.calls[1:]):
+        raise UsageError("every call must have the same parameters, buffers and constants")
+    if any(isinstance(spec.data, Shared) and spec.data.name in state for spec in program.tensor_inputs):
+        raise UsageError("no input may share the storage of a parameter, a buffer or a constant")
+    for number, step in enumerate(program.all_steps, 1):
+        if step.is_layer:
+            check_layer(step, state, f"step {number}")
+    names = {*program.parameters, *(name for step in program.all_steps for name in step.defines)}
+    if taken := names & {"self", "nn"}:
+        raise UsageError(f"the name {taken.pop()!r} is reserved in a module")
 
 
 def _has_fitting_blocks(step: Step) -> bool:
@@ -75,3 +133,5 @@ def check_form(program: Program) -> None:
     visible = set(program.parameters)
     _check_steps(program.steps, visible, "step ")
     _check_reads(program.outputs, visible, "outputs")
+    if program.is_module or any(spec.role for spec in program.tensor_inputs):
+        _check_module(program)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 Scalar = bool | int | float
 # Above this many elements, explicit values would drown a case file.
 EXPLICIT_LIMIT = 256
+# Of these, a program writes only to buffers. A constant is a plain attribute.
+PARAMETER, BUFFER, CONSTANT = ROLES = ("parameter", "buffer", "constant")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,10 @@ class TensorInput:
     strides: tuple[int, ...] | None = None
     offset: int = 0
     requires_grad: bool = False
+    # One of ROLES if the program's module holds it, and no caller gives it. It is then compact, and alike in each call.
+    role: str = ""
+    # Its name in the module, unless a layer holds it.
+    attribute: str = ""
 
     @property
     def numel(self) -> int:
@@ -70,6 +76,23 @@ class TensorInput:
 
 Input = TensorInput | Scalar
 Call = Mapping[str, Input]
+
+
+def state_of(call: Call) -> dict[str, TensorInput]:
+    return {name: spec for name, spec in call.items() if isinstance(spec, TensorInput) and spec.role}
+
+
+def with_roles_of(old: Call, new: Call) -> Call:
+    """`new` has other values for some of the inputs of `old`."""
+    kept = {name: (spec, new[name]) for name, spec in state_of(old).items() if name in new}
+    return {
+        **new,
+        **{
+            name: replace(spec, role=was.role, attribute=was.attribute)
+            for name, (was, spec) in kept.items()
+            if isinstance(spec, TensorInput)
+        },
+    }
 
 
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from magi_fuzz.program.modules.layers import LAYERS
+from magi_fuzz.program.modules.running import call_layer
 import builtins
 import functools
 import operator
@@ -60,6 +62,8 @@ def resolve(op: str) -> Callable[..., Any]:
     match op.split("."):
         case ["torch", "cond" | "while_loop"]:
             found = getattr(control, name)
+        case ["nn", _] if name in LAYERS:
+            found = functools.partial(call_layer, name)
         case _ if op in ATTRIBUTES:
             found = operator.attrgetter(name)
         case _ if op in BUILT_INS:
@@ -133,7 +137,7 @@ def as_function(source: str, steps: Sequence[Step]) -> Callable[..., Any]:
     """The printed source of these steps as a function, so that `torch.compile` sees what the repro script holds."""
     check_ops(steps)
     # No `__name__`: Dynamo would import that module when it inlines a function.
-    scope: dict[str, Any] = {"torch": torch, "F": torch.nn.functional}
+    scope: dict[str, Any] = {"torch": torch, "F": torch.nn.functional, "nn": torch.nn}
     exec(compile(source, "<program>", "exec"), scope)
     function: Callable[..., Any] = scope["program"]
     return function

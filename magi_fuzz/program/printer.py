@@ -140,7 +140,7 @@ class _Body:
             returned = f"({returned})" if len(block.outputs) > 1 else returned
             return _Expression(f"{f'lambda {parameters}'.rstrip()}: {returned}")
         self.flush()
-        self.lines += _define(f"{name}({parameters})", lines).splitlines()
+        self.lines += definition(f"{name}({parameters})", lines).splitlines()
         return _Expression(name)
 
     def subscript(self, index: Any) -> str:
@@ -180,13 +180,13 @@ class _Body:
         return _Expression(element if step.name == "getitem" else f"{element} = {operands[2].text}")
 
 
-def _define(signature: str, lines: list[str]) -> str:
+def definition(signature: str, lines: list[str]) -> str:
     return "\n    ".join([f"def {signature}:", *lines]) + "\n"
 
 
-def function_source(program: Printable, device: str = "cpu") -> str:
+def function_source(program: Printable, device: str = "cpu", name: str = "program") -> str:
     body = _Body(placed_on(device, program.steps), program.outputs)
-    return _define(f"program({', '.join(program.calls[0])})", body.finish(program.outputs))
+    return definition(f"{name}({', '.join(program.calls[0])})", body.finish(program.outputs))
 
 
 def _nested(values: list[Any], shape: tuple[int, ...]) -> Any:
@@ -196,7 +196,7 @@ def _nested(values: list[Any], shape: tuple[int, ...]) -> Any:
     return [_nested(values[row * size : (row + 1) * size], shape[1:]) for row in range(shape[0])]
 
 
-def _storage(spec: TensorInput, device: str, shape: tuple[int, ...] | None = None) -> str:
+def values_source(spec: TensorInput, device: str, shape: tuple[int, ...] | None = None) -> str:
     """The input's data as a flat tensor, or as one of the given shape."""
     place = "" if device == "cpu" else f".to({device!r})"
     if isinstance(spec.data, Fill):
@@ -217,7 +217,7 @@ def input_lines(call: Call, device: str = "cpu") -> list[str]:
     """Statements that bind each parameter to its argument."""
     specs = {name: spec for name, spec in call.items() if isinstance(spec, TensorInput)}
     owners = {spec.data.name for spec in specs.values() if isinstance(spec.data, Shared)}
-    lines = [f"{name}_storage = {_storage(spec, device)}" for name, spec in specs.items() if name in owners]
+    lines = [f"{name}_storage = {values_source(spec, device)}" for name, spec in specs.items() if name in owners]
 
     def value(name: str, spec: Input) -> str:
         if not isinstance(spec, TensorInput):
@@ -229,24 +229,10 @@ def input_lines(call: Call, device: str = "cpu") -> list[str]:
         elif name in owners:
             storage, suffix = f"{name}_storage", f".detach(){suffix}" if spec.is_compact else suffix
         elif spec.is_compact:
-            return _storage(spec, device, spec.shape) + suffix
+            return values_source(spec, device, spec.shape) + suffix
         else:
-            storage = _storage(spec, device)
+            storage = values_source(spec, device)
         offset = f", {spec.offset}" if spec.offset else ""
         return f"{storage}.as_strided({spec.shape}, {spec.effective_strides}{offset}){suffix}"
 
     return lines + [f"{name} = {value(name, spec)}" for name, spec in call.items()]
-
-
-def program_source(program: Printable, device: str = "cpu") -> str:
-    """A program file: `program`, `example_inputs` and, where they apply, `earlier_calls` and `DYNAMIC`."""
-    arguments = f"({', '.join(program.calls[0])}{',' if len(program.calls[0]) == 1 else ''})"
-    *earlier, last = program.calls
-    parts = [
-        function_source(program, device),
-        _define("example_inputs()", [*input_lines(last, device), f"return {arguments}"]),
-    ]
-    if earlier:
-        lines = [line for call in earlier for line in [*input_lines(call, device), f"calls.append({arguments})"]]
-        parts.append(_define("earlier_calls()", ["calls = []", *lines, "return calls"]))
-    return "\n\n".join([*parts, "DYNAMIC = True\n"] if program.dynamic else parts)

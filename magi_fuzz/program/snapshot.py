@@ -88,6 +88,14 @@ class Snapshot:
                     yield from Snapshot(inner, self.meta_key).rows
             yield row
 
+    def named_buffers(self) -> Iterator[tuple[str, torch.Tensor]]:
+        """Its own copies, with the constants."""
+        for row in self.rows:
+            if isinstance(row.target, torch.nn.Module | Snapshot):
+                yield from ((f"{row.node.target}.{name}", each) for name, each in row.target.named_buffers())
+            elif row.op == "get_attr" and type(row.target) is torch.Tensor:
+                yield str(row.node.target), row.target
+
     def calls(self) -> Iterator[Row]:
         return (row for row in self.all_rows() if row.op.startswith("call"))
 
@@ -169,10 +177,14 @@ def copy_state(attribute: Any, storages: dict[int, torch.UntypedStorage] | None 
     with _disable_current_modes():
         if is_plain_tensor(attribute):
             (twin,) = duplicate([attribute], storages)
-            is_parameter = isinstance(attribute, torch.nn.Parameter)
-            return torch.nn.Parameter(twin, attribute.requires_grad) if is_parameter else twin
-        is_layer = isinstance(attribute, torch.nn.Module) and type(attribute).__module__.startswith("torch.nn.")
-        return copy.deepcopy(attribute) if is_layer and not graph_modules(attribute) else attribute
+            twin = torch.nn.Parameter(twin, attribute.requires_grad) if type(attribute) is not torch.Tensor else twin
+            vars(twin).update(vars(attribute))
+            return twin
+        is_layer = isinstance(attribute, torch.nn.Module) and type(attribute).__module__.startswith("torch.")
+        if not is_layer or graph_modules(attribute):
+            return attribute
+        tensors = filter(is_plain_tensor, (*attribute.parameters(), *attribute.buffers()))
+        return copy.deepcopy(attribute, {id(each): copy_state(each, storages) for each in tensors})
 
 
 def _bound(row: Row) -> tuple[Any, Any]:

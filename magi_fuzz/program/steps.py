@@ -81,6 +81,10 @@ class Step:
         return self.op.startswith("torch.ops.") and not self.op.startswith("torch.ops.aten.")
 
     @property
+    def is_layer(self) -> bool:
+        return self.op.startswith("nn.")
+
+    @property
     def is_factory(self) -> bool:
         """In any spelling, `torch.ops.aten.full.default` included."""
         return self.name in FACTORIES and self.op.startswith("torch.") and not self.is_custom

@@ -10,7 +10,7 @@ from torch.utils._mode_utils import no_dispatch
 
 from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.dtypes import dtype_name as dtype_name
-from magi_fuzz.program.inputs import Call, Fill, Input, Scalar, Shared, TensorInput, dense_strides, row_major
+from magi_fuzz.program.inputs import PARAMETER, Call, Fill, Input, Scalar, Shared, TensorInput, dense_strides, row_major
 
 # Up to this many elements, an imported tensor keeps its values until the shrinker finds that it can do without them.
 _MOST_KEPT = 1 << 16
@@ -42,6 +42,8 @@ def view_of(spec: TensorInput, storage: torch.Tensor) -> torch.Tensor:
     tensor = storage.as_strided(spec.shape, spec.effective_strides, spec.offset)
     if spec.is_compact:
         tensor = tensor.detach()  # no `_base`, like the `torch.tensor(...)` that the printer writes
+    if spec.role == PARAMETER:
+        return torch.nn.Parameter(tensor, spec.requires_grad)
     return tensor.requires_grad_() if spec.requires_grad else tensor
 
 

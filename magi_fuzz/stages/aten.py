@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
@@ -21,7 +21,7 @@ from magi_fuzz.program.steps import Step, leaves, map_leaves
 from magi_fuzz.program.tensors import materialise, storage_key
 from magi_fuzz.stages.fakes import Fakes
 from magi_fuzz.stages.pipeline import Compiler
-from magi_fuzz.stages.recorder import Entry, Recorder, aten, live
+from magi_fuzz.stages.recorder import Entry, Recorder, aten, live, module_from
 from magi_fuzz.stages.stage import (
     DirectGraphs,
     NeedsRealCapture,
@@ -134,35 +134,6 @@ class _Trace:
         self.gradients = [None if gradient is None else self._entry(gradient) for gradient in gradients]
 
 
-def _module(inputs: dict[str, Entry], body: list[Entry], outputs: Sequence[Entry | None], fakes: Fakes) -> GraphModule:
-    graph = Graph()
-    nodes: dict[Entry, Node] = {}
-    constants: dict[str, torch.Tensor] = {}
-
-    def node_of(argument: Any) -> Any:
-        return nodes[argument] if type(argument) is Entry else argument
-
-    def add(entry: Entry, op: str, target: Any, args: Any, kwargs: Any) -> None:
-        node = nodes[entry] = add_node(graph, op, target, tuple(args), kwargs)
-        real = entry.value
-        node.meta["val"] = fakes.of(real)
-        if isinstance(real, torch.Tensor):
-            layout = torch.contiguous_format if real.is_contiguous() else None
-            node.meta["tensor_meta"] = TensorMetadata(real.shape, real.dtype, False, real.stride(), layout, False, {})
-
-    for name, entry in inputs.items():
-        add(entry, "placeholder", name, (), {})
-    for entry in body:
-        if entry.op == "get_attr":
-            constants[name := f"_tensor_constant{len(constants)}"] = entry.value
-            add(entry, entry.op, name, (), {})
-        else:
-            kwargs = {key: map_leaves(value, node_of) for key, value in entry.kwargs.items()}
-            add(entry, entry.op, entry.target, map_leaves(entry.args, node_of), kwargs)
-    graph.output(tuple(map(node_of, outputs)))
-    return as_module(graph, constants)
-
-
 def _modules(trace: _Trace) -> list[GraphModule]:
     entries = trace.recorder.entries
     forward, backward = entries[: trace.forward_length], entries[trace.forward_length :]
@@ -174,22 +145,22 @@ def _modules(trace: _Trace) -> list[GraphModule]:
     )
     if not trace.tangents:
         inputs = {f"arg{position}_1": entry for position, entry in enumerate(trace.inputs)}
-        return [_module(inputs, forward_body, trace.outputs, trace.fakes)]
+        return [module_from(inputs, forward_body, trace.outputs, trace.fakes)]
     read_later = {operand for entry in backward_body for operand in entry.operands} | set(gradients)
     saved = [entry for entry in forward if entry in read_later]
     primals = {f"primals_{position}": entry for position, entry in enumerate(trace.inputs, 1)}
     carried = {f"saved_{position}": entry for position, entry in enumerate(saved, 1)}
     carried |= {f"tangents_{position}": entry for position, entry in enumerate(trace.tangents, 1)}
     return [
-        _module(primals, forward_body, [*trace.outputs, *saved], trace.fakes),
-        _module(carried, backward_body, trace.gradients, trace.fakes),
+        module_from(primals, forward_body, [*trace.outputs, *saved], trace.fakes),
+        module_from(carried, backward_body, trace.gradients, trace.fakes),
     ]
 
 
 class Aten(Stage):
     name = "aten"
-    direct_item_dtypes = INTEGERS
-    capture_every = 400
+    direct_options: ClassVar[Mapping[str, Any]] = {"item_dtypes": INTEGERS}
+    capture_every, cost = 400, 4
     compiles_afresh = True
 
     def build(self, program: Program, device: str) -> DirectGraphs:

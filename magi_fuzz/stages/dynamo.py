@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch.fx import Graph, Node, map_arg
@@ -119,8 +119,8 @@ class _Builder:
 class Dynamo(Stage):
     name = "dynamo"
     meta_key = _META_KEY
-    direct_item_dtypes = NUMBERS
-    capture_every = 160
+    direct_options: ClassVar[Mapping[str, Any]] = {"item_dtypes": NUMBERS}
+    capture_every, cost = 160, 4
 
     def build(self, program: Program, device: str) -> DirectGraphs:
         require_static(program)

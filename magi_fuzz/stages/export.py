@@ -1,72 +1,188 @@
-"""Stage `export`: the functional graph of an `ExportedProgram`, as ExecuTorch and Torch-TensorRT start from."""
+"""The stages that begin with `torch.export`. Repro scripts copy their methods, which so need only torch."""
 
 from __future__ import annotations
 
+from torch._inductor.constant_folding import constant_fold
+from torch._inductor.decomposition import select_decomp_table
 import copy
-from collections.abc import Callable
-from typing import Any
+import importlib
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
+from torch.fx import GraphModule
 
-from magi_fuzz.stages.pipeline import Compiler
-from magi_fuzz.stages.stage import Stage
+from magi_fuzz.errors import Unavailable
+from magi_fuzz.oracles.observation import Cotangent, Observation, observe
+from magi_fuzz.program.data import Program
+from magi_fuzz.stages.recorded_export import recorded_export
+from magi_fuzz.stages.stage import DirectGraphs, NeedsRealCapture, as_module
+from magi_fuzz.stages.weights import HoldsWeights
+from magi_fuzz.targets.exported import module_of, program_of
 
 
-# Repro scripts hold a copy of this function, so it needs only torch and copy.
-def exporting(function: Any, compiler: Any, dynamic: bool) -> Any:
-    """As `torch.compile` does, it exports on the first call, and again for a call that no earlier export accepts."""
+def unlifted(module: Any) -> Any:
+    """With the weights of its ExportedProgram as attributes, and with its writes as trailing `copy_` nodes."""
+    if (program := program_of(module)) is None:
+        return module
+    graph, values, attributes, written = torch.fx.Graph(), {}, {}, {}
+    signature, weights = program.graph_signature, {**program.constants, **program.state_dict}
+    inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
+    if len(inputs) != len(signature.input_specs):
+        raise ValueError(f"its graph has {len(inputs)} inputs, and its signature {len(signature.input_specs)}")
+    specs = dict(zip(inputs, signature.input_specs, strict=True))
+    for node in sorted(inputs, key=lambda node: specs[node].kind.name != "USER_INPUT"):
+        spec = specs[node]
+        if spec.kind.name == "USER_INPUT":
+            values[node] = written[spec.arg.name] = graph.node_copy(node)
+        elif spec.target not in weights:
+            raise ValueError(f"it has no value for {spec.target}")
+        else:
+            attributes[spec.target] = weights[spec.target]
+            values[node] = written[spec.target] = graph.create_node("get_attr", spec.target, name=node.name)
+            values[node].meta = dict(node.meta)
+    for node in module.graph.nodes:
+        if node.op in ("get_attr", "call_module"):
+            attributes[node.target] = operator.attrgetter(node.target)(module)
+    results: Any = graph.graph_copy(module.graph, values)
+    outputs = []
+    for at, result in enumerate(results):
+        spec = signature.output_specs[min(at, len(signature.output_specs) - 1)]
+        if spec.kind.name.endswith("MUTATION") and len(results) == len(signature.output_specs):
+            graph.call_function(torch.ops.aten.copy_.default, (written[spec.target], result))
+        else:
+            outputs.append(result)
+    graph.output(tuple(outputs))
+    return as_module(graph, attributes)
 
+
+def exported(model: Any, inputs: Any, dynamic: bool) -> Any:
     class Module(torch.nn.Module):
         def forward(self, *inputs: Any) -> Any:
-            return function(*inputs)
+            return model(*inputs)
 
-    def export(inputs: Any) -> Any:
-        sizes = [[torch.export.Dim.AUTO] * x.dim() if isinstance(x, torch.Tensor) else None for x in inputs]
-        shapes = {"inputs": tuple(sizes)} if dynamic and inputs else None
-        program = torch.export.export(Module(), copy.deepcopy(inputs), dynamic_shapes=shapes, strict=False)
-        program = program.run_decompositions({})
-        guarded, module = program.module() if dynamic else None, program.graph_module
-        lifted = [program.constants[spec.target] for spec in program.graph_signature.input_specs if spec.target]
-        fakes = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
-        with torch._guards.tracing(torch._guards.TracingContext(torch._guards.detect_fake_mode(fakes))):
-            return program.graph_signature, guarded, lifted, compiler(module, fakes)
+    def symbolic(x: Any) -> Any:
+        return dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) if isinstance(x, torch.Tensor) else None
 
-    def accepts(guarded: Any, inputs: Any) -> bool:
+    is_module, sizes = isinstance(model, torch.nn.Module), torch.utils._pytree.tree_map(symbolic, tuple(inputs))
+    shapes = (sizes if is_module else (sizes,)) if dynamic and inputs else None
+    return torch.export.export(model if is_module else Module(), tuple(inputs), dynamic_shapes=shapes, strict=False)
+
+
+def guards_of(program: Any, dynamic: bool) -> Any:
+    if not dynamic:
+        return lambda inputs: True
+    guarded = copy.deepcopy(program.module())
+
+    def accepts(inputs: Any) -> bool:
         try:
             guarded(*copy.deepcopy(inputs))
         except Exception:
             return False
         return True
 
-    exports: dict[str, Any] = {}
-
-    def call(*inputs: Any) -> Any:
-        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
-        sizes = [[min(size, 2) if dynamic else size for size in x.shape] for x in tensors]
-        # An export assumes the layouts that it saw, and that a symbolic size is at least 2, but checks neither.
-        key = str([sizes, *(x.is_contiguous() or x.stride() if isinstance(x, torch.Tensor) else x for x in inputs)])
-        if key not in exports or (dynamic and not accepts(exports[key][1], inputs)):
-            exports[key] = export(inputs)
-        signature, _, lifted, run = exports[key]
-        named, outputs = dict(zip(signature.user_inputs, inputs, strict=True)), []
-        for spec, result in zip(signature.output_specs, run(*lifted, *inputs), strict=True):
-            if spec.kind.name == "USER_INPUT_MUTATION":
-                named[spec.target].copy_(result)
-            elif spec.kind.name == "USER_OUTPUT":
-                outputs.append(result)
-        return tuple(outputs)
-
-    return call
+    return accepts
 
 
-class Export(Stage):
-    name = "export"
-    trains = False
-    compiles_afresh = True
+class Export(HoldsWeights):
+    """The functional graph of an ExportedProgram, as ExecuTorch and Torch-TensorRT start from."""
 
-    def hook(self, compiler: Compiler) -> Compiler:
-        return compiler
+    name, capture_every, cost = "export", 100, 15
+    trains, has_program = False, True
+    direct_options: ClassVar[Mapping[str, Any]] = {"item_dtypes": (), "writes": False}
 
-    def trace(self, function: Callable[..., Any], backend: Compiler, dynamic: bool, whole: bool) -> Callable[..., Any]:
-        exported: Callable[..., Any] = exporting(function, backend, dynamic)
-        return exported
+    def decompositions(self) -> Any:
+        return {}
+
+    def lowered(self, program: Any) -> Any:
+        return program.run_decompositions(self.decompositions())
+
+    def graph_of(self, program: Any) -> Any:
+        return module_of(program)
+
+    def capture(self, model: Any, inputs: Any, dynamic: bool) -> tuple[GraphModule, Callable[[Any], bool]]:
+        program = self.lowered(exported(model, inputs, dynamic))
+        accepts = guards_of(program, dynamic)
+        return self.graph_of(program), accepts
+
+    def given(self, inputs: Any) -> Any:
+        return torch.utils._pytree.tree_leaves(inputs)
+
+    def standalone(self, module: GraphModule) -> GraphModule:
+        return unlifted(module)  # type: ignore[no-any-return]
+
+    def build(self, program: Program, device: str) -> DirectGraphs:
+        recorded = recorded_export(program, device, self.name, self.decompositions)
+        recorded.run_decompositions = lambda *_: recorded
+        lowered = self.lowered(recorded)
+        del recorded.run_decompositions
+        positions = [at for at, name in enumerate(program.parameters) if name not in program.state]
+
+        def run(graphs: Sequence[Callable[..., Any]], arguments: Sequence[Any], make: Cotangent) -> Observation:
+            return observe(lambda *given: graphs[0](*[given[at] for at in positions]), arguments, make)
+
+        return DirectGraphs([self.graph_of(lowered)], run)
+
+
+class CoreAten(Export):
+    name = "core-aten"
+    # Its decompositions choose other layouts than eager.
+    follows_eager = False
+
+    def decompositions(self) -> Any:
+        return torch.export.default_decompositions()
+
+
+class Edge(CoreAten):
+    """Through the user's own ExecuTorch, whose runtime has neither views nor strides."""
+
+    name, capture_every, cost = "edge", 40, 80
+    generator_options: ClassVar[Mapping[str, Any]] = {"strided_inputs": False}
+    is_compiled, unobserved = False, ("alias", "stride")
+
+    def require_usable(self) -> None:
+        try:
+            importlib.import_module("executorch.exir")
+        except ImportError as error:
+            raise Unavailable(f"stage edge needs ExecuTorch: pip install executorch ({error})") from None
+
+    def lowered(self, program: Any) -> Any:
+        return importlib.import_module("executorch.exir").to_edge(program).exported_program()
+
+
+class Unlifted(Export):
+    """As `torch.export.export(...).module()` gives it, and quantisation takes it: weights are `get_attr` nodes."""
+
+    name, capture_every, cost = "unlifted", 1, 60
+    has_program = False
+
+    def lowered(self, program: Any) -> Any:
+        return program
+
+    def graph_of(self, program: Any) -> Any:
+        module = unlifted(module_of(program))
+        return torch.fx.GraphModule(module, module.graph)
+
+    def build(self, program: Program, device: str) -> DirectGraphs:
+        raise NeedsRealCapture
+
+
+class Frozen(Export):
+    """As Inductor's freezing has it: decomposed, with the weights, and what they alone decide, as constants."""
+
+    name = "frozen"
+    has_program = follows_eager = False
+    unobserved = ("stride",)
+
+    def decompositions(self) -> Any:
+        table = torch.export.default_decompositions()
+        table.update(select_decomp_table())
+        return table
+
+    def graph_of(self, program: Any) -> Any:
+        module = unlifted(module_of(program))
+        module = torch.fx.GraphModule(module, module.graph)
+        if not module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
+            constant_fold(module)
+        return module

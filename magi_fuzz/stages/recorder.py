@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.passes.shape_prop import TensorMetadata
+from magi_fuzz.program.steps import map_leaves
+from magi_fuzz.stages.fakes import Fakes
+from magi_fuzz.stages.stage import add_node, as_module
 import operator
 from dataclasses import dataclass, field
 from typing import Any
@@ -84,3 +90,34 @@ def live(roots: list[Entry]) -> set[Entry]:
         found.update(fresh)
         waiting += fresh
     return found
+
+
+def module_from(inputs: dict[str, Entry], body: list[Entry], outputs: Sequence[Entry | None], fakes: Fakes) -> GraphModule:
+    graph = Graph()
+    nodes: dict[Entry, Node] = {}
+    constants: dict[str, torch.Tensor] = {}
+
+    def node_of(argument: Any) -> Any:
+        return nodes[argument] if type(argument) is Entry else argument
+
+    def add(entry: Entry, op: str, target: Any, args: Any, kwargs: Any) -> None:
+        node = nodes[entry] = add_node(graph, op, target, tuple(args), kwargs)
+        real = entry.value
+        node.meta["val"] = fakes.of(real)
+        if isinstance(real, torch.Tensor):
+            layout = torch.contiguous_format if real.is_contiguous() else None
+            node.meta["tensor_meta"] = TensorMetadata(real.shape, real.dtype, False, real.stride(), layout, False, {})
+
+    for name, entry in inputs.items():
+        add(entry, "placeholder", name, (), {})
+    for entry in body:
+        if entry.op == "get_attr":
+            constants[name := f"_tensor_constant{len(constants)}"] = entry.value
+            add(entry, entry.op, name, (), {})
+        else:
+            kwargs = {key: map_leaves(value, node_of) for key, value in entry.kwargs.items()}
+            add(entry, entry.op, entry.target, map_leaves(entry.args, node_of), kwargs)
+    graph.output(tuple(map(node_of, outputs)))
+    return as_module(graph, constants)
+
+

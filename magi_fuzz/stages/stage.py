@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from magi_fuzz.targets.exported import in_place_of, program_of
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch.fx import Graph, GraphModule, Node
@@ -43,8 +44,11 @@ class DirectGraphs:
 class Stage(ABC):
     name: str
     meta_key = "val"
-    # The dtypes whose `.item()` can be built directly.
-    direct_item_dtypes: Sequence[str] = ()
+    # Options of the generator for all programs, and for those whose graphs are to be built directly.
+    generator_options: ClassVar[Mapping[str, Any]] = {}
+    direct_options: ClassVar[Mapping[str, Any]] = {"item_dtypes": ()}
+    # Roughly how many milliseconds a case takes.
+    cost = 200
     # One case in this many is really captured, which takes about a fifth of the pass lane's time.
     capture_every = 1
     # Whether its graphs have a backward pass, and can be given inputs that share storage.
@@ -57,6 +61,27 @@ class Stage(ABC):
     compiles_afresh = False
     # Whether `hook` gives a graph with gradients in the form that the pass gets.
     hooks_gradients = True
+    # Whether a pass is given the values of the weights, and may change them. They then have no gradients.
+    holds_weights = False
+    # Whether the graph is that of an ExportedProgram.
+    has_program = False
+    # Whether it promises to keep a program's meaning. If not, a program that it changes is refused.
+    follows_eager = True
+    # Whether its graphs may go on to a `torch.compile` backend.
+    is_compiled = True
+    # The kinds of difference that its users cannot observe.
+    unobserved: tuple[str, ...] = ()
+
+    def require_usable(self) -> None:  # noqa: B027
+        """Raises Unavailable."""
+
+    def standalone(self, module: GraphModule) -> GraphModule:
+        """The graph that a pass was given, as one that takes and returns only what the program does."""
+        return module
+
+    def runner(self, graph: Any) -> Any:
+        """A standalone module, or its Snapshot, as a backend's result."""
+        return graph
 
     def at(self, hook: str) -> Stage:
         raise UsageError(f"stage {self.name} has no hook {hook!r}; only Inductor's stages have hooks to choose from")
@@ -107,12 +132,17 @@ def _copy_one(module: GraphModule) -> GraphModule:
     storages: dict[int, torch.UntypedStorage] = {}
     copy = as_module(graph, {name: copy_state(operator.attrgetter(name)(module), storages) for name in read})
     copy.meta.update(module.meta)
+    copy.training = module.training
     return copy
 
 
 def copy_module(module: GraphModule) -> GraphModule:
-    copy: GraphModule = rebuilt(module, _copy_one)
-    return copy
+    twin: GraphModule = rebuilt(module, _copy_one)
+    if (program := program_of(module)) is not None:
+        program = program_of(in_place_of(twin, program))
+        program._state_dict = {name: copy_state(each) for name, each in program.state_dict.items()}
+        program._constants = {name: copy_state(each) for name, each in program.constants.items()}
+    return twin
 
 
 def recompiled(module: GraphModule) -> GraphModule:
@@ -121,8 +151,10 @@ def recompiled(module: GraphModule) -> GraphModule:
     return module
 
 
-def require_static(program: Program) -> None:
+def require_static(program: Program, layers: bool = False) -> None:
     """Raises NeedsRealCapture for what only tracing can turn into a graph."""
+    if not layers and any(step.is_layer for step in program.steps):
+        raise NeedsRealCapture
     has_only_tensors = all(isinstance(spec, TensorInput) for spec in program.calls[0].values())
     if program.dynamic or len(program.calls) > 1 or not has_only_tensors:
         raise NeedsRealCapture

@@ -45,7 +45,7 @@ class Pass:
     target: Target
     function: Any
     # None where the pass does not say. It is then given the graph.
-    takes_module: bool | None
+    takes: str | None
     before: tuple[Pass, ...] = ()
     after: tuple[Pass, ...] = ()
     # The project's root and the folder that it was imported from.
@@ -57,12 +57,25 @@ class Pass:
         return (plain_name(self.target.stage),) if self.target.stage else tuple(getattr(self.function, "stages", ()))
 
     @property
+    def is_made_for_each(self) -> bool:
+        """Whether `function` only makes the pass, given the ExportedProgram."""
+        return self.function is _maker(self.target)
+
+    @functools.cached_property
+    def needs_program(self) -> bool:
+        entry = self.function if self.is_made_for_each else calling.entry_point(self.spec, self.function)
+        parameters = list(inspect.signature(entry).parameters.values())
+        others = parameters if self.is_made_for_each else parameters[1 + len(self.target.args) :]
+        required = [each for each in others if each.default is each.empty and each.name not in self.target.kwargs]
+        return self.takes == "program" or any(map(calling.is_program, required))
+
+    @property
     def idempotent(self) -> bool:
         return self.target.idempotent or getattr(self.function, "idempotent", False) is True
 
     @property
     def doubt(self) -> str | None:
-        if self.takes_module is None:
+        if self.takes is None:
             return (
                 f"{self.spec} is given the Graph, since its first parameter does not say. If that is wrong, {_REMEDY}."
             )
@@ -73,11 +86,17 @@ class Pass:
         self.put_first()
         try:
             with target.context(), _guards_dropped() if target.drops_guards else contextlib.nullcontext():
+                function = calling.constructed(self.function, module) if self.is_made_for_each else self.function
                 result: GraphModule = calling.call_pass(
-                    self.function, bool(self.takes_module), module, *target.args, **target.kwargs
+                    function, self.takes or "graph", module, *target.args, **target.kwargs
                 )
+        except calling.UnusableResult as kind:
+            raise UsageError(
+                f"{self.spec} returns a {kind}, in which magi-fuzz cannot tell the rewritten graph. Wrap the pass in a "
+                "function that returns the module, the graph or the ExportedProgram"
+            ) from None
         except AttributeError as error:
-            if self.takes_module is None and error.obj is module.graph and hasattr(module, str(error.name)):
+            if self.takes is None and error.obj is module.graph and hasattr(module, str(error.name)):
                 raise UsageError(f"{self.spec} was given a Graph, and uses it as a GraphModule; {_REMEDY}") from None
             raise
         return result
@@ -134,9 +153,27 @@ def _guards_dropped() -> Iterator[None]:
         yield
 
 
+def _maker(target: Target) -> Any:
+    return target.factory or (target.run if inspect.isclass(target.run) else None)
+
+
 def _built(target: Target) -> Any:
+    if (make := _maker(target)) is None:
+        return target.run
+    if calling.takes_program(make):
+        inspect.signature(make).bind(**calling.supplied(make, 0))
+        return make
     with target.context(), torch._inductor.config.patch(dict(target.inductor)):
-        return target.factory() if target.factory else target.run() if inspect.isclass(target.run) else target.run
+        return make()
+
+
+def _what_it_takes(spec: str, target: Target, function: Any) -> str | None:
+    if function is not _maker(target):
+        first = calling.first_parameter(spec, function, target.args, target.kwargs)
+        return target.takes or calling.what_it_takes(function, first)
+    if inspect.isclass(function):  # an instance that has not been set up has the same `__call__`
+        return _what_it_takes(spec, target, object.__new__(function)) or "module"
+    return target.takes or "module"
 
 
 def overloads(custom_op: Any) -> list[Any]:
@@ -165,12 +202,11 @@ def as_pass(named: Any, spec: str = "the pass") -> Pass:
         remedy = "" if adapted else " with no arguments; use magi_fuzz.Target(factory=...)"
         raise UsageError(f"cannot construct {spec}{remedy}: {explain(error)}") from None
     ops.trust(op._schema.name for each in target.custom_ops for op in overloads(each))
-    first = calling.first_parameter(spec, function, target.args, target.kwargs)
-    takes_module = target.takes == "module" if target.takes else calling.takes_module(function, first)
+    takes = _what_it_takes(spec, target, function)
     before, after = (
         tuple(as_pass(each, f"a pass {side} {spec}") for each in getattr(target, side)) for side in ("before", "after")
     )
-    return Pass(spec, named, target, function, takes_module, before, after)
+    return Pass(spec, named, target, function, takes, before, after)
 
 
 _loaded: dict[tuple[str, Path], Pass] = {}

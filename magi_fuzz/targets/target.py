@@ -29,13 +29,13 @@ class Target:
     # The pass: a function, a class, an instance or a PatternMatcherPass.
     run: Any = None
     _: KW_ONLY
-    # In place of `run`: makes the pass.
-    factory: Callable[[], Any] | None = None
+    # In place of `run`: makes the pass. If it takes the ExportedProgram, it is called for each graph.
+    factory: Callable[..., Any] | None = None
     stage: str | None = None
     # At Inductor's stages, the name of another hook than the usual one, such as `post_grad_custom_pre_pass`.
     hook: str | None = None
     # What the pass is called with, where its signature does not say.
-    takes: Literal["graph", "module"] | None = None
+    takes: Literal["graph", "module", "program"] | None = None
     # Given to each call, after the graph.
     args: Sequence[Any] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
@@ -51,6 +51,7 @@ class Target:
     # Ops from `torch.library` that generated programs call.
     custom_ops: Sequence[Any] = ()
     dtypes: Collection[torch.dtype] | None = None
+    # Without them, every layer is also in eval mode.
     gradients: bool = True
     # Given the GraphModule, it says whether the graph is within the pass's contract.
     accepts: Callable[[Any], bool] | None = None
@@ -69,8 +70,8 @@ class Target:
         object.__setattr__(self, "waive", frozenset(kind.lower().replace("_", "-") for kind in self.waive))
         if (self.run is None) == (self.factory is None):
             raise ValueError("a Target needs either the pass or a factory that makes it")
-        if self.takes not in (None, "graph", "module"):
-            raise ValueError(f"takes is {self.takes!r}, but must be 'graph' or 'module'")
+        if self.takes not in (None, "graph", "module", "program"):
+            raise ValueError(f"takes is {self.takes!r}, but must be 'graph', 'module' or 'program'")
         if unknown := sorted(set(self.waive) - set(KINDS)):
             raise ValueError(f"waive names {unknown[0]!r}, but the kinds are {', '.join(KINDS)}")
         checked_names(self.dtype_names)

@@ -35,6 +35,7 @@ from magi_fuzz.trial.verdict import Case, Outcome, Phase
 # Told the case, whose code runs next, and how many seconds it may take.
 Watch = Callable[[Case, Phase, float], None]
 _LONGEST_MESSAGE = 160
+_LAYOUT = ("alias", "stride")
 # Our code that runs in the middle of the user's, and calls none of theirs.
 _INSTRUMENTS = {coverage.__file__, edits.__file__, structure.__file__}
 
@@ -207,8 +208,11 @@ class Context:
         phase = Phase.COMPILER if fused else Phase.REWRITTEN
         left_to_inductor = contract.stage.is_lowered and not fused
         waived = self.options.ignored.union(contract.waived, ["stride"] if left_to_inductor else [])
+        # Such a stage has changed these already, and the pass lane has judged what the pass did to them.
+        waived = waived.union(_LAYOUT if fused and self.passes and not contract.stage.follows_eager else ())
         fused = fused or left_to_inductor
         comparison = Comparison(expected, actual, names, rerun, fused, waived, contract.rtol, contract.atol)
+        comparison.copied = self.runnable.state if contract.stage.holds_weights and parameters is None else ()
         for difference in differences(comparison):
             failed = Failed(difference, phase, in_graph=parameters is not None)
             failed.call = self.call
@@ -217,6 +221,11 @@ class Context:
             self.found.append(failed)
         if comparison.undecided is not None:
             self.undecided = first_line(comparison.undecided)
+
+    def require_same_meaning(self, eager: Observation, captured: Observation, rerun: Callable[[], Observation]) -> None:
+        comparison = Comparison(eager, captured, self.runnable.parameters, rerun, fused=True, waived=_LAYOUT)
+        if found := next((each for each in differences(comparison) if not each.is_excused), None):
+            raise NoVerdict(Outcome.REFUSED, f"stage {self.contract.stage.name} itself changes a {found.kind}")
 
     def require_defined(self) -> None:
         try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from magi_fuzz.domains.domain import Gradients
+from magi_fuzz.fields import plain_name
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 from magi_fuzz.domains import domain_at
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.dtypes import DTYPES
-from magi_fuzz.stages import find_stage
+from magi_fuzz.stages import STAGES, find_stage
 from magi_fuzz.stages.stage import Stage
 from magi_fuzz.targets.loading import Pass
 
@@ -18,7 +20,9 @@ from magi_fuzz.targets.loading import Pass
 class Contract:
     stage: Stage
     dtypes: tuple[str, ...]
-    gradients: bool
+    gradients: Gradients
+    # Whether layers may be in training mode.
+    training: bool
     inductor: Mapping[str, Any]
     waived: frozenset[str]
     rtol: float
@@ -31,16 +35,24 @@ def contract_of(passes: Sequence[Pass], stage_name: str | None) -> Contract:
     # With no pass, or in a domain that has no FX graphs, any stage will do.
     stage = find_stage("dynamo" if stage_name == domain_at(stage_name).stage else str(stage_name))
     for target in targets:
-        stage = stage.at(target.hook) if target.hook else stage
+        # A flag may have put another stage in place of the one that has this hook.
+        stage = stage.at(target.hook) if target.hook and plain_name(target.stage or stage.name) == stage.name else stage
+    stage.require_usable()
+    if not stage.has_program and (needy := [each.spec for each in passes if each.needs_program]):
+        having = ", ".join(name for name, other in STAGES.items() if other.has_program)
+        raise UsageError(f"{needy[0]} takes an ExportedProgram, which stage {stage.name} lacks; these have one: {having}")
+    training = all(target.gradients for target in targets)
+    most = Gradients.INPUTS if stage.holds_weights else Gradients.INPUTS_AND_WEIGHTS
     dtypes = tuple(name for name in DTYPES if all(name in target.dtype_names for target in targets))
     if not dtypes:
         raise UsageError(f"the passes {', '.join(each.spec for each in passes)} have no dtype in common")
     return Contract(
         stage,
         dtypes,
-        stage.trains and all(target.gradients for target in targets),
+        most if stage.trains and training else Gradients.NONE,
+        training,
         {name: value for target in targets for name, value in target.inductor.items()},
-        frozenset(kind for target in targets for kind in target.waive),
+        frozenset(kind for target in targets for kind in target.waive).union(stage.unobserved),
         sum(target.rtol for target in targets),
         sum(target.atol for target in targets),
     )

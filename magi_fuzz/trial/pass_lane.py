@@ -38,7 +38,8 @@ def _judge_graphs(
     originals, in_graph = [rewrite.before for rewrite in rewrites], names is not None
     with context.reference():
         expected = run(originals)
-    strides = not context.contract.stage.is_lowered  # Inductor works them out again
+    stage = context.contract.stage
+    strides = not (stage.is_lowered or "stride" in stage.unobserved)  # Inductor works them out again
     meta = MetaWatch(strides)
     watched = [functools.partial(rewrite.after, watch=meta) for rewrite in rewrites]
     actual = _run_rewritten(context, lambda: run(watched), in_graph)
@@ -84,26 +85,30 @@ class _Switch:
         if self._rewriter.stage.is_lowered and any(hasattr(row.target, "_inductor_lowering_function") for row in rows):
             raise NoVerdict(Outcome.UNDECIDED, NEEDS_LOWERING, cannot_run_here=True)
         # Inductor interprets a graph, and never runs the Python that would be written for it.
-        in_inductor = self._rewriter.stage.in_inductor
-        code = functools.cache(lambda: rewrite.after if in_inductor else recompiled(rewrite.module))
+        stage = self._rewriter.stage
+        code = functools.cache(
+            lambda: rewrite.after if stage.in_inductor else stage.runner(recompiled(stage.standalone(rewrite.module)))
+        )
+        original = stage.runner(rewrite.before)
 
         def run(*arguments: Any) -> Any:
             if self.use_rewritten:
                 return code()(*arguments)
             self.calls.append((self._context.call, rewrite, duplicate(arguments)))
-            return rewrite.before(*arguments)
+            return original(*arguments)
 
         return run
 
 
 def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[Any]) -> None:
-    if not context.runnable.has_gradients and not context.contract.stage.is_lowered:
+    stage = context.contract.stage
+    if not (context.runnable.has_gradients or stage.is_lowered or stage.holds_weights):
         names = tuple(row.node.name for row in rewrite.before.rows if row.op == "placeholder")
         _judge_graphs(context, [rewrite], lambda graphs: context.observe(graphs[0], duplicate(arguments)), names)
         return
 
-    # What a forward graph saves is no result, and a decomposed graph hides where rounding may happen. So only the
-    # metadata can be judged graph by graph.
+    # What a forward graph saves is no result, a decomposed graph hides where rounding may happen, and one that holds
+    # its weights has been judged as it is. So only the metadata is judged graph by graph.
     def run(graphs: Sequence[Callable[..., Any]]) -> Observation:
         graphs[0](*[value.detach() if hasattr(value, "detach") else value for value in duplicate(arguments)])
         return Observation((), (), (), ())
@@ -117,7 +122,7 @@ def plainly(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[...,
 
 def _can_be_captured(context: Context) -> bool:
     """With no pass, up to the call being judged."""
-    captured = context.traced(context.contract.stage.hook(plainly))
+    captured = context.traced(context.contract.stage.rewriting(lambda module: module, plainly))
     try:
         for call in range(context.call + 1):
             context.observe(captured, context.runnable.arguments(call))
@@ -131,6 +136,7 @@ def judge_captured(context: Context, rewriter: Rewriter) -> None:
     runnable, stage, switch = context.runnable, rewriter.stage, _Switch(context, rewriter)
     can_switch = stage.hooks_gradients or not runnable.has_gradients
     original = context.traced(stage.hook(switch if can_switch else plainly))
+    capturer = f"stage {stage.name}" if stage.holds_weights else "torch.compile"
     # Otherwise the pass takes a compile of its own.
     rewritten = original if can_switch else context.traced(stage.rewriting(rewriter.at_hook, plainly))
 
@@ -141,14 +147,16 @@ def judge_captured(context: Context, rewriter: Rewriter) -> None:
     for context.call in range(runnable.call_count):
         rerun = functools.partial(context.run_eagerly, context.call)
         with context.reference():
-            rerun()
+            eager = rerun()
         try:
             expected = run(use_rewritten=False)
         except Exception as error:
             screen(error)
             if rewriter.fired and _can_be_captured(context):
-                raise Failed(crash("after the pass, torch.compile", error), Phase.REWRITTEN) from None
-            raise NoVerdict(Outcome.REFUSED, f"torch.compile cannot capture it: {error}") from error
+                raise Failed(crash(f"after the pass, {capturer}", error), Phase.REWRITTEN) from None
+            raise NoVerdict(Outcome.REFUSED, f"{capturer} cannot capture it: {error}") from error
+        if rewriter.fired and not stage.follows_eager:
+            context.require_same_meaning(eager, expected, rerun)
         if rewriter.fired or not can_switch:
             actual = _run_rewritten(context, functools.partial(run, use_rewritten=True))
             if rewriter.fired:

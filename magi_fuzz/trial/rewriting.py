@@ -52,7 +52,7 @@ class Rewriter(Applier):
         # What prepares the graph is not under test, and what finishes it does not count as firing.
         first = self._passes[0]
         module = self._apply([first.prepared] if first.before else [], module, phase=Phase.SETUP)
-        before = Snapshot(module, self.stage.meta_key)
+        before = Snapshot(self.stage.standalone(module), self.stage.meta_key)
         if before.called is not None:
             raise NoVerdict(Outcome.UNDECIDED, "`before` leaves a module that does more than run its graph")
         self.calls.append(0)
@@ -107,9 +107,16 @@ class Rewriter(Applier):
             raise Failed(cycle, Phase.PASS) from None
         return module
 
+    def _standalone(self, module: GraphModule) -> GraphModule:
+        try:
+            return self.stage.standalone(module)
+        except (LookupError, TypeError, ValueError) as error:
+            broken = Difference("invalid-graph", f"the exported program is inconsistent: {error}", cause="signature")
+            raise Failed(structure.lint([module.graph]) or broken, Phase.PASS) from None
+
     def _snapshot(self, module: GraphModule) -> Snapshot:
         try:
-            return Snapshot(module, self.stage.meta_key)
+            return Snapshot(self._standalone(module), self.stage.meta_key)
         except AttributeError as error:
             difference = Difference("invalid-graph", f"a node reads a missing attribute: {error}", cause="attribute")
             raise Failed(difference, Phase.PASS) from None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from magi_fuzz.backends.registry import backend_for
+from magi_fuzz.backends.registry import EAGER, backend_for
 from magi_fuzz.trial.verdict import Suspect, TargetName
 
 # The name of a method of `Service`, and its arguments.
@@ -27,13 +27,16 @@ class Plan:
     notes: tuple[str, ...] = ()
     # Whether a pass has sets in its code, and so may well depend on the order of hashes.
     has_sets: bool = False
+    # The stages whose graphs never go on to a backend.
+    uncompiled: tuple[str, ...] = ()
 
     def shuffles(self, target: TargetName) -> bool:
         """Whether each case gets this target's passes in an order of its own."""
         return self.random_orders and len(target.passes) > 1
 
     def backend_for(self, target: TargetName) -> str:
-        return backend_for(target.domain.artifact, self.backend, self.devices[0])
+        backend = EAGER if target.stage in self.uncompiled else self.backend
+        return backend_for(target.domain.artifact, backend, self.devices[0])
 
 
 @dataclass(frozen=True)

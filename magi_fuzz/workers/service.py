@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from magi_fuzz.domains import domain_of
 import faulthandler
 import gc
 import logging
@@ -122,11 +123,11 @@ class Service:
         devices.select(device)
         contract = contract_of([load_pass(spec, self._root) for spec in target.passes], target.stage)
         try:
-            program = import_file(path, self._root)
+            program = import_file(path, self._root, layers=contract.stage.holds_weights)
         except NotImportable as reason:
             return str(reason)
         imports = () if define_all_ops(target.passes, program, self._root) else (file_spec(path),)
-        program = program if contract.gradients else program.without_gradients()
+        program = domain_of(program).with_gradients(program, contract.gradients)
         case = Case(program, target, registry.EAGER, device, precision.settings_for(device), imports)
         try:
             check_size(case)  # or it could be saved, and never read

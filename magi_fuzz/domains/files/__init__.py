@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from magi_fuzz.domains.domain import Domain, Runnable
+from magi_fuzz.domains.domain import Domain, Gradients, Runnable
 from magi_fuzz.fields import typed
 from magi_fuzz.program.data import ProgramFile
 
@@ -39,7 +39,7 @@ class Files(Domain[ProgramFile]):
 
         import_all([file_spec(program.path)], root)
 
-    def runnable(self, program: ProgramFile, device: str, root: Path, gradients: bool) -> Runnable:
+    def runnable(self, program: ProgramFile, device: str, root: Path, gradients: Gradients) -> Runnable:
         from magi_fuzz.domains.files.loading import open_file
 
         return open_file(program.path, root, gradients)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from magi_fuzz.domains.domain import Gradients
 from pathlib import Path
 
 from magi_fuzz.domains.files.whole import WholeProgram
@@ -16,16 +17,16 @@ def file_spec(path: str) -> str:
     return f"{path}:program"
 
 
-def open_file(path: str, root: Path, gradients: bool = True) -> WholeProgram:
+def open_file(path: str, root: Path, gradients: Gradients = Gradients.INPUTS_AND_WEIGHTS) -> WholeProgram:
     """Raises UsageError."""
     import_all([file_spec(path), f"{path}:example_inputs"], root)
     try:
-        return WholeProgram(import_module(file_spec(path), root), gradients)
+        return WholeProgram(import_module(file_spec(path), root), bool(gradients), gradients > Gradients.INPUTS)
     except Exception as error:
         raise UsageError(f"cannot make the inputs of {path}: {explain(error)}") from None
 
 
-def import_file(path: str, root: Path) -> Program:
+def import_file(path: str, root: Path, layers: bool = True) -> Program:
     """Raises NotImportable, or another UsageError if the file itself is at fault."""
     whole = open_file(path, root)
     for call in range(whole.call_count):
@@ -33,4 +34,4 @@ def import_file(path: str, root: Path) -> Program:
             whole.eager(*whole.arguments(call))
         except Exception as error:
             raise UsageError(f"{path} fails with no compiler at all: {explain(error)}") from None
-    return import_calls(import_module(file_spec(path), root).program, whole.calls(), whole.dynamic)
+    return import_calls(import_module(file_spec(path), root).program, whole.calls(), whole.dynamic, layers)

@@ -12,13 +12,17 @@ import torch
 class WholeProgram:
     """A module's state, and tensors inside other inputs, count as further inputs, so that writes to them are seen."""
 
-    def __init__(self, file: Any, gradients: bool) -> None:
+    def __init__(self, file: Any, gradients: bool, trains_weights: bool = True) -> None:
         self._file, self._gradients, self.dynamic = file, gradients, bool(getattr(file, "DYNAMIC", False))
-        is_module = isinstance(file.program, torch.nn.Module)
-        self._state = dict([*file.program.named_parameters(), *file.program.named_buffers()]) if is_module else {}
+        self._program, self._state = file.program, {}
+        if isinstance(file.program, torch.nn.Module):
+            if not (gradients and trains_weights):
+                self._program = copy.deepcopy(file.program).requires_grad_(False)
+            self._state = dict([*self._program.named_parameters(), *self._program.named_buffers()])
         self.call_count, last = len(calls := self.calls()), self.arguments(-1)
         inner = range(len(calls[-1]), len(last) - len(self._state))
         self.parameters = (*map(str, range(len(calls[-1]))), *(f"{at} (inside another)" for at in inner), *self._state)
+        self.state: Any = range(len(last) - len(self._state), len(last))
         self.has_gradients = any(getattr(argument, "requires_grad", False) for argument in last)
 
     def calls(self) -> list[Any]:
@@ -48,18 +52,18 @@ class WholeProgram:
             holders = [each for each in given if not isinstance(each, torch.Tensor)]
             inner = [leaf for leaf in self.leaves(holders, set()) if isinstance(leaf, torch.Tensor)]
             self._given = len(given)
-            arguments = [*given, *inner, *copy.deepcopy(list(self._state.values()))]
-            return [x.detach() if isinstance(x, torch.Tensor) and not self._gradients else x for x in arguments]
+            plain = [x.detach() if isinstance(x, torch.Tensor) and not self._gradients else x for x in (*given, *inner)]
+            return [*plain, *copy.deepcopy(list(self._state.values()))]
 
     def through(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Callable[..., Any]:
         """The program as a function of the latest `arguments`, with `wrap`, such as `torch.compile`, around it."""
-        wrapped = wrap((lambda module, *inputs: module(*inputs)) if self._state else self._file.program)
+        wrapped = wrap((lambda module, *inputs: module(*inputs)) if self._state else self._program)
 
         def run(*arguments: Any) -> Any:
             inputs = arguments[: self._given]
             if self._state:
                 state = dict(zip(map(id, self._state.values()), arguments[-len(self._state) :], strict=True))
-                inputs = (copy.deepcopy(self._file.program, state), *inputs)
+                inputs = (copy.deepcopy(self._program, state), *inputs)
             torch.manual_seed(0)
             return tuple(self.leaves(wrapped(*inputs), set()))
 

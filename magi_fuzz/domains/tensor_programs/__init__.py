@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from magi_fuzz.program.modules.source import ModuleSource, code_source, plain_inputs
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from magi_fuzz.domains.domain import MOST_ELEMENTS, Domain, Rules, Runnable, shortened
+from magi_fuzz.domains.domain import MOST_ELEMENTS, Domain, Gradients, Rules, Runnable, shortened
 from magi_fuzz.domains.tensor_programs import codec
 from magi_fuzz.domains.tensor_programs.features import needed_features, program_features
 from magi_fuzz.program.data import Program
@@ -23,16 +24,21 @@ class TensorPrograms(Domain[Program]):
     encode, decode = staticmethod(codec.encode), staticmethod(codec.decode)
 
     def lines(self, program: Program, device: str) -> list[str]:
-        lines = [function_source(program, device).rstrip(), *([""] if program.parameters else [])]
+        code = code_source(program, device).rstrip().replace("\n\n\n", "\n\n")
+        lines = ["\n".join(shortened(code.splitlines())) if program.is_module else code]
+        lines += [""] if plain_inputs(program.calls[0]) and not program.is_module else []
         if program.dynamic:
             lines.append("# compiled with dynamic=True")
         for number, call in enumerate(program.calls, 1):
             lines += [f"# call {number}"] if len(program.calls) > 1 else []
-            lines += shortened(input_lines(call, device))
+            lines += shortened(input_lines(plain_inputs(call), device))
         return lines
 
     def op_names(self, program: Program) -> frozenset[str]:
         return frozenset(step.name for step in program.all_steps)
+
+    def format(self, program: Program) -> int:
+        return 3 if program.is_module else 1
 
     def size(self, program: Program) -> int:
         return len(program.all_steps)
@@ -43,7 +49,7 @@ class TensorPrograms(Domain[Program]):
         yield min(elements, 10**30), MOST_ELEMENTS, "elements in its tensors"
 
     def function_text(self, program: Program) -> str:
-        return function_source(program)
+        return ModuleSource(program).forward() if program.is_module else function_source(program)
 
     def graph_caption(self, program: Program, number: int) -> str:
         return "Backward graph" if number and len(program.calls) == 1 else "Graph"
@@ -69,8 +75,10 @@ class TensorPrograms(Domain[Program]):
     def only_call(self, program: Program, call: int) -> Program | None:
         return replace(program, calls=(program.calls[call],)) if program.dynamic else None
 
-    def without_gradients(self, program: Program) -> Program:
-        return program.without_gradients()
+    def with_gradients(self, program: Program, gradients: Gradients) -> Program:
+        if gradients is Gradients.INPUTS_AND_WEIGHTS:
+            return program
+        return program.without_gradients(only_weights=gradients is Gradients.INPUTS)
 
     @cached_property
     def rules(self) -> Rules:
@@ -83,7 +91,7 @@ class TensorPrograms(Domain[Program]):
 
         check_ops(program.steps)
 
-    def runnable(self, program: Program, device: str, root: Path, gradients: bool) -> Runnable:
+    def runnable(self, program: Program, device: str, root: Path, gradients: Gradients) -> Runnable:
         from magi_fuzz.domains.tensor_programs.running import Interpreted
 
         return Interpreted(program, device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from magi_fuzz.program.modules.layers import NAME
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -62,7 +63,7 @@ def _simpler_arguments(argument: Any) -> Iterator[Any]:
 def drop_arguments(program: Program) -> Iterator[Program]:
     """x.sum(0, keepdim=True)  ->  x.sum(0)  ->  x.sum();  x + y  ->  x + 1"""
     for index, step in enumerate(program.steps):
-        for key in step.kwargs:
+        for key in (key for key in step.kwargs if key != NAME):
             yield _with_step(program, index, replace(step, kwargs={k: v for k, v in step.kwargs.items() if k != key}))
         if len(step.args) > 1 and not step.op.startswith("operator."):
             yield _with_step(program, index, replace(step, args=step.args[:-1]))

@@ -16,7 +16,7 @@ from magi_fuzz.fields import EXACT_IN_JSON, decode_number, encode_element, one_o
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DTYPE_INFO, DTYPES
 from magi_fuzz.program.form import check_form
-from magi_fuzz.program.inputs import Call, Fill, Input, Scalar, Shared, TensorInput
+from magi_fuzz.program.inputs import ROLES, Call, Fill, Input, Scalar, Shared, TensorInput
 from magi_fuzz.program.printer import BLOCK_ROLES
 from magi_fuzz.program.steps import BUILT_INS, Block, Constant, Ref, Step
 
@@ -26,7 +26,7 @@ _RESERVED = {"torch", "F", "fill", "calls", "program", "slice", "_", "__debug__"
 _RESERVED |= {op.partition(".")[2] for op in BUILT_INS}
 _BLOCK_PREFIXES = tuple(f"{role}_" for roles in BLOCK_ROLES for role in roles)
 _MOST_DIMENSIONS = 64
-_TENSOR_KEYS = ("dtype", "shape", "strides", "offset", "requires_grad", "values", "fill", "shares")
+_TENSOR_KEYS = ("dtype", "shape", "strides", "offset", "requires_grad", "role", "attribute", "values", "fill", "shares")
 
 
 def _encode_argument(value: Any) -> Any:
@@ -116,7 +116,7 @@ def _encode_input(name: str, spec: Input) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": name, "dtype": spec.dtype, "shape": list(spec.shape)}
     if spec.strides is not None:
         entry["strides"] = list(spec.strides)
-    entry |= {key: getattr(spec, key) for key in ("offset", "requires_grad") if getattr(spec, key)}
+    entry |= {key: getattr(spec, key) for key in ("offset", "requires_grad", "role", "attribute") if getattr(spec, key)}
     if isinstance(spec.data, Shared):
         return entry | {"shares": spec.data.name}
     if isinstance(spec.data, Fill):
@@ -152,6 +152,8 @@ def _decode_tensor(entry: dict[str, Any], earlier: Call, where: str) -> TensorIn
         _counts(entry["strides"], f"{where}: strides") if "strides" in entry else None,
         _count(entry.get("offset", 0), f"{where}: offset"),
         typed(entry.get("requires_grad", False), bool, f"{where}: requires_grad"),
+        one_of(entry["role"], ROLES, f"{where}: role") if "role" in entry else "",
+        typed(entry.get("attribute", ""), str, f"{where}: attribute"),
     )
     if len(spec.effective_strides) != len(spec.shape):
         raise UsageError(f"{where} has {len(spec.shape)} sizes but {len(spec.effective_strides)} strides")

@@ -14,7 +14,7 @@ from magi_fuzz.domains.tensor_programs.arguments import simpler_numbers
 from magi_fuzz.domains.tensor_programs.steps import without_unused_inputs
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, FLOAT_VALUED
-from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Fill, Input, Shared, TensorInput, row_major
+from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Fill, Input, Shared, TensorInput, row_major, with_roles_of
 from magi_fuzz.program.steps import Constant
 from magi_fuzz.program.tensors import as_input, materialise, storage_of
 
@@ -32,7 +32,7 @@ def _tensors(program: Program) -> dict[str, Tensor]:
 
 
 def _with(program: Program, changed: Mapping[str, Input]) -> Program:
-    return replace(program, calls=({**program.calls[-1], **changed},))
+    return replace(program, calls=({**program.calls[-1], **with_roles_of(program.calls[-1], changed)},))
 
 
 def _dense(spec: TensorInput, tensor: Tensor, keep_order: bool) -> TensorInput:
@@ -45,7 +45,7 @@ def _dense(spec: TensorInput, tensor: Tensor, keep_order: bool) -> TensorInput:
 def _viewed(program: Program, views: Mapping[str, Tensor]) -> Iterator[Program]:
     """Inputs become views of themselves: first as dense copies, then in their old storage."""
     specs = _specs(program)
-    yield _with(program, {name: _dense(specs[name], view, keep_order=True) for name, view in views.items()})
+    yield _with(program, {name: _dense(specs[name], view, not specs[name].role) for name, view in views.items()})
     if not all(spec.is_compact for spec in specs.values()):
         layouts = {
             name: replace(

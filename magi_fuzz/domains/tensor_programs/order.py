@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from magi_fuzz.domains.tensor_programs.state import lines_of_state
 import math
 from typing import Any
 
@@ -50,6 +51,7 @@ def complexity(program: Program) -> tuple[float, ...]:
         len(program.outputs) + sum(name in program.parameters for name in program.outputs) * 2 or 1.5,
         len(program.parameters),
         sum(step.mutates for step in steps) + sum(len(step.kwargs) for step in steps),
+        lines_of_state(program),
         sum(spec.requires_grad + isinstance(spec.data, Shared) for spec in tensors),
         sum(spec.numel or 2.5 for spec in tensors),
         sum(len(spec.shape) for spec in tensors),

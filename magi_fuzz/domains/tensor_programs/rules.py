@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from magi_fuzz.domains.domain import Rules
-from magi_fuzz.domains.tensor_programs import arguments, blocks, inputs, steps
+from magi_fuzz.domains.tensor_programs import arguments, blocks, inputs, state, steps
 from magi_fuzz.domains.tensor_programs.calls import Reduction, across_calls, drop_calls
 from magi_fuzz.domains.tensor_programs.order import complexity
 from magi_fuzz.program.checked import check_defined, keeps_to
@@ -23,6 +23,8 @@ STRUCTURE: tuple[Reduction, ...] = (
     steps.bypass_steps,
     steps.inline_scalars,
     steps.write_to_result,
+    state.plain_state,
+    state.simplify_layers,
     arguments.drop_arguments,
     blocks.simplify_blocks,
 )
@@ -38,6 +40,7 @@ EVERYTHING: tuple[Reduction, ...] = (
     across_calls(inputs.simpler_dtypes),
     arguments.simplify_ops,
     arguments.simplify_arguments,
+    state.initial_values,
     across_calls(inputs.simpler_values),
     across_calls(inputs.simpler_scalars),
 )

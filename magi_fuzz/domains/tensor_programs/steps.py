@@ -12,7 +12,7 @@ import torch
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DTYPES
-from magi_fuzz.program.inputs import Shared, TensorInput
+from magi_fuzz.program.inputs import Shared, TensorInput, with_roles_of
 from magi_fuzz.program.steps import Block, Ref, Step
 from magi_fuzz.program.tensors import as_input, dtype_name, materialise
 from magi_fuzz.stages.stage import TRACED_ONLY
@@ -145,7 +145,7 @@ def freeze_writes(program: Program) -> Iterator[Program]:
     for index, step in enumerate(program.steps):
         interpreter.bind(step, interpreter.call(step, values), values)
         if step.mutates and step.result is None and (name := step.destination) in call:
-            written = {**call, name: as_input(values[name], keep_order=True)}
+            written = with_roles_of(call, {**call, name: as_input(values[name], keep_order=True)})
             rest = program.steps[:index] + program.steps[index + 1 :]
             yield from tidied(replace(program, calls=(written,), steps=rest))
 
@@ -184,9 +184,10 @@ def _defined(steps: Sequence[Step]) -> Iterator[str]:
 def renamed(program: Program) -> Program:
     """Inputs become x, y, z, ... and results a, b, c, ..., in order."""
     names = {
-        old: letters[index] if len(group) <= len(letters) else f"{letters[0]}{index}"
+        old: letters[index] if len(group) <= len(letters) > 1 else f"{letters[0]}{index}"
         for group, letters in (
-            (program.parameters, "xyzwuv"),
+            ([name for name in program.parameters if name not in program.state], "xyzwuv"),
+            (list(program.state), "S"),
             (dict.fromkeys(_defined(program.steps)), "abcdefghijkmnopqrst"),
         )
         for index, old in enumerate(group)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from magi_fuzz.stages import find_stage
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -57,7 +58,8 @@ class FxPasses(GraphSubject):
     def _lanes(self, case: Case, check_stability: bool, explain: bool) -> Verdict:
         eager = self._captured(case, check_stability, explain)[0].verdict(compiles=False)
         is_excused = eager.failure is not None and eager.failure.is_excused
-        if self._toolchain(case).compiler is None or not (eager.is_worth_compiling or is_excused):
+        is_compiled = self._toolchain(case).compiler is not None and find_stage(str(case.target.stage)).is_compiled
+        if not is_compiled or not (eager.is_worth_compiling or is_excused):
             return eager
         with recorded_code(explain) as code:
             run, rewriter = self._with_pass(case)

@@ -1,0 +1,1 @@
+"""Programs with state: their weights and layers, and the `nn.Module` that holds them."""

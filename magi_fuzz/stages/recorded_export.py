@@ -1,0 +1,95 @@
+"""An ExportedProgram from one run on real tensors. `run_decompositions` costs thirty times as much."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._export.utils import _is_preservable_cia_op
+from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
+from torch.export import graph_signature as specs
+from torch.utils._pytree import tree_structure
+
+from magi_fuzz.program import interpreter
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.inputs import BUFFER, CONSTANT, PARAMETER, ROLES
+from magi_fuzz.program.modules.layers import LAYERS, TRAINING
+from magi_fuzz.program.modules.source import ModuleSource
+from magi_fuzz.program.tensors import materialise
+from magi_fuzz.stages.fakes import Fakes
+from magi_fuzz.stages.recorder import Entry, Recorder, aten, live, module_from
+from magi_fuzz.stages.stage import NeedsRealCapture, require_static
+
+_KINDS = {
+    PARAMETER: specs.InputKind.PARAMETER,
+    BUFFER: specs.InputKind.BUFFER,
+    CONSTANT: specs.InputKind.CONSTANT_TENSOR,
+    "": specs.InputKind.USER_INPUT,
+}
+_DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_tables: dict[str, dict[Any, Any]] = {}
+
+
+class _Decomposing(Recorder):
+    def __init__(self, table: dict[Any, Any]) -> None:
+        super().__init__()
+        self._table = table
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        # Indexing by a mask is the only sort whose size depends on values.
+        is_index = op is aten.index.Tensor and all(each is None or each.dtype == torch.int64 for each in args[1])
+        if op._schema.is_mutable or op.namespace == "prims" or (_DEPENDS_ON_VALUES & {*op.tags} and not is_index):
+            raise NeedsRealCapture
+        decompose = self._table.get(op) or (None if _is_preservable_cia_op(op) else op.decompose)
+        if decompose is not None and op is not aten.lift_fresh.default:
+            with self:
+                if (result := decompose(*args, **(kwargs or {}))) is not NotImplemented:
+                    return result
+        return super().__torch_dispatch__(op, types, args, kwargs)
+
+
+def _signature(inputs: list[specs.InputSpec], graph: torch.fx.Graph) -> tuple[Any, ModuleCallEntry]:
+    returned = [specs.TensorArgument(node.name) for node in graph.output_node().args[0]]  # type: ignore[union-attr]
+    outputs = [specs.OutputSpec(specs.OutputKind.USER_OUTPUT, each, None) for each in returned]
+    given = tuple(spec.arg.name for spec in inputs if spec.target is None)
+    call = ModuleCallSignature([], [], tree_structure((given, {})), tree_structure((0,) * len(outputs)), list(given))
+    return specs.ExportGraphSignature(inputs, outputs), ModuleCallEntry("", call)
+
+
+def recorded_export(program: Program, device: str, stage: str, decompositions: Callable[[], Any]) -> Any:
+    """Raises NeedsRealCapture for a program that writes to anything, or whose sizes depend on values."""
+    require_static(program, layers=True)
+    if any(step.is_layer and LAYERS[step.name].buffers and step.kwargs.get(TRAINING) for step in program.steps):
+        raise NeedsRealCapture
+    if stage not in _tables:
+        _tables[stage] = dict(decompositions().items())
+    recorder, paths = _Decomposing(_tables[stage]), ModuleSource(program).paths if program.is_module else {}
+    arguments = dict(zip(program.parameters, materialise(program.calls[0], device), strict=True))
+    # role, name in the module, value
+    lifted: dict[Entry, tuple[str, str, torch.Tensor]] = {}
+    for name, value in arguments.items():
+        role = program.state[name].role if name in paths else ""
+        lifted[recorder.add("placeholder", None, (), {}, value.detach())] = role, paths.get(name, name), value
+    with torch._C._AutoDispatchBelowAutograd(), recorder:
+        results = interpreter.run(program.on(device), [entry.value for entry in lifted])
+    if not results or not all(isinstance(each, torch.Tensor) for each in results):
+        raise NeedsRealCapture
+    outputs = list(map(recorder.entry_of, results))
+    needed = live([*outputs, *(entry for entry in recorder.entries if entry.target is aten._assert_async.msg)])
+    body = [entry for entry in recorder.entries if entry in needed]
+    for entry in (entry for entry in body if entry.op == "get_attr"):
+        lifted[entry] = CONSTANT, f"lifted_tensor_{len(lifted)}", entry.value
+    inputs, input_specs = {}, []
+    for entry, (role, path, _) in sorted(lifted.items(), key=lambda item: (*ROLES, "").index(item[1][0])):
+        inputs[name := f"{role[0]}_{path.replace('.', '_').lower()}" if role else path] = entry
+        persistent = True if role == BUFFER else None
+        input_specs.append(specs.InputSpec(_KINDS[role], specs.TensorArgument(name), path if role else None, persistent))
+    module = module_from(inputs, [entry for entry in body if entry not in lifted], outputs, Fakes())
+    for node in (node for node in module.graph.nodes if node.op == "call_function"):
+        node.meta |= {"stack_trace": "", "nn_module_stack": {"L__self__": ("", "Model")}}
+    signature, call = _signature(input_specs, module.graph)
+    state_dict = {path: value for role, path, value in lifted.values() if role in (PARAMETER, BUFFER)}
+    constants = {path: value for role, path, value in lifted.values() if role == CONSTANT}
+    examples = tuple(value for role, _, value in lifted.values() if not role), dict[str, Any]()
+    return ExportedProgram(module, module.graph, signature, state_dict, {}, [call], examples, constants)  # type: ignore[arg-type]
