@@ -53,6 +53,8 @@ class Options:
     favoured: frozenset[str] = frozenset()
     numbers: tuple[float, ...] = ()
     patterns: tuple[Any, ...] = ()
+    # Rows that only some programs favour, such as those of a long list of ops that the pass tolerates.
+    sometimes_favoured: frozenset[str] = frozenset()
     # For a compiler: its own themes, more gradients, and more of the dtypes that models seldom use.
     hunting: bool = False
 

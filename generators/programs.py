@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.builder import Options as Options
@@ -54,7 +55,7 @@ def _theme_weights(choices: Choices, options: Options) -> list[int]:
     weights |= {name: weight if options.dynamic else 0 for name, (_, weight) in SIZE_THEMES.items()}
     weights |= {name: weight if options.hunting else 0 for name, (_, weight) in COMPILER_THEMES.items()}
     for group, rows in GROUPS.items() if options.favoured else ():
-        weights[group] += 12 * sum(row.name in options.favoured for row in rows)
+        weights[group] += max(12, 100 // len(options.favoured)) * sum(row.name in options.favoured for row in rows)
     if options.theme in weights and options.theme not in PRODUCTION:
         weights[options.theme] += sum(weights.values()) // 2
     return list(weights.values())
@@ -82,6 +83,8 @@ def _add_control_flow(builder: Builder, motifs: Callable[[], Motif], depth: int 
 
 
 def generate(choices: Choices, options: Options) -> Program:
+    if options.sometimes_favoured and choices.chance(0.3):
+        options = replace(options, favoured=options.favoured | options.sometimes_favoured)
     builder = Builder(choices, draw_style(choices, options), options.max_ops + options.spare_ops)
     length = choices.between(options.min_ops, options.max_ops)
     weights = _theme_weights(choices, options)

@@ -21,7 +21,7 @@ from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Suspect, TargetName
 
 SUMMARY_FORMAT = 1
-_MOST_SPANS, _MOST_REASONS = 16, 3
+_MOST_FILES, _MOST_SPANS, _MOST_REASONS = 4, 16, 3
 _COUNTS = ("cases", "fired", "compiled", "decided", "undecided", "refused", "invalid", "unbuilt")
 _STATUS_WORDS = {"new": "already in the corpus", "fixed": "a regression: it was marked fixed"}
 
@@ -49,7 +49,7 @@ def _sources(progress: Progress) -> dict[str, Any]:
 
 
 def _unreached(files: Mapping[str, SourceFile], progress: Progress) -> dict[str, list[int]]:
-    lines = {name: sorted(files[name].unreached) for name in sorted(files)}
+    lines = {name: sorted(files[name].unreached) for name in files}
     return {portable(Path(name), progress.settings.root): each for name, each in lines.items() if each}
 
 
@@ -196,17 +196,25 @@ def spans(lines: list[int]) -> str:
     return ", ".join(parts[:_MOST_SPANS]) + (f" and {len(parts) - _MOST_SPANS} more" if parts[_MOST_SPANS:] else "")
 
 
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_FILES]) + (f" and {len(names) - _MOST_FILES} more" if names[_MOST_FILES:] else "")
+
+
 def _print_unreached(progress: Progress) -> None:
     sources = progress.sources
+    most = _MOST_FILES * len({target.passes for target in progress.tallies})
     if files := _unreached(sources, progress):
         say("No case reached these lines, so they were not tested:")
-        for file, numbers in files.items():
+        for file, numbers in list(files.items())[:most]:
             say(f"{file}: {spans(numbers)}", indent=2)
+        if others := list(files.values())[most:]:
+            lines = plural(sum(map(len, others)), "line")
+            say(f"and {lines} in {plural(len(others), 'other file')}, which --json lists", indent=2)
     elif sources and not progress.delegates:
         names = sorted(portable(Path(file), progress.settings.root) for file in sources)
-        say(f"Every line of the pass was reached. It lies in {', '.join(names)}.")
+        say(f"Every line of the pass was reached. It lies in {_some(names)}.")
     if progress.delegates:
-        say(f"The graph is handed to code whose lines are not followed: {', '.join(sorted(progress.delegates))}.")
+        say(f"The graph is handed to code whose lines are not followed: {_some(sorted(progress.delegates))}.")
 
 
 def unconfirmed_text(suspect: Suspect, path: Path | None) -> str:

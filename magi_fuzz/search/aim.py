@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from dataclasses import replace
 
 from magi_fuzz.generators.builder import Builder
@@ -11,6 +12,7 @@ from magi_fuzz.generators.motifs import PRODUCTION
 from magi_fuzz.generators.programs import Options, attempt, draw_style
 from magi_fuzz.generators.table import OPS, ROW_OF
 from magi_fuzz.targets.dictionary import Dictionary
+from magi_fuzz.targets.mentions import Use
 
 # Ops that are no row of the table, and the theme that makes each.
 _THEME_FOR = {"item": "python-scalar", "_local_scalar_dense": "python-scalar", "_assert_async": "assertion"}
@@ -18,17 +20,65 @@ _THEME_FOR = {"item": "python-scalar", "_local_scalar_dense": "python-scalar", "
 _ALSO_PYTHON = frozenset({"all", "any", "int", "bool", "float", "tensor"})
 _HINTS = frozenset({"hint", "_hint", "hint_int", "size_hint", "size_hints", "optimization_hint", "suppress_guards"})
 _MOST_NUMBERS = 40
+# Edge's own ops, and variants of an op that no row traces to by name.
+_SAME_AS = {"to_dim_order_copy": "to_copy", "clone_dim_order": "clone", "empty_dim_order": "empty"}
+_SAME_AS |= {f"batch_norm_legit{end}": "batch_norm" for end in ("", "_functional", "_no_stats")}
+# Any other `x_copy` is the view `x`, in a dialect that has no views.
+_COPIES = frozenset({"to_copy", "index_copy", "lift_fresh_copy"})
+# The rows that become another op under the core decompositions.
+_DECOMPOSED_FROM = {
+    "permute": ("transpose", "t"),
+    "view": ("reshape", "flatten"),
+    "clone": ("contiguous",),
+    "split_with_sizes": ("chunk",),
+    "cat": ("stack",),
+    "full": ("zeros", "ones"),
+    "full_like": ("zeros_like", "ones_like"),
+    "hardtanh": ("relu6",),
+    "scalar_tensor": ("where", "masked_fill"),
+}
+# Seven rows are casts, and would crowd out the pass's other ops.
+_MOST_ROWS_FOR_AN_OP = 3
+
+
+def _plain_name(op: str) -> str:
+    """`view` for `view_copy`, `layer_norm` for `native_layer_norm`."""
+    name = op.strip("_").removeprefix("native_")
+    return _SAME_AS.get(name) or (name if name in _COPIES else name.removesuffix("_copy"))
+
+
+def _rows_for(ops: Iterable[str], is_decomposed: bool) -> set[str]:
+    rows = set()
+    for name in filter(None, map(_plain_name, ops)):
+        named = [op.name for op in OPS if name in (op.name, (op.operator or "").strip("_"))]
+        traced = [op.name for op in sorted(OPS, key=lambda op: -op.weight) if name in op.traces_to.split()]
+        decomposed = _DECOMPOSED_FROM.get(name, ()) if is_decomposed else ()
+        rows.update(list(dict.fromkeys([*named, *traced, *decomposed]))[:_MOST_ROWS_FOR_AN_OP])
+    return rows
+
+
+def _favoured(dictionary: Dictionary) -> tuple[set[str], set[str]]:
+    """The rows that lead to what the pass looks for, and those that lead to the ops of its long lists."""
+    # In these dialects `operator.getitem` unpacks tuples, and is no subscript.
+    ignored = {"getitem"} if dictionary.dialects & {"aten", "edge"} else set()
+    matched, listed = (
+        _rows_for(dictionary.ops[use] - ignored, "edge" in dictionary.dialects) for use in (Use.MATCHED, Use.LISTED)
+    )
+    if matched or listed or dictionary.layers:
+        return (matched, listed - matched) if matched else (listed, set())
+    # It may look for an op in a way that reading does not recognise.
+    return set(), _rows_for((dictionary.ops[Use.CALLED] | dictionary.ops[Use.EMITTED]) - _ALSO_PYTHON, False)
 
 
 def aimed(options: Options, dictionary: Dictionary) -> Options:
-    words = {word.strip("_").removeprefix("native_") for word in dictionary.words} - _ALSO_PYTHON
-    favoured = {op.name for op in OPS if words & {op.name, (op.operator or op.name).strip("_"), *op.traces_to.split()}}
+    favoured, sometimes = _favoured(dictionary)
     numbers = sorted(
         (number for number in dictionary.numbers if abs(number) < 2**31), key=lambda n: (type(n) is int, n)
     )
     return replace(
         options,
         favoured=frozenset(favoured),
+        sometimes_favoured=frozenset(sometimes),
         numbers=tuple(numbers[:_MOST_NUMBERS]),
         patterns=tuple(dictionary.patterns),
     )

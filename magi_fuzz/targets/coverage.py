@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 import sys
 from collections.abc import Collection
 from types import CodeType, FrameType
@@ -12,16 +11,12 @@ from typing import Any
 import torch.fx
 
 from magi_fuzz.targets.dictionary import Dictionary
+from magi_fuzz.targets.ownership import FX_CORE
 
 # A feature is the number of a context, shifted, plus an instruction's offset or what a function returned.
 _SHIFT = 20
 _RETURNED_FALSE = (1 << _SHIFT) - 2
 _DEEPEST = 8
-# Calling these is no more than editing or reading a graph.
-_GRAPH_API = tuple(
-    os.path.join(os.path.dirname(torch.fx.__file__), name)
-    for name in ("graph.py", "graph_module.py", "_lazy_graph_module.py", "node.py", "proxy.py")
-)
 
 
 class Coverage:
@@ -45,13 +40,13 @@ class Coverage:
         code, caller = frame.f_code, frame.f_back
         if caller is None or id(caller.f_code) not in self.code:
             return False
-        if code.co_flags & inspect.CO_OPTIMIZED and self._dictionary.is_own(code.co_filename):
-            self._dictionary.learn(code, frame.f_globals)
+        if code.co_flags & inspect.CO_OPTIMIZED and self._dictionary.learn(code, frame.f_globals, caller.f_code):
             self.code |= {id(each): each for each in (*self._dictionary.code, code)}
             return True
         if not code.co_filename.startswith("<"):  # a graph's own code is new each time
             self._foreign[id(code)] = code
-        if not code.co_filename.startswith(_GRAPH_API):
+        # Calling these is no more than editing, reading or rebuilding a graph.
+        if not (code.co_filename.startswith(FX_CORE) or self._dictionary.ownership.is_framework(code, frame.f_globals)):
             given = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount] if name != "self"]
             if any(issubclass(type(each), torch.fx.Graph | torch.fx.GraphModule) for each in given):
                 self.delegates.add(code.co_qualname)
@@ -88,19 +83,24 @@ class Coverage:
         sys.settrace(self._previous)
 
     def unreached(self, features: Collection[int]) -> dict[str, frozenset[int]]:
-        """For each file, the lines in the pass's functions that none of the features lies on."""
+        """For each file, the lines in the pass's own functions that none of the features lies on.
+
+        The files of the passes come first. Helpers elsewhere in the package have other callers, and are left out.
+        """
         offsets: dict[int, set[int]] = {}
         for feature in features:
             offsets.setdefault(id(self._owners[feature >> _SHIFT]), set()).add(feature & ((1 << _SHIFT) - 1))
-        lines: dict[str, set[int]] = {}
+        ownership = self._dictionary.ownership
+        files = [*ownership.homes, *sorted({code.co_filename for code in self.code.values()})]
+        lines: dict[str, set[int]] = {file: set() for file in files if ownership.is_own(file)}
         reached: set[tuple[str, int | None]] = set()
         for key, code in self.code.items():
             # They ran when the pass was built, before any case.
-            if code.co_name in ("__init__", "__post_init__"):
+            if code.co_name in ("__init__", "__post_init__", "__init_subclass__") or code.co_filename not in lines:
                 continue
             for start, end, line in code.co_lines():
                 if line is not None and line != code.co_firstlineno:
-                    lines.setdefault(code.co_filename, set()).add(line)
+                    lines[code.co_filename].add(line)
                 if not offsets.get(key, set()).isdisjoint(range(start, end)):
                     reached.add((code.co_filename, line))
-        return {file: frozenset(n for n in numbers if (file, n) not in reached) for file, numbers in lines.items()}
+        return {file: frozenset(n for n in each if (file, n) not in reached) for file, each in lines.items() if each}

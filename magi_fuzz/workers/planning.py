@@ -119,5 +119,6 @@ def make_plan(settings: Settings, usable: Sequence[str]) -> Plan:
     plan = Plan(targets or (TargetName((), stage).compiler,), backend, tuple(usable), versions(usable[0]), by_default)
     notes = [note for target in plan.targets for note in _try_out(target, backend, settings)]
     passes = functions_of(load_pass(spec, settings.root) for group in groups for spec in group)
-    plan = replace(plan, notes=tuple(dict.fromkeys(notes)), has_sets=read_dictionary(passes).has_sets)
+    read = read_dictionary(passes)
+    plan = replace(plan, notes=tuple(dict.fromkeys(notes + read.notes)), has_sets=read.has_sets)
     return _fitted(plan, settings)

@@ -42,7 +42,7 @@ def test_a_clean_run_names_the_lines_not_reached_and_the_next_starts_warm(projec
         "def program(x): return x.tan().asinh().frac().sinh().erfc()\n"
         "def example_inputs(): return (torch.ones(2),)\n"
     )
-    result, summary = fuzz("--cases 3 --example example.py")
+    result, summary = fuzz("--cases 40 --example example.py")
     assert (result.code, summary["targets"][0]["unreached"]) == (0, {"deep.py": [16]})
     assert "No case reached these lines, so they were not tested:\n  deep.py: 16" in result.out
     assert fuzz("--cases 5")[1]["fired"] > 0
