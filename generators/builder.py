@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from magi_fuzz.program.form import check_layer
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ from magi_fuzz.program.checked import check_restructuring, checked_call
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
 from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, dtype_name
+from magi_fuzz.program.form import check_layer
 from magi_fuzz.program.inputs import BUFFER, CONSTANT, EXPLICIT_LIMIT, PARAMETER, Scalar, Shared, TensorInput
 from magi_fuzz.program.ops import is_in_place, writes
 from magi_fuzz.program.steps import RESTRUCTURING, Block, Ref, Step
@@ -54,6 +54,8 @@ class Options:
     favoured: frozenset[str] = frozenset()
     numbers: tuple[float, ...] = ()
     patterns: tuple[Any, ...] = ()
+    # Rows that only some programs favour, such as those of a long list of ops that the pass tolerates.
+    sometimes_favoured: frozenset[str] = frozenset()
     # For a compiler: its own themes, more gradients, and more of the dtypes that models seldom use.
     hunting: bool = False
     # How often a program is a module, with weights and layers; the layers that a pass mentions; and whether they train.
@@ -172,7 +174,9 @@ class Builder:
             raise Rejected
         trains = role == PARAMETER and self.style.gradients and self.options.weight_gradients and self._foreign is None
         data = inputs.weights(self.choices, dtype, torch.Size(shape).numel(), self.style.exact)
-        return self.add_input(TensorInput(dtype, shape, data if values is None else tuple(values), None, 0, trains, role))
+        return self.add_input(
+            TensorInput(dtype, shape, data if values is None else tuple(values), None, 0, trains, role)
+        )
 
     def role_of(self, value: Value) -> str:
         return self._inputs[value.ref.name].role if value.is_input else ""

@@ -6,6 +6,7 @@ from dataclasses import replace
 import contextlib
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.builder import Options as Options
@@ -60,7 +61,7 @@ def _theme_weights(choices: Choices, options: Options, is_module: bool) -> list[
     boost = 8 if options.layers else 1
     weights |= {name: boost * weight if is_module else 0 for name, (_, weight) in LAYER_THEMES.items()}
     for group, rows in GROUPS.items() if options.favoured else ():
-        weights[group] += 12 * sum(row.name in options.favoured for row in rows)
+        weights[group] += max(12, 100 // len(options.favoured)) * sum(row.name in options.favoured for row in rows)
     if options.theme in weights and options.theme not in PRODUCTION | LAYER_THEMES:
         weights[options.theme] += sum(weights.values()) // 2
     return list(weights.values())
@@ -88,6 +89,8 @@ def _add_control_flow(builder: Builder, motifs: Callable[[], Motif], depth: int 
 
 
 def generate(choices: Choices, options: Options) -> Program:
+    if options.sometimes_favoured and choices.chance(0.3):
+        options = replace(options, favoured=options.favoured | options.sometimes_favoured)
     builder = Builder(choices, draw_style(choices, options), options.max_ops + options.spare_ops)
     length = choices.between(options.min_ops, options.max_ops)
     weights = _theme_weights(choices, options, bool(builder.style.state))

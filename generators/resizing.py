@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from magi_fuzz.program.modules.source import plain_inputs
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -13,6 +12,7 @@ from magi_fuzz.generators.choices import Choices, Rejected
 from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Call, Input, TensorInput, dense_strides, row_major
+from magi_fuzz.program.modules.source import plain_inputs
 
 _MOST_CALLS = 3
 

@@ -28,7 +28,7 @@ from magi_fuzz.reduce.orders import ReduceOrder
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.search.orders import SearchOrder, SearchResult
 from magi_fuzz.settings import Settings, load_settings
-from magi_fuzz.stages.importing import import_calls
+from magi_fuzz.stages.importing_layers import import_calls
 from magi_fuzz.targets.loading import name_pass
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.tally import UNCONFIRMED, Tally
@@ -55,7 +55,8 @@ class Summary:
 
 def _targets(target: Any, settings: Settings) -> list[TargetName]:
     specs = settings.passes if isinstance(target, str) else (name_pass(target, settings.root),)
-    return targets_of(specs, settings)
+    with _torch_left_as_it_was(settings):
+        return targets_of(specs, settings, Judge(settings.root, settings.timeout), [])
 
 
 def _settings(target: Any, backend: str, **flags: Any) -> Settings:

@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from magi_fuzz.generators.motifs import aliasing, basic, constants, near_misses, networks, production, shapes, sizes, structures
+from magi_fuzz.generators.motifs import (
+    aliasing,
+    basic,
+    constants,
+    near_misses,
+    networks,
+    production,
+    shapes,
+    sizes,
+    structures,
+)
 from magi_fuzz.generators.motifs.basic import Motif, one_of
 from magi_fuzz.generators.rare_ops import RARE_OPS
 from magi_fuzz.generators.table import GROUP_WEIGHTS

@@ -39,7 +39,9 @@ def _convolution(draw: Draw, x: Value) -> Keywords:
     found = _weights(draw, x, weight=(*shape, *kernel), **({"bias": (features,)} if draw.chance(0.6) else {}))
     found |= draw.maybe(0.2, stride=(2,), padding=(1,)) | ({"groups": groups} if groups > 1 else {})
     padded = "padding" in found and not transposed
-    return found | (draw.maybe(0.3, padding_mode=("replicate", "circular")) if padded else draw.maybe(0.1, dilation=(2,)))
+    return found | (
+        draw.maybe(0.3, padding_mode=("replicate", "circular")) if padded else draw.maybe(0.1, dilation=(2,))
+    )
 
 
 def _running_norm(draw: Draw, x: Value) -> Keywords:
@@ -47,7 +49,9 @@ def _running_norm(draw: Draw, x: Value) -> Keywords:
     found = _weights(draw, x, weight=(width,), bias=(width,)) if draw.chance(usual) else {}
     if draw.chance(max(usual, 0.3) + 0.05):
         for slot, values in (("running_mean", (0.0, 1.0, -2.0)), ("running_var", (1.0, 4.0, 0.25))):
-            found[slot] = draw.builder.new_state(BUFFER, str(x.dtype), (width,), [draw.pick(values) for _ in range(width)])
+            found[slot] = draw.builder.new_state(
+                BUFFER, str(x.dtype), (width,), [draw.pick(values) for _ in range(width)]
+            )
     return (found or {"num_features": width}) | draw.maybe(0.2, eps=(1e-3, 0.25), momentum=(0.5,))
 
 
@@ -165,7 +169,7 @@ def layer(builder: Builder, x: Value | None = None, among: Iterable[str] = _SAMP
 
 
 def reused(builder: Builder, step: Step, x: Value | None = None) -> Value:
-    """The step's layer once more, or another that is tied to its weights. Without `x`, on the same input or its like."""
+    """The step's layer once more, or another with the same weights. Without `x`, on the same input or its like."""
     if x is None:
         x = builder.value_of(step.args[0])
         x = builder.new_input(str(x.dtype), x.shape) if x.dtype in FLOATS and builder.choices.chance(0.4) else x
@@ -202,7 +206,11 @@ def block(builder: Builder) -> None:
     for among, share in ((_NORMS, 0.6), (None, 0.3), (_AFTERWARDS, 0.5), (_SAMPLERS, 0.3)):
         with contextlib.suppress(Rejected):
             if choices.chance(share):
-                x = layer(builder, x, among, parent) if among else apply(builder, choices.pick(("mul", "add", "div")), x)
+                x = (
+                    layer(builder, x, among, parent)
+                    if among
+                    else apply(builder, choices.pick(("mul", "add", "div")), x)
+                )
                 made.append(x)
         builder.focus = None
     near_miss(builder, made, 0.15)

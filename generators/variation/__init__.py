@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from magi_fuzz.generators.variation.modules import LAYER_EDITS, MODULE_EDITS
-from magi_fuzz.program.modules.layers import TRAINING
-from magi_fuzz.program.steps import Step
 import contextlib
 from dataclasses import replace
 
@@ -15,10 +12,13 @@ from magi_fuzz.generators.programs import Options, attempt, draw_style
 from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.generators.variation.editor import Editor
 from magi_fuzz.generators.variation.inputs import INPUT_EDITS
+from magi_fuzz.generators.variation.modules import LAYER_EDITS, MODULE_EDITS
 from magi_fuzz.generators.variation.steps import GROWING_EDITS, STEP_EDITS, Edit
 from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import FLOATS
+from magi_fuzz.program.modules.layers import TRAINING
+from magi_fuzz.program.steps import Step
 
 _SPARE_STEPS = 12
 _MOTIFS, _MOTIF_WEIGHTS = zip(*THEMES.values(), strict=True)

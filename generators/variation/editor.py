@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from magi_fuzz.generators.motifs import networks
 import contextlib
 from dataclasses import replace
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
+from magi_fuzz.generators.motifs import networks
 from magi_fuzz.generators.table import ROW_OF, Op
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.inputs import Shared, TensorInput

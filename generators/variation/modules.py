@@ -91,7 +91,9 @@ def nested(editor: Editor, step: Step) -> None:
     if not step.is_layer:
         raise Rejected
     own = LAYERS[step.name].attribute
-    editor.emit(replace(step, kwargs={**step.kwargs, NAME: own if "." in step.kwargs.get(NAME, "") else f"block.{own}"}))
+    editor.emit(
+        replace(step, kwargs={**step.kwargs, NAME: own if "." in step.kwargs.get(NAME, "") else f"block.{own}"})
+    )
 
 
 # edit: weight

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from magi_fuzz.program.modules.layers import TRAINING
 import functools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -16,6 +15,7 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import UndefinedBehaviour, check_scalar, run_defined, tensors_in
 from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.inputs import BUFFER, Call, row_major, state_of
+from magi_fuzz.program.modules.layers import TRAINING
 from magi_fuzz.program.steps import COND, RESTRUCTURING, Block, Step
 from magi_fuzz.program.tensors import dtype_name, materialise, storage_key
 

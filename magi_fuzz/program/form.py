@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import keyword
-from magi_fuzz.program.dtypes import DIFFERENTIABLE
-from magi_fuzz.program.inputs import BUFFER, PARAMETER, Call, Shared, TensorInput, state_of
-from magi_fuzz.program.modules.layers import LAYERS, NAME, settings_of
 import re
 from collections.abc import Sequence
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import DIFFERENTIABLE
+from magi_fuzz.program.inputs import BUFFER, PARAMETER, Call, Shared, TensorInput, state_of
+from magi_fuzz.program.modules.layers import LAYERS, NAME, settings_of
 from magi_fuzz.program.printer import OPERATORS
 from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, COND, WHILE_LOOP, Block, Ref, Step, leaves
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from magi_fuzz.program.modules.layers import LAYERS
-from magi_fuzz.program.modules.running import call_layer
 import builtins
 import functools
 import operator
@@ -14,6 +12,8 @@ import torch
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program import control
+from magi_fuzz.program.modules.layers import LAYERS
+from magi_fuzz.program.modules.running import call_layer
 from magi_fuzz.program.printer import OPERATORS
 from magi_fuzz.program.semantics import UNDISPATCHED
 from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, Ref, Step, leaves, walk

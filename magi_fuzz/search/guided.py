@@ -8,14 +8,16 @@ from pathlib import Path
 
 from magi_fuzz.backends.precision import settings_for
 from magi_fuzz.backends.registry import EAGER, find_backend
+from magi_fuzz.domains import domain_of
 from magi_fuzz.domains.tensor_programs.rules import is_valid
 from magi_fuzz.domains.tensor_programs.steps import without_unused_inputs
-from magi_fuzz.generators.motifs import PRODUCTION, SIZE_THEMES
+from magi_fuzz.generators.motifs import LAYER_THEMES, PRODUCTION, SIZE_THEMES
 from magi_fuzz.generators.programs import PATTERN, Options, generate
 from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.generators.variation import grow, vary
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program
+from magi_fuzz.program.modules.layers import TRAINING
 from magi_fuzz.search import themes
 from magi_fuzz.search.aim import aimed, promising_themes, reads_traced_sizes
 from magi_fuzz.search.examples import load_examples
@@ -30,6 +32,7 @@ from magi_fuzz.tuning import TUNING
 
 _VARIATION_TRIES = 10
 _DYNAMIC = "dynamic variation"
+_READS_WEIGHTS = {"get_attr", "state_dict", "inputs_to_parameters", "constants"}
 # How often a captured program has symbolic sizes, and how often control flow.
 _FORMS = {
     themes.ANY_CAPTURED: (0.65, 0.3),
@@ -46,24 +49,32 @@ class GuidedSource(Source):
         self._backend = find_backend(order.backend, root)
         self._torch_config = settings_for(order.device)
         self._contract = contract = contract_of(passes, order.target.stage)
-        self._always_captured = contract.stage.capture_every == 1
+        self._stage = stage = contract.stage
+        self._always_captured = stage.capture_every == 1
         custom_ops = tuple(op for each in passes for given in each.target.custom_ops for op in overloads(given))
-        options = Options(
-            3, 13, contract.dtypes, contract.gradients, shared_inputs=contract.stage.trains, custom_ops=custom_ops
-        )
+        options = Options(3, 13, contract.dtypes, bool(contract.gradients), custom_ops=custom_ops)
+        options = replace(options, shared_inputs=stage.trains, training=contract.training, **stage.generator_options)
+        if stage.holds_weights:
+            options = replace(options, modules=TUNING.module_share, weight_gradients=False, min_ops=2, max_ops=8)
         self._options = aimed(options, dictionary)
+        self._themes = themes.DIRECT + (tuple(LAYER_THEMES) if stage.holds_weights else ())
         self._promising = promising_themes(self._options, dictionary)
+        if stage.holds_weights:
+            self._promising += list(LAYER_THEMES)[:3] if self._options.layers else []
+            self._promising += ["computed-weight"] if _READS_WEIGHTS & dictionary.words else []
         unguarded = reads_traced_sizes(dictionary) or any(each.target.drops_guards for each in passes)
         self._symbolic_tries = TUNING.unguarded_symbolic_tries if unguarded else TUNING.symbolic_tries
         examples, self._imports = load_examples(order.target, order.examples, root)
-        self._examples = [each if contract.gradients else each.without_gradients() for each in examples]
+        self._examples = [domain_of(each).with_gradients(each, contract.gradients) for each in examples]
         self._seeds, self._waited = Seeds(self.choices), 0
         # Programs to try as they are, before any other.
         self._waiting: Iterator[Program] = iter([*self._examples, *filter(self._still_fits, order.remembered)])
 
     def _still_fits(self, program: Program) -> bool:
         contract = self._contract
-        return program.has_gradients <= contract.gradients and is_valid(program) and keeps_to(program, contract.dtypes)
+        is_within = domain_of(program).with_gradients(program, contract.gradients) == program
+        is_within = is_within and (contract.training or not any(step.kwargs.get(TRAINING) for step in program.steps))
+        return is_within and is_valid(program) and keeps_to(program, contract.dtypes)
 
     def kept(self) -> tuple[Program, ...]:
         rarest = sorted(self._seeds.kept, key=lambda seed: (not seed.fired, seed.visits))
@@ -75,17 +86,19 @@ class GuidedSource(Source):
 
     def _fresh(self, order: SearchOrder, theme: str, captured: bool) -> Program:
         choices = self.choices
-        inner = themes.choose_among(choices, self.themes, themes.DIRECT) if theme == themes.ANY_CAPTURED else theme
+        inner = themes.choose_among(choices, self.themes, self._themes) if theme == themes.ANY_CAPTURED else theme
         large = order.for_compiler and choices.chance(TUNING.compiled_large_share)
         options = replace(self._options, theme=None if inner == themes.MIXED else inner, large=large)
         if captured:
             dynamic, control_flow = map(choices.chance, _FORMS.get(theme, _OTHER_FORMS))
+            control_flow = self._stage.generator_options.get("control_flow", control_flow)
             options = replace(options, dynamic=dynamic, control_flow=control_flow, spare_ops=16 * control_flow + 6)
+            options = replace(options, modules=options.modules or TUNING.captured_module_share)
             if dynamic or control_flow or theme in SIZE_THEMES:  # tracing these costs some 30 ms an op
                 options = replace(options, max_ops=6)
         else:
-            options = replace(options, item_dtypes=self._contract.stage.direct_item_dtypes)
-        if inner in PRODUCTION or inner == PATTERN:
+            options = replace(options, **self._stage.direct_options)
+        if inner in PRODUCTION | LAYER_THEMES or inner == PATTERN:
             options = replace(options, min_ops=1, max_ops=4, spare_ops=40 if inner == PATTERN else 20)
         if order.for_compiler and self._backend.generator_options and choices.chance(TUNING.backend_options_share):
             options = replace(options, **self._backend.generator_options)
@@ -93,10 +106,11 @@ class GuidedSource(Source):
             pass
         return program
 
-    def _varied(self, parent: Program, dynamic: bool) -> Program | None:
+    def _varied(self, parent: Program, dynamic: bool, may_capture: bool = False) -> Program | None:
         choices, options = self.choices, replace(self._options, dynamic=dynamic)
         if not (dynamic or self._always_captured):
-            options = replace(options, item_dtypes=self._contract.stage.direct_item_dtypes)
+            options = replace(options, **self._stage.direct_options)
+            options = replace(options, writes=options.writes or may_capture or parent.mutates)
         for _ in range(_VARIATION_TRIES):
             if dynamic and not parent.dynamic and choices.chance(0.5):
                 program: Program | None = with_other_sizes(choices, replace(parent, calls=parent.calls[-1:]))
@@ -145,9 +159,12 @@ class GuidedSource(Source):
         if self._promising and not self.has_fired and not is_due and choices.chance(TUNING.promising_share):
             return choices.pick(self._promising)
         if self._always_captured:
-            return themes.choose_among(choices, self.themes, themes.ALL)
+            return themes.choose_among(choices, self.themes, (*self._themes, *SIZE_THEMES))
         capture = is_due or (order.for_compiler and choices.chance(TUNING.compiled_captured_share))
-        return themes.choose_theme(choices, self.themes, self.number, capture)
+        theme = themes.choose_theme(choices, self.themes, self.number, capture)
+        # Where cases are few, it pays to favour the themes that fire.
+        is_redrawn = self._stage.holds_weights and theme not in themes.CAPTURED
+        return themes.choose_among(choices, self.themes, self._themes) if is_redrawn else theme
 
     def _next_waiting(self) -> Program | None:
         takes_offer = self.offered and self.number % TUNING.offer_every == 0
@@ -159,10 +176,11 @@ class GuidedSource(Source):
         is_varied = not (is_given or (order.for_compiler and choices.chance(TUNING.compiled_fresh_share)))
         if is_varied and (found := self._parent()):
             parent, may_capture = found
+            may_capture |= self._stage.holds_weights and choices.chance(2 / self._stage.capture_every)
             dynamic = (self.has_fired or parent.dynamic) and self._wants_symbolic_sizes(parent)
             if dynamic and not may_capture and choices.chance(0.7):
                 parent = self._seeds.for_symbolic_sizes() or parent
-            program, theme = self._varied(parent, dynamic), _DYNAMIC if dynamic else None
+            program, theme = self._varied(parent, dynamic, may_capture), _DYNAMIC if dynamic else None
         if program is None:
             parent, theme = None, self._choose_theme(order)
             program = self._fresh(order, theme, theme in themes.CAPTURED or self._always_captured)
@@ -184,7 +202,7 @@ class GuidedSource(Source):
             seeds.note_firing(program, parent)
         self._waited += candidate.is_given
         may_trim = not self.has_fired or self._waited < TUNING.free_trims + TUNING.trimming_share * self.number
-        if parent is not None and may_trim and not self._always_captured:
+        if parent is not None and may_trim and self._stage.cost <= TUNING.dearest_trimmed:
             # A seed is trimmed once it has been chosen, and so has proved rare.
             untrimmed = (each for each in seeds.kept if each.program is parent and not (each.trimmed or each.captured))
             if seed := next(untrimmed, None):

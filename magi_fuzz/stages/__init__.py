@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from magi_fuzz.stages.symbolic import SymbolicTrace
 from magi_fuzz.errors import UsageError
 from magi_fuzz.stages.aten import Aten
 from magi_fuzz.stages.dynamo import Dynamo
 from magi_fuzz.stages.export import CoreAten, Edge, Export, Frozen, Unlifted
 from magi_fuzz.stages.inductor import INDUCTOR_STAGES
 from magi_fuzz.stages.stage import Stage
+from magi_fuzz.stages.symbolic import SymbolicTrace
 
 _WITH_WEIGHTS = (SymbolicTrace(), Export(), CoreAten(), Edge(), Unlifted(), Frozen())
 # A stage from outside is added here by its name.

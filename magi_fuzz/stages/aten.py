@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_compiler
-from torch.fx import Graph, GraphModule, Node
-from torch.fx.passes.shape_prop import TensorMetadata
+from torch.fx import GraphModule
 
 from magi_fuzz.oracles.observation import Cotangent, Observation, cotangents, storages_of, wants_gradient
 from magi_fuzz.program import interpreter
@@ -17,7 +16,7 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import INTEGERS
 from magi_fuzz.program.inputs import Shared
 from magi_fuzz.program.ops import resolve
-from magi_fuzz.program.steps import Step, leaves, map_leaves
+from magi_fuzz.program.steps import Step, leaves
 from magi_fuzz.program.tensors import materialise, storage_key
 from magi_fuzz.stages.fakes import Fakes
 from magi_fuzz.stages.pipeline import Compiler
@@ -26,8 +25,6 @@ from magi_fuzz.stages.stage import (
     DirectGraphs,
     NeedsRealCapture,
     Stage,
-    add_node,
-    as_module,
     inputs_by_first_use,
     require_known_size,
     require_static,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from torch._inductor.constant_folding import constant_fold
-from torch._inductor.decomposition import select_decomp_table
 import copy
 import importlib
 import operator
@@ -11,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
+from torch._inductor.constant_folding import constant_fold
+from torch._inductor.decomposition import select_decomp_table
 from torch.fx import GraphModule
 
 from magi_fuzz.errors import Unavailable

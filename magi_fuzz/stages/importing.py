@@ -13,10 +13,10 @@ from torch.fx import GraphModule, Node
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program import ops, placement
-from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.checked import check_defined, is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.form import check_form
-from magi_fuzz.program.inputs import Call
+from magi_fuzz.program.inputs import BUFFER, CONSTANT, PARAMETER, Call, TensorInput
 from magi_fuzz.program.steps import COND, WHILE_LOOP, Block, Constant, Ref, Step, map_leaves
 from magi_fuzz.program.tensors import as_inputs, duplicate, random_states
 from magi_fuzz.stages.pipeline import compile_function
@@ -34,7 +34,7 @@ def _value(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, Node) else node
 
 
-def _literal(leaf: Any) -> Any:
+def as_literal(leaf: Any) -> Any:
     device_types = "cuda", placement.device_in_use().partition(":")[0]
     if isinstance(leaf, torch.dtype | torch.memory_format):
         if (name := str(leaf).removeprefix("torch.")) in Constant.names():
@@ -53,20 +53,21 @@ def _plain(argument: Any) -> Any:
     return argument
 
 
-class _Reader:
+class NodeReader:
     """Turns one graph's nodes into steps. `known` holds a Ref, or a tuple of them, for each node."""
 
-    def __init__(self, module: GraphModule, given: Sequence[Any], names: Iterator[str]) -> None:
+    def __init__(
+        self, module: GraphModule, given: Sequence[Any], names: Iterator[str], attributes: dict[Node, Ref] | None = None
+    ) -> None:
         self._module, self._names = module, names
         self.known: dict[Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), given, strict=True))
+        self.known |= attributes or {}
         self.steps: list[Step] = []
         self.outputs: tuple[str, ...] = ()
         for node in module.graph.nodes:
             if node.op == "output":
                 returned = node.args[0] if isinstance(node.args[0], list | tuple) else (node.args[0],)
                 self.outputs = tuple(self.known[each].name for each in returned)
-            elif node.op == "call_module":
-                raise NotImportable(f"Dynamo keeps the module {node.target} whole")
             elif node.op.startswith("call") and getattr(node.target, "_opname", None) not in _BOOKKEEPING:
                 self._read(node)
 
@@ -74,19 +75,21 @@ class _Reader:
         def leaf(each: Any) -> Any:
             if isinstance(each, Node) and each not in self.known:
                 raise NotImportable(f"it reads the attribute {each.target}")
-            return self.known[each] if isinstance(each, Node) else _literal(each)
+            return self.known[each] if isinstance(each, Node) else as_literal(each)
 
         return map_leaves(_plain(argument), leaf)
 
     def _block(self, node: Any, parameters: int, captured: Any, single: bool = False) -> Block:
         names = tuple(itertools.islice(self._names, parameters))
         given = [*map(Ref, names), *self._argument(captured)]
-        inner = _Reader(getattr(self._module, node.target), given, self._names)
+        inner = NodeReader(getattr(self._module, node.target), given, self._names)
         return Block(names, tuple(inner.steps), inner.outputs[0] if single else inner.outputs)
 
     def _call(self, node: Node) -> Step:
         target: Any = node.target
         args: Any = node.args
+        if node.op == "call_module":
+            raise NotImportable(f"Dynamo keeps the module {target} whole")
         if target is torch.ops.higher_order.cond:
             return Step(COND, (self._argument(args[0]), *(self._block(each, 0, args[3]) for each in args[1:3])))
         if target is torch.ops.higher_order.while_loop:
@@ -141,7 +144,7 @@ def _size_queries(module: GraphModule) -> dict[int, tuple[int, int]]:
 def _program(module: GraphModule, calls: Sequence[Sequence[Any]], dynamic: bool) -> Program:
     inputs, sizes = module.graph.find_nodes(op="placeholder"), _size_queries(module)
     names = [f"x{position}" for position in range(len(inputs))]
-    reader = _Reader(module, list(map(Ref, names)), (f"v{number}" for number in itertools.count()))
+    reader = NodeReader(module, list(map(Ref, names)), (f"v{number}" for number in itertools.count()))
     needed = {name for step in reader.steps for name in step.reads} | set(reader.outputs)
     queries = [
         Step("Tensor.size", (Ref(names[owner]), dim), {}, names[at])
@@ -156,13 +159,42 @@ def _program(module: GraphModule, calls: Sequence[Sequence[Any]], dynamic: bool)
     return Program(tuple(map(call, calls)), (*queries, *reader.steps), reader.outputs, dynamic)
 
 
-def import_calls(function: Callable[..., Any], calls: Sequence[Sequence[Any]], dynamic: bool) -> Program:
+def roles_in(model: Any) -> dict[int, tuple[str, str]]:
+    """For each tensor that a module holds, by its id: its role and its name."""
+    if not isinstance(model, torch.nn.Module):
+        return {}
+    plain = [
+        (f"{path}.{key}".lstrip("."), each) for path, part in model.named_modules() for key, each in vars(part).items()
+    ]
+    groups = ((CONSTANT, plain), (BUFFER, model.named_buffers()), (PARAMETER, model.named_parameters()))
+    return {id(each): (role, name) for role, named in groups for name, each in named if isinstance(each, torch.Tensor)}
+
+
+def _with_state(program: Program, roles: dict[str, tuple[str, str]]) -> Program:
+    """Or as it is, if a module cannot hold them so."""
+    state = {
+        name: replace(spec, role=roles[name][0], attribute=roles[name][1])
+        for name, spec in program.calls[-1].items()
+        if name in roles and isinstance(spec, TensorInput) and spec.is_compact
+    }
+    stateful = replace(program, calls=tuple({**call, **state} for call in program.calls))
+    try:
+        check_form(stateful)
+    except UsageError:
+        return program
+    return stateful if not state or is_defined(stateful) else program
+
+
+def import_with_dynamo(function: Callable[..., Any], calls: Sequence[Sequence[Any]], dynamic: bool) -> Program:
     """Of the calls, it keeps those that Dynamo runs on the same graph as the last. Raises NotImportable."""
     seen: list[tuple[GraphModule, list[Any]]] = []
+    held, roles = roles_in(function), dict[str, tuple[str, str]]()
 
     def record(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         def run(*arguments: Any) -> Any:
             seen.append((module, duplicate(arguments)))
+            roles.clear()
+            roles.update({f"x{at}": held[id(each)] for at, each in enumerate(arguments) if id(each) in held})
             before, results = random_states(), module(*duplicate(arguments))
             if random_states() != before:
                 raise NotImportable("it draws random numbers")
@@ -186,4 +218,4 @@ def import_calls(function: Callable[..., Any], calls: Sequence[Sequence[Any]], d
     except Exception as error:
         placement.require_usable(error)
         raise NotImportable(next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]) from error
-    return program
+    return _with_state(program, roles)

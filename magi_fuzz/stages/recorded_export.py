@@ -84,7 +84,9 @@ def recorded_export(program: Program, device: str, stage: str, decompositions: C
     for entry, (role, path, _) in sorted(lifted.items(), key=lambda item: (*ROLES, "").index(item[1][0])):
         inputs[name := f"{role[0]}_{path.replace('.', '_').lower()}" if role else path] = entry
         persistent = True if role == BUFFER else None
-        input_specs.append(specs.InputSpec(_KINDS[role], specs.TensorArgument(name), path if role else None, persistent))
+        input_specs.append(
+            specs.InputSpec(_KINDS[role], specs.TensorArgument(name), path if role else None, persistent)
+        )
     module = module_from(inputs, [entry for entry in body if entry not in lifted], outputs, Fakes())
     for node in (node for node in module.graph.nodes if node.op == "call_function"):
         node.meta |= {"stack_trace": "", "nn_module_stack": {"L__self__": ("", "Model")}}

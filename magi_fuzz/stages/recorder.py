@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from torch.fx import Graph, GraphModule, Node
-from torch.fx.passes.shape_prop import TensorMetadata
-from magi_fuzz.program.steps import map_leaves
-from magi_fuzz.stages.fakes import Fakes
-from magi_fuzz.stages.stage import add_node, as_module
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.passes.shape_prop import TensorMetadata
 
 from magi_fuzz.program.defined import PlainDispatchMode
+from magi_fuzz.program.steps import map_leaves
+from magi_fuzz.stages.fakes import Fakes
+from magi_fuzz.stages.stage import add_node, as_module
 
 aten = torch.ops.aten
 
@@ -92,7 +92,9 @@ def live(roots: list[Entry]) -> set[Entry]:
     return found
 
 
-def module_from(inputs: dict[str, Entry], body: list[Entry], outputs: Sequence[Entry | None], fakes: Fakes) -> GraphModule:
+def module_from(
+    inputs: dict[str, Entry], body: list[Entry], outputs: Sequence[Entry | None], fakes: Fakes
+) -> GraphModule:
     graph = Graph()
     nodes: dict[Entry, Node] = {}
     constants: dict[str, torch.Tensor] = {}
@@ -119,5 +121,3 @@ def module_from(inputs: dict[str, Entry], body: list[Entry], outputs: Sequence[E
             add(entry, entry.op, entry.target, map_leaves(entry.args, node_of), kwargs)
     graph.output(tuple(map(node_of, outputs)))
     return as_module(graph, constants)
-
-

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from magi_fuzz.targets.exported import in_place_of, program_of
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +19,7 @@ from magi_fuzz.program.inputs import TensorInput
 from magi_fuzz.program.snapshot import copy_state, graph_modules
 from magi_fuzz.program.steps import Step
 from magi_fuzz.stages.pipeline import Compiler, afresh, compile_function, rebuilt
+from magi_fuzz.targets.exported import in_place_of, program_of
 
 GraphTransform = Callable[[GraphModule], GraphModule]
 TRACED_ONLY = frozenset({"cond", "while_loop", "size", "shape", "nonzero", "masked_select"})

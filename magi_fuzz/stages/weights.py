@@ -25,7 +25,9 @@ def with_buffers(graph: Any, run: Any) -> Any:
     buffers = [(name, each, each.detach().clone()) for name, each in named]
 
     def changed() -> Any:
-        return [(name, each, old) for name, each, old in buffers if ((each != old) & ((each == each) | (old == old))).any()]
+        return [
+            (name, each, old) for name, each, old in buffers if ((each != old) & ((each == each) | (old == old))).any()
+        ]
 
     def call(*inputs: Any) -> Any:
         for _, each, old in changed():

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from magi_fuzz.domains.domain import Gradients
-from magi_fuzz.fields import plain_name
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from magi_fuzz.domains import domain_at
+from magi_fuzz.domains.domain import Gradients
 from magi_fuzz.errors import UsageError
+from magi_fuzz.fields import plain_name
 from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.stages import STAGES, find_stage
 from magi_fuzz.stages.stage import Stage
@@ -40,7 +40,9 @@ def contract_of(passes: Sequence[Pass], stage_name: str | None) -> Contract:
     stage.require_usable()
     if not stage.has_program and (needy := [each.spec for each in passes if each.needs_program]):
         having = ", ".join(name for name, other in STAGES.items() if other.has_program)
-        raise UsageError(f"{needy[0]} takes an ExportedProgram, which stage {stage.name} lacks; these have one: {having}")
+        raise UsageError(
+            f"{needy[0]} takes an ExportedProgram, which stage {stage.name} lacks; these have one: {having}"
+        )
     training = all(target.gradients for target in targets)
     most = Gradients.INPUTS if stage.holds_weights else Gradients.INPUTS_AND_WEIGHTS
     dtypes = tuple(name for name in DTYPES if all(name in target.dtype_names for target in targets))

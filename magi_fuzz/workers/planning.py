@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import platform
 from collections.abc import Sequence
@@ -13,11 +14,15 @@ import magi_fuzz
 from magi_fuzz.backends import devices, registry
 from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.domains import DOMAINS, domain_at
+from magi_fuzz.domains.files.loading import import_file
 from magi_fuzz.errors import UsageError
 from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
+from magi_fuzz.program import placement
 from magi_fuzz.search.examples import load_examples
+from magi_fuzz.search.staging import find_stage_of
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages import STAGES
+from magi_fuzz.stages.importing import NotImportable
 from magi_fuzz.targets.dictionary import read_dictionary
 from magi_fuzz.targets.loading import functions_of, load_pass
 from magi_fuzz.trial.judge import Judge
@@ -36,20 +41,35 @@ def _checked_stage(name: str) -> str:
 
 
 def _stages_of(spec: str, settings: Settings) -> list[str]:
-    declared, stage = load_pass(spec, settings.root).stages, settings.stage
-    if declared and stage not in declared and settings.stage_is_default:
+    loaded, stage = load_pass(spec, settings.root), settings.stage
+    if loaded.stages and stage not in loaded.stages and settings.stage_is_default:
         stage = None
-    if stage is None and not declared:
-        raise UsageError(f"say which graphs {spec} expects, with --stage {' or --stage '.join(_stage_names())}")
-    if declared and stage and stage not in declared:
-        raise UsageError(f"{spec} works at {' and '.join(declared)}, not at {stage}")
-    return list(map(_checked_stage, [stage] if stage else declared))
+    # A flag overrides a Target's stage, but not the stages that the pass itself says it can take.
+    if stage and not loaded.target.stage and loaded.stages and stage not in loaded.stages:
+        raise UsageError(f"{spec} works at {' and '.join(loaded.stages)}, not at {stage}")
+    return list(map(_checked_stage, [stage] if stage else loaded.stages))
 
 
-def targets_of(passes: tuple[str, ...], settings: Settings) -> list[TargetName]:
-    """In a pipeline, a pass that declares no stage follows those that do."""
-    declaring = [spec for spec in passes if load_pass(spec, settings.root).stages] or passes
-    first, *others = (_stages_of(spec, settings) for spec in declaring)
+def _found_stage(passes: tuple[str, ...], settings: Settings, judge: Judge, notes: list[str]) -> str:
+    examples = settings.examples
+    if settings.file:
+        with contextlib.suppress(NotImportable):
+            import_file(settings.file, settings.root)
+            examples = (settings.file,)
+    stage, reason = find_stage_of(passes, placement.device_in_use(), examples, judge)
+    notes.append(
+        f"{','.join(passes)} is tested at stage {stage}, since {reason}. "
+        f'To fix that in place, give --stage {stage} or Target(..., stage="{stage}").'
+    )
+    return stage
+
+
+def targets_of(passes: tuple[str, ...], settings: Settings, judge: Judge, notes: list[str]) -> list[TargetName]:
+    """In a pipeline, a pass that declares no stage follows those that do. `notes` is told of a stage that was found."""
+    declaring = [spec for spec in passes if load_pass(spec, settings.root).stages]
+    if not declaring and not settings.stage:
+        return [TargetName(passes, _found_stage(passes, settings, judge, notes))]
+    first, *others = (_stages_of(spec, settings) for spec in declaring or passes)
     stages = [name for name in first if all(name in other for other in others)]
     if not stages:
         raise UsageError(f"the passes in the pipeline {','.join(passes)} have no stage in common")
@@ -74,7 +94,9 @@ def _fitted(plan: Plan, settings: Settings) -> Plan:
     """With a backend that can run its targets."""
     backends = list(map(plan.backend_for, plan.targets))
     unfit = [
-        target for target, backend in zip(plan.targets, backends, strict=True) if not backend_named(backend).compiles
+        target
+        for target, backend in zip(plan.targets, backends, strict=True)
+        if not backend_named(backend).compiles and target.stage not in plan.uncompiled
     ]
     compiles = backend_named(plan.backend).compiles
     if compiles and any(target.domain.artifact == "graphs" for target in unfit):
@@ -99,7 +121,7 @@ def devices_for(settings: Settings) -> list[str]:
     return devices.usable_devices("cpu" if on_host else settings.device)
 
 
-def make_plan(settings: Settings, usable: Sequence[str]) -> Plan:
+def make_plan(settings: Settings, usable: Sequence[str], judge: Judge) -> Plan:
     """Raises UsageError for whatever would keep the run from starting."""
     devices.select(usable[0])
     backend = settings.backend or registry.default_backend(usable[0])
@@ -115,9 +137,12 @@ def make_plan(settings: Settings, usable: Sequence[str]) -> Plan:
     by_default = not groups and not settings.no_pass
     if by_default:
         groups = _built_in_groups(settings)
-    targets = tuple(dict.fromkeys(target for group in groups for target in targets_of(group, settings)))
+    notes: list[str] = []
+    targets = tuple(dict.fromkeys(target for group in groups for target in targets_of(group, settings, judge, notes)))
     plan = Plan(targets or (TargetName((), stage).compiler,), backend, tuple(usable), versions(usable[0]), by_default)
-    notes = [note for target in plan.targets for note in _try_out(target, backend, settings)]
+    notes += [note for target in plan.targets for note in _try_out(target, backend, settings)]
     passes = functions_of(load_pass(spec, settings.root) for group in groups for spec in group)
-    plan = replace(plan, notes=tuple(dict.fromkeys(notes)), has_sets=read_dictionary(passes).has_sets)
-    return _fitted(plan, settings)
+    read = read_dictionary(passes)
+    plan = replace(plan, notes=tuple(dict.fromkeys(notes + read.notes)), has_sets=read.has_sets)
+    uncompiled = tuple(name for name, each in STAGES.items() if not each.is_compiled)
+    return _fitted(replace(plan, uncompiled=uncompiled), settings)

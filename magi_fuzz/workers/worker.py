@@ -153,6 +153,10 @@ class Worker(Closing):
         try:
             return self.jobs().plan(settings, usable)
         except WorkerDied as death:
+            if death.suspect is not None:
+                target = death.suspect.case.target
+                remedy = f"If that is its stage, give --stage {target.stage}, and the fault will be shrunk and saved"
+                raise UsageError(f"the worker {death} in a trial of {target}. {remedy}") from None
             raise UsageError(f"the worker {death} while loading {', '.join(settings.specs)}") from None
 
     def judge(self, case: Case, timeout: float, explain: bool = False) -> Verdict:

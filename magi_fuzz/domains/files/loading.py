@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from magi_fuzz.domains.domain import Gradients
 from pathlib import Path
 
+from magi_fuzz.domains.domain import Gradients
 from magi_fuzz.domains.files.whole import WholeProgram
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
-from magi_fuzz.stages.importing import import_calls
+from magi_fuzz.stages.importing_layers import import_calls
 from magi_fuzz.targets.loading import import_all
 from magi_fuzz.targets.spec import explain, import_module
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from magi_fuzz.program.modules.source import ModuleSource, code_source, plain_inputs
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,6 +12,7 @@ from magi_fuzz.domains.domain import MOST_ELEMENTS, Domain, Gradients, Rules, Ru
 from magi_fuzz.domains.tensor_programs import codec
 from magi_fuzz.domains.tensor_programs.features import needed_features, program_features
 from magi_fuzz.program.data import Program
+from magi_fuzz.program.modules.source import ModuleSource, code_source, plain_inputs
 from magi_fuzz.program.printer import function_source, input_lines
 
 _MOST_CALLS = 1000

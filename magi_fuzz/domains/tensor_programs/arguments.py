@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from magi_fuzz.program.modules.layers import NAME
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,6 +12,7 @@ from magi_fuzz.domains.tensor_programs.steps import without_unused_inputs
 from magi_fuzz.generators.table import GROUPS, OPS, ROW_OF
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.modules.layers import NAME
 from magi_fuzz.program.steps import Constant, Ref, Step
 
 _EVERYDAY_OPS = ("operator.add", "operator.mul", "operator.neg", "operator.iadd", "Tensor.add", "Tensor.add_")

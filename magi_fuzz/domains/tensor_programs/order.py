@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from magi_fuzz.domains.tensor_programs.state import lines_of_state
 import math
 from typing import Any
 
+from magi_fuzz.domains.tensor_programs.state import lines_of_state
 from magi_fuzz.generators.table import RANK_OF
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DTYPES

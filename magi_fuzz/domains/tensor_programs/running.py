@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from magi_fuzz.program.modules.source import ModuleSource
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from magi_fuzz.domains.domain import Function
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import Program
+from magi_fuzz.program.modules.source import ModuleSource
 from magi_fuzz.program.tensors import materialise
 
 

@@ -23,7 +23,9 @@ def _layers(program: Program) -> list[Step]:
 def _with_keywords(program: Program, layer: Step, keywords: dict[str, object]) -> Program:
     """In every call of the layer, so that it stays one."""
     is_same = [(step.op, step.kwargs) == (layer.op, layer.kwargs) for step in program.steps]
-    steps = (replace(step, kwargs=keywords) if same else step for step, same in zip(program.steps, is_same, strict=True))
+    steps = (
+        replace(step, kwargs=keywords) if same else step for step, same in zip(program.steps, is_same, strict=True)
+    )
     return without_unused_inputs(replace(program, steps=tuple(steps)))
 
 

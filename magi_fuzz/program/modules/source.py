@@ -57,7 +57,9 @@ class ModuleSource:
         for depth in range(1, len(parts)):
             if (parent := ".".join(parts[:depth])) not in self._containers:
                 self._containers.add(parent)
-                self._lines.append(f"self{_code(parent)} = nn.{'Module' if parts[depth].isidentifier() else 'ModuleDict'}()")
+                self._lines.append(
+                    f"self{_code(parent)} = nn.{'Module' if parts[depth].isidentifier() else 'ModuleDict'}()"
+                )
         self._taken.add(path)
         return path
 
@@ -93,7 +95,9 @@ class ModuleSource:
             value = f"nn.Parameter({value}{frozen})" if spec.role == PARAMETER else value
         self.paths.setdefault(name, path)
         registers = is_new and spec.role == "buffer"
-        line = f'self{_code(parent)}.register_buffer("{last}", {value})' if registers else f"self{_code(path)} = {value}"
+        line = (
+            f'self{_code(parent)}.register_buffer("{last}", {value})' if registers else f"self{_code(path)} = {value}"
+        )
         self._lines.append(line)
 
     def code_of(self, name: str, module: str) -> str:

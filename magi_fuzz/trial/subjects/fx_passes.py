@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from magi_fuzz.stages import find_stage
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from torch.fx import GraphModule
 
 from magi_fuzz.backends.generated_code import recorded_code
 from magi_fuzz.backends.registry import BACKENDS
+from magi_fuzz.stages import find_stage
 from magi_fuzz.stages.stage import NeedsRealCapture, copy_module
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.blame import holds_only_torch_ops, is_our_refusal, unexplained
