@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 import contextlib
 import functools
 from collections.abc import Callable

@@ -82,8 +82,8 @@ def other_layer(editor: Editor, step: Step) -> None:
     if not step.is_layer:
         raise Rejected
     x, parent = editor.subject(step), step.kwargs.get(NAME, "").rpartition(".")[0]
-    kinds = [[step.name]] if editor.choices.chance(0.7) else []
-    editor.bind(step, networks.layer(editor.builder, x, *kinds, parent=parent))
+    kinds = [step.name] if editor.choices.chance(0.7) else list(LAYERS)
+    editor.bind(step, networks.layer(editor.builder, x, kinds, parent))
 
 
 def nested(editor: Editor, step: Step) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch._export.utils import _is_preservable_cia_op
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export import graph_signature as specs
-from torch.utils._pytree import tree_structure
+from torch.utils._pytree import tree_leaves, tree_structure
 
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import Program
@@ -50,7 +50,7 @@ class _Decomposing(Recorder):
 
 
 def _signature(inputs: list[specs.InputSpec], graph: torch.fx.Graph) -> tuple[Any, ModuleCallEntry]:
-    returned = [specs.TensorArgument(node.name) for node in graph.output_node().args[0]]  # type: ignore[union-attr]
+    returned = [specs.TensorArgument(node.name) for node in tree_leaves(graph.output_node().args)]
     outputs = [specs.OutputSpec(specs.OutputKind.USER_OUTPUT, each, None) for each in returned]
     given = tuple(spec.arg.name for spec in inputs if spec.target is None)
     call = ModuleCallSignature([], [], tree_structure((given, {})), tree_structure((0,) * len(outputs)), list(given))

@@ -65,7 +65,7 @@ def holds_graph(value: Any, given: Any) -> bool:
     leaves = torch.utils._pytree.tree_leaves(value)
     kinds = torch.nn.Module | torch.fx.Graph | torch.export.ExportedProgram
     parts = [part for leaf in leaves for part in (leaf, *getattr(leaf, "__dict__", {}).values())]
-    found = [leaf for leaf in leaves if inspect.isroutine(leaf)]
+    found: list[Any] = [leaf for leaf in leaves if inspect.isroutine(leaf)]
     found += [part for part in parts if isinstance(part, kinds)] if not isinstance(value, torch.fx.Node) else []
     return any(all(each is not old for old in given) for each in found)
 

@@ -6,6 +6,8 @@ import copy
 import dataclasses
 from typing import Any
 
+import torch
+
 
 def program_of(module: Any) -> Any:
     return getattr(module, "exported_program", lambda: None)()
@@ -32,8 +34,7 @@ def in_place_of(module: Any, program: Any) -> Any:
     specs = signature.input_specs
     # A pass may drop a weight that it no longer needs.
     kept = [spec for spec in specs if len(specs) == len(inputs) or spec.arg.name in {node.name for node in inputs}]
-    outputs = [node.args[0] for node in module.graph.nodes if node.op == "output"]
-    outputs = outputs[0] if outputs and isinstance(outputs[0], list | tuple) else outputs
+    outputs = torch.utils._pytree.tree_leaves([node.args for node in module.graph.nodes if node.op == "output"])
     program._graph_module = module
     program._graph_signature = type(signature)(renamed(kept, inputs), renamed(signature.output_specs, outputs))
     return module_of(program)

@@ -6,6 +6,7 @@ The sizes in its constructor follow from its tensors, so a program can be resize
 
 from __future__ import annotations
 
+from functools import partial
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -90,7 +91,7 @@ LAYERS: dict[str, Layer] = {
     "Linear": Layer("linear", _AFFINE, (), _matrix("in_features", "out_features", step=-1), _BIAS),
     **{f"Conv{dims}": Layer("conv", _AFFINE, (), _convolution, _BIAS) for dims in _DIMS},
     **{
-        f"ConvTranspose{dims}": Layer("deconv", _AFFINE, (), lambda *both: _convolution(*both, transposed=True), _BIAS)
+        f"ConvTranspose{dims}": Layer("deconv", _AFFINE, (), partial(_convolution, transposed=True), _BIAS)
         for dims in _DIMS
     },
     **{f"BatchNorm{dims}": _running_norm(default=True) for dims in _DIMS},
