@@ -20,6 +20,7 @@ from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.twins import is_inexact, same_values
 from magi_fuzz.program.tensors import bytes_touched, dtype_name, is_plain_tensor, storage_key
 
+_SLIGHT = 1e-4
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -132,7 +133,9 @@ def _worst(comparison: Comparison, kind: str, place: Place, expected: Tensor, ac
     whole = place.part != "storage" and (fit.slack.max() < distance[element] or fit.slack.max() == 0)
     tolerance = float(fit.slack.max() if whole else min(fit.slack[element], distance[element] * 0.99))
     predicate = f"{'ends as' if place.part in ('input', 'storage') else 'is'} {got}{at}, expected {wanted}"
-    return comparison.difference(kind, place, predicate, tolerance=tolerance, element=() if whole else element)
+    is_slight = bool(distance[element] < _SLIGHT * expected[element].double().abs())
+    details = {"tolerance": tolerance, "element": () if whole else element, "is_slight": is_slight}
+    return comparison.difference(kind, place, predicate, **details)
 
 
 def _numbers(comparison: Comparison, kind: str, place: Place, only: Tensor | None = None) -> Iterator[Difference]:

@@ -34,6 +34,8 @@ class Difference:
     # If values differ, how far rounding can move them; with `element`, the value there alone.
     tolerance: float | None = None
     element: tuple[int, ...] = ()
+    # Whether values differ so little that a reader might take it for rounding.
+    is_slight: bool = False
     # Tells failures of one kind apart, and holds nothing that changes as the program shrinks.
     cause: str = ""
     # For a `guard` fault, the kind that the wrong call shows.

@@ -90,7 +90,7 @@ class Copier:
 
         text = textwrap.dedent(inspect.getsource(function)).rstrip()
         if inspect.ismethod(function):
-            text = re.sub(r"\bself\.(\w+)", member, text.replace("(self, ", "(", 1))
+            text = re.sub(r"\bself\.(\w+)", member, re.sub(r"\(self(, )?", "(", text, count=1))
         self._define(function.__name__, text, function)
         return str(function.__name__)
 

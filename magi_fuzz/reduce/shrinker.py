@@ -98,7 +98,9 @@ class Shrinker:
         return any(self._accept(key, case, keeps) for key, case in cases.items())
 
     def _accept(self, key: str, case: Case, keeps: Callable[[Failure, Failure], bool]) -> bool:
-        if (failure := self._verdicts[key].failure) and keeps(failure, self.best.failure):
+        failure, best = self._verdicts[key].failure, self.best.failure
+        # A smaller program is no gain if its difference looks like rounding.
+        if failure and keeps(failure, best) and failure.difference.is_slight <= best.difference.is_slight:
             self.best = Suspect(case, failure)
             self._on_best(self.best)
             return True

@@ -18,7 +18,7 @@ from magi_fuzz.oracles.observation import Cotangent, Observation, observe
 from magi_fuzz.program.data import Program
 from magi_fuzz.stages.recorded_export import recorded_export
 from magi_fuzz.stages.stage import DirectGraphs, NeedsRealCapture, as_module
-from magi_fuzz.stages.weights import HoldsWeights
+from magi_fuzz.stages.weights import HoldsWeights, frozen
 from magi_fuzz.targets.exported import module_of, program_of
 
 
@@ -106,11 +106,11 @@ class Export(HoldsWeights):
         accepts = guards_of(program, dynamic)
         return self.graph_of(program), accepts
 
-    def given(self, inputs: Any) -> Any:
+    def as_graph_takes(self, inputs: Any) -> Any:
         return torch.utils._pytree.tree_leaves(inputs)
 
     def standalone(self, module: GraphModule) -> GraphModule:
-        return unlifted(module)  # type: ignore[no-any-return]
+        return frozen(unlifted(module))
 
     def build(self, program: Program, device: str) -> DirectGraphs:
         recorded = recorded_export(program, device, self.name, self.decompositions)

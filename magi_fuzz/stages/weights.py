@@ -39,6 +39,13 @@ def with_buffers(graph: Any, run: Any) -> Any:
     return call
 
 
+def frozen(module: GraphModule) -> GraphModule:
+    """A weight that a pass makes requires a gradient, unless the pass takes care."""
+    for each in (*module.parameters(), *module.buffers()):
+        _ = each.detach_() if each.grad_fn else each.requires_grad_(False)
+    return module
+
+
 def private_copy(model: Any) -> Any:
     if not isinstance(model, torch.nn.Module):
         return model
@@ -66,9 +73,11 @@ class HoldsWeights(Stage):
     def capture(self, model: Any, inputs: Any, dynamic: bool) -> tuple[GraphModule, Callable[[Any], bool]]:
         """The graph of a function or module, and a test of whether it holds for other inputs."""
 
-    def given(self, inputs: Any) -> Any:
-        """As the graph takes them."""
+    def as_graph_takes(self, inputs: Any) -> Any:
         return inputs
+
+    def standalone(self, module: GraphModule) -> GraphModule:
+        return frozen(module)
 
     def runner(self, graph: Any) -> Any:
         return with_buffers(graph, graph)
@@ -98,7 +107,7 @@ class HoldsWeights(Stage):
                 fakes = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
                 with torch._guards.tracing(torch._guards.TracingContext(torch._guards.detect_fake_mode(fakes))):
                     captures[key] = backend(module, fakes), accepts
-            outputs, written = captures[key][0](*self.given(inputs))
+            outputs, written = captures[key][0](*self.as_graph_takes(inputs))
             for name, each in model.named_buffers() if isinstance(model, torch.nn.Module) else ():
                 if name in written:
                     each.copy_(written[name].detach())
