@@ -19,7 +19,7 @@ _WORDS = {
 }
 _FORMATS = tuple(map(Constant, MEMORY_FORMATS))
 # They place a tensor, or leave a result random or unordered.
-_LEFT_ALONE = frozenset(
+LEFT_ALONE = frozenset(
     {"device", "layout", "pin_memory", "non_blocking", "generator", "implicit", "sparse", "sparse_grad"}
     | {"stable", "sorted", "train", "training", "dropout_p", "cudnn_enable", "half_to_float", "unsafe"}
 )
@@ -59,4 +59,4 @@ def optional_parameters(name: str) -> list[Any]:
         for parameter in schema.arguments
         if (parameter.has_default_value() or parameter.kwarg_only) and not parameter.is_out
     }
-    return [parameter for key, parameter in found.items() if key not in _LEFT_ALONE]
+    return [parameter for key, parameter in found.items() if key not in LEFT_ALONE]

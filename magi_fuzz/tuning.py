@@ -57,6 +57,14 @@ class Tuning:
     # One case in this many may be another worker's discovery, so that workers do not all search in one place.
     offer_every: int = 25
 
+    # For a decomposition table. A fault lies in one entry, so most cases are one call of a key.
+    table_key_share: float = 0.65
+    # Which keys an op reaches is learnt from a few calls of it, and eager refuses most guesses at its arguments.
+    table_probes: int = 5
+    table_probe_tries: int = 20
+    # Until each entry has been traced once, captures are this many times as frequent.
+    table_capture_boost: int = 8
+
     # With no pass. A compile is dear, so an example gets most cases, and then programs that a rare rewrite fired on.
     compiler_example_share: float = 0.6
     compiler_near_miss_share: float = 0.25

@@ -50,6 +50,8 @@ def signature(suspect: Suspect) -> Signature:
     kind, cause, change = failure.kind, failure.difference.cause, failure.change
     if failure.blame == "compiler":
         return _compiler_signature(suspect)
+    if change.entry:  # one wrong entry shows as many kinds, and at each stage
+        return Signature(replace(target, stage=None), kind if failure.is_excused else "", change.entry)
     if stopped_midway(failure) or failure.fatal:
         return Signature(target, kind, cause)
     rule = frozenset({*(change.lines - change.tidying), *change.added})

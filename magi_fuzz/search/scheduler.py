@@ -14,6 +14,7 @@ from magi_fuzz.reduce.pipelines import narrowed
 from magi_fuzz.reduce.shrinker import OnBest, unheard
 from magi_fuzz.search.compiler import CompilerSource
 from magi_fuzz.search.guided import GuidedSource
+from magi_fuzz.search.hooked import GradientSource, TableSource
 from magi_fuzz.search.kernels import KernelSource
 from magi_fuzz.search.orders import SearchOrder, SearchResult, SourceFile
 from magi_fuzz.search.source import Candidate, Source
@@ -26,6 +27,7 @@ from magi_fuzz.tuning import TUNING
 
 # By the names that subjects give.
 SOURCES: dict[str, type[Source]] = {"guided": GuidedSource, "compiler": CompilerSource, "kernels": KernelSource}
+SOURCES |= {"table": TableSource, "gradients": GradientSource}
 _NOVELTY_MEMORY = 100_000
 
 

@@ -161,9 +161,14 @@ def as_pass(named: Any, spec: str = "the pass") -> Pass:
             raise UsageError(f"{spec}: Inductor has no setting {name!r}.{suggestion(name, list(known))}")
     try:
         function = _built(target)
+    except UsageError as error:
+        raise UsageError(f"cannot load {spec}: {error}") from None
     except Exception as error:
         remedy = "" if adapted else " with no arguments; use magi_fuzz.Target(factory=...)"
         raise UsageError(f"cannot construct {spec}{remedy}: {explain(error)}") from None
+    if inner := next(filter(None, (adapt(function) for adapt in ADAPTERS)), None):  # as in `Target(table, ...)`
+        described = replace(target, run=inner.run, factory=inner.factory, stage=target.stage or inner.stage)
+        return replace(as_pass(described, spec), named=named)
     ops.trust(op._schema.name for each in target.custom_ops for op in overloads(each))
     first = calling.first_parameter(spec, function, target.args, target.kwargs)
     takes_module = target.takes == "module" if target.takes else calling.takes_module(function, first)

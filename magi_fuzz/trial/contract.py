@@ -14,6 +14,20 @@ from magi_fuzz.stages.stage import Stage
 from magi_fuzz.targets.loading import Pass
 
 
+class Hooked:
+    """Stands for a pass where the target is no pass, but code that torch calls at a hook of its own."""
+
+    noun: str
+    stages: tuple[str, ...]
+
+    def stage_named(self, name: str) -> Stage:
+        """One whose `rewriting` and `compiling` take the target in place of a rewrite. Raises UsageError."""
+        raise NotImplementedError
+
+    def __call__(self, graph_module: Any, *args: Any, **kwargs: Any) -> None:
+        raise UsageError(f"{self.noun} is tested alone, and cannot run before or after a pass")
+
+
 @dataclass(frozen=True)
 class Contract:
     stage: Stage
@@ -30,6 +44,8 @@ def contract_of(passes: Sequence[Pass], stage_name: str | None) -> Contract:
     targets = [each.target for each in passes]
     # With no pass, or in a domain that has no FX graphs, any stage will do.
     stage = find_stage("dynamo" if stage_name == domain_at(stage_name).stage else str(stage_name))
+    for each in passes:
+        stage = each.function.stage_named(stage.name) if isinstance(each.function, Hooked) else stage
     for target in targets:
         stage = stage.at(target.hook) if target.hook else stage
     dtypes = tuple(name for name in DTYPES if all(name in target.dtype_names for target in targets))

@@ -136,6 +136,8 @@ class Change:
     lost_keywords: frozenset[str] = frozenset()
     # Of `lines`, those that erased what the rewrite left unused. Whether they run depends on the surroundings.
     tidying: frozenset[tuple[str, int]] = frozenset()
+    # Of a target that is made of independent entries, the one to blame.
+    entry: str = ""
 
     @property
     def erased_whole(self) -> frozenset[str]:
@@ -195,7 +197,7 @@ def is_same_failure(candidate: Failure, original: Failure) -> bool:
 def has_same_origin(candidate: Failure, original: Failure) -> bool:
     new, old = candidate.change, original.change
     same_rule = new.lines - new.tidying <= old.lines and new.added <= old.after and new.erased_whole <= old.before
-    return candidate.blame == original.blame and (same_rule or stopped_midway(original))
+    return (candidate.blame, new.entry) == (original.blame, old.entry) and (same_rule or stopped_midway(original))
 
 
 def stopped_midway(failure: Failure) -> bool:

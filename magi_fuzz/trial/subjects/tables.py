@@ -1,0 +1,414 @@
+"""Decomposition tables: for each op, a function that computes it from other ops."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import operator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.backends.common import aot_autograd
+from torch._export.utils import _is_preservable_cia_op
+from torch._functorch._aot_autograd.utils import make_boxed_compiler
+from torch._ops import OperatorBase, OpOverload, OpOverloadPacket
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false
+from torch.utils._python_dispatch import autograd_would_have_decomposed
+from torch.utils._pytree import tree_leaves
+
+from magi_fuzz.errors import UsageError
+from magi_fuzz.oracles.behaviour import Comparison, differences
+from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.oracles.envelope import as_tensor
+from magi_fuzz.oracles.observation import Observation
+from magi_fuzz.oracles.twins import same_values
+from magi_fuzz.program import ops
+from magi_fuzz.program.defined import PlainDispatchMode, overlaps_itself
+from magi_fuzz.stages.pipeline import Compiler, compile_function, is_refusal
+from magi_fuzz.stages.stage import Stage
+from magi_fuzz.targets.dictionary import Dictionary, read_dictionary
+from magi_fuzz.targets.loading import Pass
+from magi_fuzz.targets.target import Target
+from magi_fuzz.trial.context import Context, Failed, NoVerdict
+from magi_fuzz.trial.contract import Hooked
+from magi_fuzz.trial.lane_run import LaneRun, run_lane
+from magi_fuzz.trial.subjects.hooked import Caller, HookedSubject
+from magi_fuzz.trial.subjects.subject import CAPTURE_ALLOWANCE, ShrinkJudge
+from magi_fuzz.trial.verdict import Case, Change, Outcome, Phase, Suspect, Verdict, is_same_failure
+
+Entries = Mapping[Any, Callable[..., Any]]
+
+
+# Repro scripts hold a copy of this function and the next, so they need only torch.
+def by_overload(table: Any) -> Any:
+    """torch looks up overloads alone, so a packet is replaced by those of its overloads that have no entry."""
+    packets = [key for key in table if isinstance(key, OpOverloadPacket)]
+    spread = {getattr(packet, name): table[packet] for packet in packets for name in packet.overloads()}
+    dispatched = {op: function for op, function in spread.items() if torch._C._dispatch_has_kernel(op.name())}
+    return dispatched | {op: function for op, function in table.items() if not isinstance(op, OpOverloadPacket)}
+
+
+def exported_with(table: Any, compiler: Any) -> Any:
+    """A backend that exports its graph for each call, and hands what the table makes of that to `compiler`."""
+
+    def compile_graph(module: Any, example_inputs: Any) -> Any:
+        def run(*inputs: Any) -> Any:
+            program = torch.export.export(module, copy.deepcopy(inputs), strict=False)
+            return compiler(program.run_decompositions(dict(table)).module(check_guards=False), inputs)(*inputs)
+
+        return run
+
+    return compile_graph
+
+
+@functools.cache
+def _is_composite(op: OpOverload) -> bool:
+    """Whether autograd takes it apart before a table is asked, on a CPU."""
+    return bool(op._can_decompose() and autograd_would_have_decomposed(op, [torch.empty(0, device="cpu")]))
+
+
+_export_keeps = functools.cache(_is_preservable_cia_op)
+
+
+class _InAutograd(Stage):
+    """`aot_autograd(decompositions=table)`, as a torch.compile backend uses a table."""
+
+    name = "aten"
+    capture_every = 400
+    compiles_afresh = True
+
+    def hook(self, compiler: Compiler) -> Compiler:
+        return self.rewriting({}, compiler)
+
+    def rewriting(self, table: Any, compiler: Compiler) -> Compiler:
+        boxed = make_boxed_compiler(compiler)
+        backend: Compiler = aot_autograd(fw_compiler=boxed, decompositions=table, keep_inference_input_mutations=True)
+        return backend
+
+    def keeps_whole(self, op: OpOverload) -> bool:
+        """Of a composite op."""
+        return False
+
+
+class _InExport(_InAutograd):
+    """`ExportedProgram.run_decompositions(table)`, which alone lets a table have composite ops such as `linear`."""
+
+    name = "export"
+    capture_every = 1000
+    trains = False
+
+    def rewriting(self, table: Any, compiler: Compiler) -> Compiler:
+        backend: Compiler = exported_with(table, compiler)
+        return backend
+
+    def trace(self, function: Callable[..., Any], backend: Compiler, dynamic: bool, whole: bool) -> Callable[..., Any]:
+        return compile_function(function, backend, dynamic=False, fullgraph=not whole)
+
+    def keeps_whole(self, op: OpOverload) -> bool:
+        return bool(_export_keeps(op))
+
+
+_STAGES = {stage.name: stage for stage in (_InAutograd(), _InExport())}
+
+
+class Table(Hooked):
+    noun = "a decomposition table"
+
+    def __init__(self, given: Entries) -> None:
+        if not len(given):
+            raise UsageError("the table is empty")
+        for key, function in given.items():
+            if not isinstance(key, OperatorBase | OpOverloadPacket):
+                raise UsageError(f"the table's key {key!r:.60} is not an op such as torch.ops.aten.add.Tensor")
+            if not callable(function):
+                raise UsageError(f"the table's entry for {key} is {function!r:.60}, which cannot be called")
+        self.entries: Entries = by_overload(given)
+        overloads = [op for op in self.entries if isinstance(op, OpOverload)]
+        ops.trust(op._schema.name for op in overloads)
+        # One function for several overloads of an op is one entry, and goes by the op's name.
+        uses = Counter((op.overloadpacket, id(self.entries[op])) for op in overloads)
+        shared = {op: str(op.overloadpacket) for op in overloads if uses[op.overloadpacket, id(self.entries[op])] > 1}
+        self.names = {op: shared.get(op, str(op)) for op in self.entries}
+        # Functionalization has replaced the others before a table is asked.
+        self.functional = [op for op in overloads if not op._schema.is_mutable]
+        needs_export = [_is_composite(op) for op in self.functional if not _is_composite(op) or _export_keeps(op)]
+        self.stages = tuple(sorted({"export" if each else "aten" for each in needs_export})) or ("aten",)
+
+    def stage_named(self, name: str) -> Stage:
+        if name not in _STAGES:
+            raise UsageError(f"a decomposition table works at {' and '.join(_STAGES)}, not at {name}")
+        return _STAGES[name]
+
+    def through(self, call: Callable[..., Any], only: Collection[str] | None = None) -> Entries:
+        """A table of the named entries, or of all, each of which is `call` with the op as its first argument."""
+        return _Entries(self, only, call)
+
+
+class Decomposing(PlainDispatchMode):
+    """Applies entries while a program runs on real tensors, to the ops that tracing would apply them to."""
+
+    def __init__(self, entries: Entries, stage: Any) -> None:
+        super().__init__()
+        self._entries, self._stage, self._depth = entries, stage, 0
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        # For export, autograd must not take composite ops apart before this mode has seen them.
+        without_autograd = contextlib.nullcontext() if self._stage.trains else torch.inference_mode()
+        with without_autograd, enable_python_dispatcher(), self:
+            yield
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs, is_composite = kwargs or {}, _is_composite(op)
+        is_whole = not is_composite or self._stage.keeps_whole(op)
+        result = NotImplemented
+        if op in self._entries and (self._depth or (is_whole and not op._schema.is_mutable)):
+            self._depth += 1
+            try:
+                with self:
+                    result = self._entries[op](*args, **kwargs)
+            finally:
+                self._depth -= 1
+            if result is not NotImplemented and not self._depth:
+                return _in_place_of(op(*args, **kwargs), result, op.is_view)
+        if result is NotImplemented and not is_whole:
+            with self:
+                result = op.decompose(*args, **kwargs)
+        return op(*args, **kwargs) if result is NotImplemented else result
+
+
+def _is_like(own: Any, result: Any) -> bool:
+    are_tensors = isinstance(own, Tensor) and isinstance(result, Tensor)
+    return (
+        are_tensors
+        and own.dim() == result.dim()
+        and all(map(guard_or_false, map(operator.eq, own.shape, result.shape)))
+    )
+
+
+def _paired(own: Any, result: Any, change: Callable[[Tensor, Tensor], Tensor]) -> Any:
+    if isinstance(own, tuple | list) and isinstance(result, tuple | list) and len(own) == len(result):
+        return type(own)([_paired(*pair, change) for pair in zip(own, result, strict=True)])
+    return change(own, result) if _is_like(own, result) else result
+
+
+def _in_place_of(own: Any, result: Any, is_view: bool) -> Any:
+    """An entry's result with the op's own layout. A view stays one, as functionalization would see to."""
+
+    def change(own: Tensor, result: Tensor) -> Tensor:
+        if is_view or overlaps_itself(own):
+            return own if own.dtype == result.dtype and same_values(own, result).all() else result
+        if own.stride() == result.stride():
+            return result
+        return result.new_empty_strided(own.shape, own.stride()).copy_(result)
+
+    return _paired(own, result, change)
+
+
+class _TableCaller(Caller):
+    """With `only`, the other entries are left out. With `restrides`, traced results get their op's own layout."""
+
+    def __init__(self, context: Context, only: Collection[str] | None = None, restrides: bool = False) -> None:
+        super().__init__(context, trace=False)
+        self._table: Table = self._passes[0].function
+        self._restrides, self._depth, self._is_off = restrides, 0, False
+        # The entries that took a call, in the order in which they were first entered.
+        self.used: dict[str, bool] = {}
+        self.culprit = ""
+        self._only, self.entries = only, self._table.through(self._call, only)
+
+    @functools.cached_property
+    def at_hook(self) -> Entries:
+        return dict(self.entries)
+
+    def _call(self, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_off:
+            return NotImplemented
+        name = self._table.names[op]
+        earlier, had_fired = self.used.get(name, False), self.fired
+        self.used[name] = self.fired = True  # now, since it may raise
+        self._depth += 1
+        try:
+            with self.calling() if self._depth == 1 else contextlib.nullcontext():
+                result = self._apply(op, args, kwargs)
+        finally:
+            self._depth -= 1
+        if result is NotImplemented:
+            self.used[name], self.fired = earlier, had_fired
+            return result
+        self.call_features.add(name)
+        return self._restrided(op, args, kwargs, result) if self._restrides and not self._depth else result
+
+    def _apply(self, op: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            return self._table.entries[op](*args, **kwargs)
+        except Exception as error:
+            symbolic = [
+                each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor | torch.SymInt | torch.SymFloat)
+            ]
+            if is_refusal(error) and any(map(free_unbacked_symbols, symbolic)):
+                raise NoVerdict(Outcome.REFUSED, "an entry asks about a size or number that depends on data") from None
+            raise
+
+    def _restrided(self, op: Any, args: Any, kwargs: Any, result: Any) -> Any:
+        def change(own: Tensor, result: Tensor) -> Tensor:
+            if all(map(guard_or_false, map(operator.eq, own.stride(), result.stride()))):
+                return result
+            return torch.ops.aten.copy.default(result.new_empty_strided(own.shape, own.stride()), result)  # type: ignore[no-any-return]
+
+        self._is_off = True
+        try:
+            with disable_proxy_modes_tracing():
+                own = op(*args, **kwargs)
+            return _paired(own, result, change)
+        finally:
+            self._is_off = False
+
+    def observe_directly(self, entries: Entries) -> Observation:
+        context = self._context
+        arguments = context.runnable.arguments(context.call)
+        with Decomposing(entries, self.stage).running():
+            return context.observe(context.runnable.eager, arguments)
+
+    def compare(self, expected: Observation, actual: Observation, rerun: Callable[[], Observation]) -> None:
+        try:
+            super().compare(expected, actual, rerun)
+        except Failed as failed:
+            if not self._is_own_rounding(failed.difference, expected, actual):
+                raise
+            self._context.undecided = "the rounding inside an entry could explain the difference"
+
+    def _is_own_rounding(self, difference: Difference, expected: Observation, actual: Observation) -> bool:
+        """An entry rounds at each of its ops, where eager rounds once. That excuses no overflow and no NaN."""
+        if difference.tolerance is None or (place := difference.place) is None:
+            return False
+        wanted, got = as_tensor(expected.at(place)).double(), as_tensor(actual.at(place)).double()
+        if not (same_values(wanted, got) | (wanted.isfinite() & got.isfinite())).all():
+            return False
+        entries = self._table.through(
+            lambda op, /, *args, **kwargs: self._table.entries[op](*args, **kwargs), self._only
+        )
+        names = self._context.runnable.parameters
+        reverse = Comparison(actual, expected, names, lambda: self.observe_directly(entries), waived=("stride",))
+        return not any(each.place == place and not each.is_excused for each in differences(reverse))
+
+    def change(self) -> Change:
+        return Change(entry=self.culprit)
+
+
+@dataclass
+class _Entries(Mapping[Any, Callable[..., Any]]):
+    """Part of a table, with each call going through `call`. It is lazy, since a case meets few of many entries."""
+
+    table: Table
+    only: Collection[str] | None
+    call: Callable[..., Any]
+
+    def __contains__(self, op: object) -> bool:
+        return op in self.table.names and (self.only is None or self.table.names[op] in self.only)
+
+    def __getitem__(self, op: Any) -> Callable[..., Any]:
+        return functools.partial(self.call, op)
+
+    def __iter__(self) -> Any:
+        return filter(self.__contains__, self.table.names)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+# Runs a case with only some of the entries, or with None all.
+_Lane = Callable[[Collection[str] | None], tuple[LaneRun, _TableCaller]]
+
+
+def _fails_alike(run: LaneRun, other: LaneRun) -> bool:
+    ours, theirs = run.found[0].difference, other.found[0].difference if other.found else None
+    return theirs is not None and (ours.kind, ours.place) == (theirs.kind, theirs.place)
+
+
+def _with_culprit(run: LaneRun, caller: _TableCaller, lane: _Lane) -> LaneRun:
+    """Leaves out each entry that the failure does not need. Of the rest, the outer ones only lead to the innermost."""
+    needed = [name for name, is_used in caller.used.items() if is_used]
+    failed = run.found[0]
+    for name in list(needed) if failed.difference.kind != "hang" else ():
+        if name in needed and len(needed) > 1:
+            without, its_caller = lane([each for each in needed if each != name])
+            if _fails_alike(run, without):
+                needed = [each for each, is_used in its_caller.used.items() if is_used]
+    caller.culprit = needed[-1]
+    title = f"the entry for {caller.culprit} is wrong: {failed.difference.title}"
+    failed.difference = replace(failed.difference, title=title)
+    return run
+
+
+class Tables(HookedSubject):
+    holds, source, template = Table, "table", "table.py.jinja"
+
+    @staticmethod
+    def as_target(named: Any) -> Target | None:
+        return Target(factory=lambda: Table(named)) if isinstance(named, Mapping) else None
+
+    def hints(self, passes: Sequence[Pass]) -> Dictionary:
+        passes[0].put_first()
+        return read_dictionary({id(each): each for each in passes[0].function.entries.values()}.values())
+
+    def _context(self, case: Case, allowance: float = 0.0) -> Context:
+        """Compilers choose layouts for themselves, and torch does not hold its own entries to eager's."""
+        return Context(case, replace(self.options, ignored=self.options.ignored | {"stride"}), allowance)
+
+    def _compiling(self, case: Case) -> Context:
+        return self._context(case, super()._compiling(case).allowance)
+
+    def _caller(self, context: Context) -> Caller:
+        return _TableCaller(context)
+
+    def _stand_ins(self) -> Sequence[Any]:
+        return [{}]
+
+    def _direct(self, case: Case, check_stability: bool, trace: bool) -> Verdict | None:
+        def lane(only: Collection[str] | None) -> tuple[LaneRun, _TableCaller]:
+            caller = _TableCaller(context := self._context(case), only)
+            return run_lane(
+                lambda: caller.judge(lambda: caller.observe_directly(caller.entries)), context, caller
+            ), caller
+
+        if not case.domain.is_self_contained or case.is_called_again or case.program.dynamic:
+            return None
+        run, caller = lane(None)
+        return (_with_culprit(run, caller, lane) if run.found else run).verdict(compiles=False)
+
+    def _traced(
+        self, case: Case, only: Collection[str] | None = None, restrides: bool = False, stand_in: Any = None
+    ) -> tuple[LaneRun, _TableCaller]:
+        caller = _TableCaller(context := self._context(case, CAPTURE_ALLOWANCE), only, restrides)
+        return self._run_captured(caller, context, stand_in), caller
+
+    def _attempt(self, case: Case, stand_in: Any = None) -> tuple[LaneRun, Caller]:
+        return self._traced(case, stand_in=stand_in)
+
+    def _captured(self, case: Case, check_stability: bool, explain: bool) -> tuple[LaneRun, Any]:
+        run, caller = super()._captured(case, check_stability, explain)
+        if not run.found:
+            return run, caller
+        # Another layout can make a later `view` fail, or a later `reshape` copy.
+        if not run.found[0].difference.is_excused and run.found[0].phase is not Phase.PASS:
+            restrided = self._traced(case, restrides=True)[0]
+            if not restrided.stop and all(each.difference.is_excused for each in restrided.found):
+                stop = NoVerdict(Outcome.UNDECIDED, "it depends on the layout of an entry's result")
+                return replace(run, found=[], stop=stop), caller
+        return _with_culprit(run, caller, functools.partial(self._traced, case)), caller
+
+    def shrink_judges(self, suspect: Suspect) -> tuple[ShrinkJudge, ShrinkJudge]:
+        """Some faults show only in tracing, such as an entry that branches on a value."""
+        quick, exact = super().shrink_judges(suspect)
+        if quick is exact or suspect.failure.fatal or suspect.failure.kind == "hang":
+            return quick, exact
+        found = quick.screen([suspect.case])[0].failure
+        return quick if found and is_same_failure(found, suspect.failure) else exact, exact
