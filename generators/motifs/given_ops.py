@@ -21,13 +21,13 @@ _PUBLIC = {"": (torch, torch.nn.functional, torch.Tensor), "special": (torch.spe
 # Parts of names. Their results are uninitialised, not unique or outside the tensor, or they trust their arguments.
 _UNSAFE = re.compile(
     "empty|strided|unsafe|resize|native|cudnn|miopen|mkldnn|fbgemm|quantize|unpool|embedding_bag|ctc_loss|grid_sampler"
-    "|_cell|(^|_)(eig|svd|qr|lstsq|lu|ldl)"
+    "|_cell|sparse|pin_memory|backward|(^|_)(eig|svd|qr|lstsq|lu|ldl)"
 )
 
 
 def _is_public(name: str) -> bool:
     space, _, rest = name.partition("_")
-    owners, name = (_PUBLIC[space], rest) if space in _PUBLIC else (_PUBLIC[""], name)
+    owners, name = (_PUBLIC[space], rest) if space and space in _PUBLIC else (_PUBLIC[""], name)
     return not name.startswith("_") and any(hasattr(owner, name) for owner in owners)
 
 
@@ -36,7 +36,7 @@ def _can_be_guessed(op: Any) -> bool:
     schema, name = op._schema, op._opname
     if schema.is_mutable or torch.Tag.nondeterministic_seeded in op.tags:
         return False
-    if not any("Tensor" in str(each.type) for each in schema.arguments):
+    if not all(any("Tensor" in str(each.type) for each in side) for side in (schema.arguments, schema.returns)):
         return False
     if op.namespace != "aten":
         return op.namespace not in ("prims", "prim", "quantized", "quantized_decomposed", "_quantized")
@@ -59,6 +59,8 @@ def by_schema(op: Any, builder: Builder) -> None:
     """With arguments guessed from the schema, and about half of the optional ones. Eager refuses the wrong guesses."""
     choices = builder.choices
     x = builder.tensor(FLOATS if choices.chance(0.75) else DTYPES)
+    if not x.real.numel():
+        raise Rejected  # with nothing to compute, eager lets wrong guesses through
     unused, args, kwargs = [x], [], dict[str, Any]()
     for parameter in op._schema.arguments:
         kind, is_optional = str(parameter.type), parameter.has_default_value()

@@ -289,15 +289,15 @@ class _TableCaller(Caller):
         """An entry rounds at each of its ops, where eager rounds once. That excuses no overflow and no NaN."""
         if difference.tolerance is None or (place := difference.place) is None:
             return False
-        wanted, got = as_tensor(expected.at(place)).double(), as_tensor(actual.at(place)).double()
-        if not (same_values(wanted, got) | (wanted.isfinite() & got.isfinite())).all():
-            return False
         entries = self._table.through(
             lambda op, /, *args, **kwargs: self._table.entries[op](*args, **kwargs), self._only
         )
         names = self._context.runnable.parameters
         reverse = Comparison(actual, expected, names, lambda: self.observe_directly(entries), waived=("stride",))
-        return not any(each.place == place and not each.is_excused for each in differences(reverse))
+        if found := next((each for each in differences(reverse) if each.place == place), None):
+            return found.is_excused
+        wanted, got = as_tensor(expected.at(place)).double(), as_tensor(actual.at(place)).double()
+        return bool((same_values(wanted, got) | (wanted.isfinite() & got.isfinite())).all())
 
     def change(self) -> Change:
         return Change(entry=self.culprit)
@@ -343,7 +343,7 @@ def _with_culprit(run: LaneRun, caller: _TableCaller, lane: _Lane) -> LaneRun:
             if _fails_alike(run, without):
                 needed = [each for each, is_used in its_caller.used.items() if is_used]
     caller.culprit = needed[-1]
-    title = f"the entry for {caller.culprit} is wrong: {failed.difference.title}"
+    title = f"the entry for {caller.culprit} is wrong: {failed.difference.title.replace('the pass', 'it', 1)}"
     failed.difference = replace(failed.difference, title=title)
     return run
 
@@ -357,7 +357,11 @@ class Tables(HookedSubject):
 
     def hints(self, passes: Sequence[Pass]) -> Dictionary:
         passes[0].put_first()
-        return read_dictionary({id(each): each for each in passes[0].function.entries.values()}.values())
+        table, modules = passes[0].function, dict[object, list[Any]]()
+        for function in map(table.entries.get, table.functional):
+            modules.setdefault(getattr(function, "__module__", None), []).append(function)
+        # Those of one module are read together, as one function that holds the rest, since they share their helpers.
+        return read_dictionary(functools.partial(*functions) for functions in modules.values())
 
     def _context(self, case: Case, allowance: float = 0.0) -> Context:
         """Compilers choose layouts for themselves, and torch does not hold its own entries to eager's."""
@@ -376,12 +380,14 @@ class Tables(HookedSubject):
         def lane(only: Collection[str] | None) -> tuple[LaneRun, _TableCaller]:
             caller = _TableCaller(context := self._context(case), only)
             return run_lane(
-                lambda: caller.judge(lambda: caller.observe_directly(caller.entries)), context, caller
+                lambda: caller.judge(lambda: caller.observe_directly(caller.entries), only != ()), context, caller
             ), caller
 
         if not case.domain.is_self_contained or case.is_called_again or case.program.dynamic:
             return None
         run, caller = lane(None)
+        if run.found and _fails_alike(run, lane(())[0]):  # torch's Python versions of some ops differ from its own
+            return None
         return (_with_culprit(run, caller, lane) if run.found else run).verdict(compiles=False)
 
     def _traced(
