@@ -28,7 +28,7 @@ from magi_fuzz.reduce.orders import ReduceOrder
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.search.orders import SearchOrder, SearchResult
 from magi_fuzz.settings import Settings, load_settings
-from magi_fuzz.stages.importing import import_calls
+from magi_fuzz.stages.importing_layers import import_calls
 from magi_fuzz.targets.loading import name_pass
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.tally import UNCONFIRMED, Tally
@@ -55,7 +55,8 @@ class Summary:
 
 def _targets(target: Any, settings: Settings) -> list[TargetName]:
     specs = settings.passes if isinstance(target, str) else (name_pass(target, settings.root),)
-    return targets_of(specs, settings)
+    with _torch_left_as_it_was(settings):
+        return targets_of(specs, settings, Judge(settings.root, settings.timeout), [])
 
 
 def _settings(target: Any, backend: str, **flags: Any) -> Settings:
@@ -196,9 +197,8 @@ def check(
         if each.domain is not domain:
             raise UsageError(f"{each} cannot be given a {type(program).__name__}")
         with _torch_left_as_it_was(settings):
-            if not Judge(settings.root).contract(case).gradients:
-                case = replace(case, program=domain.without_gradients(program))
-            verdict = driver.check(case)
+            gradients = Judge(settings.root).contract(case).gradients
+            verdict = driver.check(replace(case, program=domain.with_gradients(program, gradients)))
         if verdict.outcome is Outcome.INVALID:
             raise UsageError(f"the program cannot be judged: {verdict.reason}")
         if not verdict.is_decided and verdict.outcome is not Outcome.IDLE:

@@ -35,6 +35,10 @@ class Tuning:
     symbolic_tries: int = 4
     unguarded_symbolic_tries: int = 30
 
+    # Of fresh programs, those with weights and layers: where a pass is given weights, and of the captures elsewhere.
+    module_share: float = 0.6
+    captured_module_share: float = 0.15
+
     # Of the cases for the compiled lane. It needs new ops more than near-misses, and beside it a capture is cheap.
     compiled_fresh_share: float = 0.6
     compiled_captured_share: float = 0.25
@@ -51,6 +55,8 @@ class Tuning:
     # Shortening seeds takes cases from the search, so it gets some at the start and then a small share.
     free_trims: int = 150
     trimming_share: float = 0.02
+    # In milliseconds a case.
+    dearest_trimmed: int = 15
     # With more seeds each would seldom be varied. A pass that rewrites any op must leave room for new code.
     most_seeds: int = 300
     most_seeds_for_calls: int = 150

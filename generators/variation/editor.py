@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
+from magi_fuzz.generators.motifs import networks
 from magi_fuzz.generators.table import ROW_OF, Op
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.inputs import Shared, TensorInput
@@ -112,6 +113,8 @@ class Editor:
             with contextlib.suppress(Rejected):
                 if step.op in ROW_OF:
                     return self.redraw(step, ROW_OF[step.op])
+                if step.is_layer:
+                    return self.bind(step, networks.layer(self.builder, self.subject(step), [step.name]))
             self.bind(step, self.subject(step))
 
     def _observe(self, x: Value) -> None:

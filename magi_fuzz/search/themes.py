@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.generators.motifs import SIZE_THEMES, THEMES
+from magi_fuzz.generators.motifs import LAYER_THEMES, SIZE_THEMES, THEMES
 from magi_fuzz.tuning import TUNING
 
 # theme: (cases tried, cases that fired)
@@ -37,7 +37,7 @@ def choose_among(choices: Choices, record: ThemeRecord, themes: Sequence[str]) -
 
 def choose_theme(choices: Choices, record: ThemeRecord, number: int, capture: bool) -> str:
     """For the `number`th case of a search. With `capture`, a captured theme."""
-    direct = _best_rate(record, DIRECT)
+    direct = _best_rate(record, (*DIRECT, *LAYER_THEMES))
     if not direct and number > TUNING.size_tries_after:
         tries, theme = min((record.get(theme, (0, 0))[0], theme) for theme in SIZE_THEMES)
         if tries < TUNING.size_tries:

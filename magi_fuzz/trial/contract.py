@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from magi_fuzz.domains import domain_at
+from magi_fuzz.domains.domain import Gradients
 from magi_fuzz.errors import UsageError
+from magi_fuzz.fields import plain_name
 from magi_fuzz.program.dtypes import DTYPES
-from magi_fuzz.stages import find_stage
+from magi_fuzz.stages import STAGES, find_stage
 from magi_fuzz.stages.stage import Stage
 from magi_fuzz.targets.loading import Pass
 
@@ -32,7 +34,9 @@ class Hooked:
 class Contract:
     stage: Stage
     dtypes: tuple[str, ...]
-    gradients: bool
+    gradients: Gradients
+    # Whether layers may be in training mode.
+    training: bool
     inductor: Mapping[str, Any]
     waived: frozenset[str]
     rtol: float
@@ -47,16 +51,26 @@ def contract_of(passes: Sequence[Pass], stage_name: str | None) -> Contract:
     for each in passes:
         stage = each.function.stage_named(stage.name) if isinstance(each.function, Hooked) else stage
     for target in targets:
-        stage = stage.at(target.hook) if target.hook else stage
+        # A flag may have put another stage in place of the one that has this hook.
+        stage = stage.at(target.hook) if target.hook and plain_name(target.stage or stage.name) == stage.name else stage
+    stage.require_usable()
+    if not stage.has_program and (needy := [each.spec for each in passes if each.needs_program]):
+        having = ", ".join(name for name, other in STAGES.items() if other.has_program)
+        raise UsageError(
+            f"{needy[0]} takes an ExportedProgram, which stage {stage.name} lacks; these have one: {having}"
+        )
+    training = all(target.gradients for target in targets)
+    most = Gradients.INPUTS if stage.holds_weights else Gradients.INPUTS_AND_WEIGHTS
     dtypes = tuple(name for name in DTYPES if all(name in target.dtype_names for target in targets))
     if not dtypes:
         raise UsageError(f"the passes {', '.join(each.spec for each in passes)} have no dtype in common")
     return Contract(
         stage,
         dtypes,
-        stage.trains and all(target.gradients for target in targets),
+        most if stage.trains and training else Gradients.NONE,
+        training,
         {name: value for target in targets for name, value in target.inductor.items()},
-        frozenset(kind for target in targets for kind in target.waive),
+        frozenset(kind for target in targets for kind in target.waive).union(stage.unobserved),
         sum(target.rtol for target in targets),
         sum(target.atol for target in targets),
     )

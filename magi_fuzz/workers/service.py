@@ -23,6 +23,7 @@ from magi_fuzz.backends import devices, precision, registry
 from magi_fuzz.backends.backend import Backend
 from magi_fuzz.corpus.limits import check_size
 from magi_fuzz.corpus.script import repro_script
+from magi_fuzz.domains import domain_of
 from magi_fuzz.domains.files.loading import file_spec, import_file
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, classified
 from magi_fuzz.program import placement
@@ -31,6 +32,7 @@ from magi_fuzz.reduce.reducer import reduce
 from magi_fuzz.reduce.stale_state import shortest_history
 from magi_fuzz.search.orders import SearchOrder, SearchResult
 from magi_fuzz.search.scheduler import Scheduler
+from magi_fuzz.search.staging import require_right_stage
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages.importing import NotImportable
 from magi_fuzz.targets.loading import define_all_ops, load_pass
@@ -68,7 +70,8 @@ class Service:
             self._tell(Pending(best))
 
     def plan(self, settings: Settings, usable: Sequence[str] = ()) -> Plan:
-        return make_plan(replace(settings, root=self._root), usable or devices_for(settings))
+        judge = Judge(self._root, settings.timeout, self._announce)
+        return make_plan(replace(settings, root=self._root), usable or devices_for(settings), judge)
 
     def candidates(self, settings: Settings) -> list[str]:
         return devices_for(settings)
@@ -101,6 +104,7 @@ class Service:
 
     def reduce(self, order: ReduceOrder) -> Reduced:
         judge = self._judge(order.timeout, order.suspect.case.device)
+        require_right_stage(order.suspect, judge)
         return reduce(order, judge, self._tell_best)
 
     def history(self, length: int | None, passes: tuple[str, ...]) -> tuple[EarlierCalls, ...]:
@@ -122,11 +126,11 @@ class Service:
         devices.select(device)
         contract = contract_of([load_pass(spec, self._root) for spec in target.passes], target.stage)
         try:
-            program = import_file(path, self._root)
+            program = import_file(path, self._root, layers=contract.stage.holds_weights)
         except NotImportable as reason:
             return str(reason)
         imports = () if define_all_ops(target.passes, program, self._root) else (file_spec(path),)
-        program = program if contract.gradients else program.without_gradients()
+        program = domain_of(program).with_gradients(program, contract.gradients)
         case = Case(program, target, registry.EAGER, device, precision.settings_for(device), imports)
         try:
             check_size(case)  # or it could be saved, and never read

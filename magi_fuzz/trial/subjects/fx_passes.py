@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 
 from magi_fuzz.backends.generated_code import recorded_code
 from magi_fuzz.backends.registry import BACKENDS
+from magi_fuzz.stages import find_stage
 from magi_fuzz.stages.stage import NeedsRealCapture, copy_module
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.blame import holds_only_torch_ops, is_our_refusal, unexplained
@@ -57,7 +58,8 @@ class FxPasses(GraphSubject):
     def _lanes(self, case: Case, check_stability: bool, explain: bool) -> Verdict:
         eager = self._captured(case, check_stability, explain)[0].verdict(compiles=False)
         is_excused = eager.failure is not None and eager.failure.is_excused
-        if self._toolchain(case).compiler is None or not (eager.is_worth_compiling or is_excused):
+        is_compiled = self._toolchain(case).compiler is not None and find_stage(str(case.target.stage)).is_compiled
+        if not is_compiled or not (eager.is_worth_compiling or is_excused):
             return eager
         with recorded_code(explain) as code:
             run, rewriter = self._with_pass(case)
