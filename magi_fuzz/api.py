@@ -103,7 +103,8 @@ class _InProcess(Driver):
 
     def _is_excused(self, suspect: Suspect) -> bool:
         failure = suspect.failure
-        return is_excused(failure.kind, failure.blame, suspect.case.target.blame == "pass", self._settings.fail_on)
+        is_apart = suspect.case.target.blame == "pass" or bool(failure.beneath)
+        return is_excused(failure.kind, failure.blame, is_apart, self._settings.fail_on)
 
     def _triage(self, suspect: Suspect, target: TargetName, was_handed_on: bool) -> None:
         if self._is_excused(suspect):

@@ -25,6 +25,14 @@ def _written(builder: Builder, x: Value) -> Value:
     return builder.compute(builder.choices.pick(("torch.zeros_like", "Tensor.clone")), (x,), total=True)
 
 
+def _as_called(builder: Builder, op: Any) -> Any:
+    """Models mostly call the packet, `torch.ops.space.name`, and Dynamo's graph holds whichever was called."""
+    siblings = [getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()]
+    # With several overloads, only the overload says what a call writes to.
+    is_clear = len(siblings) == 1 or not any(each._schema.is_mutable for each in siblings)
+    return op.overloadpacket if is_clear and builder.choices.chance(0.5) else op
+
+
 def custom_op(overloads: Sequence[Any], builder: Builder) -> None:
     op = builder.choices.pick(overloads)
     x = builder.tensor(FLOATS if builder.choices.chance(0.85) else DTYPES, NOT_0D)
@@ -47,7 +55,7 @@ def custom_op(overloads: Sequence[Any], builder: Builder) -> None:
             args.append(value)
     if len(set(written)) < len(written) or any(args.count(each) > 1 for each in written):
         raise Rejected  # few kernels allow that
-    builder.emit(str(spelling(op)), args, kwargs)
+    builder.emit(str(spelling(_as_called(builder, op))), args, kwargs)
     for value in written:
         value.uses = 0  # it is a result now
     near_miss(builder, [x, *written], 0.2)

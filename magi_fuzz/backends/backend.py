@@ -54,6 +54,8 @@ class Backend:
     beneath: str = ""
     # With `{}` for what `--backend` names, a script's code for the compiler, if that needs nothing of magi-fuzz.
     plain_code: str = ""
+    # It was named as `module:attr`. A failure that one of `cheaper` shows too is then torch's, and not the user's.
+    is_users: bool = False
 
     def builds_cpp(self, device: str) -> bool:
         return self.is_stock_inductor and device == "cpu"

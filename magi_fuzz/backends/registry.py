@@ -10,11 +10,11 @@ from functools import cache, partial
 from pathlib import Path
 
 from magi_fuzz.backends import emulation
-from magi_fuzz.backends.backend import AOT_AUTOGRAD, INDUCTOR, Backend, Toolchain
+from magi_fuzz.backends.backend import AOT_AUTOGRAD, DYNAMO, INDUCTOR, Backend, Toolchain
 from magi_fuzz.errors import Unavailable, UsageError
 from magi_fuzz.targets.spec import import_object, suggestion
 
-EAGER = "eager"
+EAGER, DYNAMO_ALONE = "eager", "torch._dynamo.backends.debugging:eager"
 
 
 def has_triton() -> bool:
@@ -98,9 +98,16 @@ BACKENDS = {
 FROM_OUTSIDE: dict[str, Backend] = {}
 
 
+def _from_outside(name: str, backend: Backend) -> Backend:
+    if name == DYNAMO_ALONE:
+        return replace(backend, name=name, layer=DYNAMO, is_portable=True, may_use_inductor=False)
+    cheaper = tuple(dict.fromkeys((*backend.cheaper, DYNAMO_ALONE, _AOT_EAGER.name)))
+    return replace(backend, name=name, cheaper=cheaper, is_users=True) if ":" in name else Backend(name)
+
+
 def backend_named(name: str) -> Backend:
     """It imports nothing, so one from outside has the default capabilities until it has been found."""
-    return BACKENDS.get(name) or FROM_OUTSIDE.get(name) or Backend(name)
+    return BACKENDS.get(name) or FROM_OUTSIDE.get(name) or _from_outside(name, Backend())
 
 
 def backend_for(artifact: str, name: str, device: str) -> str:
@@ -126,7 +133,7 @@ def find_backend(name: str, root: Path) -> Backend:
     if not (callable(found) or isinstance(found, Backend)):
         raise UsageError(f"cannot load {name}: it is of type {type(found).__name__}, which cannot be called")
     backend = found if isinstance(found, Backend) else Backend(load=lambda device: Toolchain(found), plain_code="{}")
-    FROM_OUTSIDE[name] = replace(backend, name=name, load=None)
+    FROM_OUTSIDE[name] = _from_outside(name, replace(backend, load=None))
     return backend
 
 

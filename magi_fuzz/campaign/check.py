@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import time
@@ -71,6 +72,10 @@ class _FileCheck(Driver):
             progress.notes.append(f"{path} was judged whole and not shrunk, since it cannot be imported: {imported}")
         elif verdict.failure and family(verdict.failure.kind) not in self._seen:
             progress.notes.append(f"{path} was judged whole and not shrunk, since it fails only as it is written.")
+        if verdict.outcome is Outcome.IDLE and target not in progress.silences:
+            with contextlib.suppress(WorkerDied):  # it has its verdict, and only the reason is lost
+                silence = jobs.silence(path, whole, self._campaign.settings.timeout)
+                progress.silences[target] = {path: silence} if silence else {}
         if verdict.outcome is Outcome.INVALID:
             raise UsageError(f"{path} cannot be judged: {verdict.reason}")
         if verdict.outcome in (Outcome.UNDECIDED, Outcome.REFUSED):

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.findings.index import FindingIndex
-from magi_fuzz.search.orders import SourceFile
 from magi_fuzz.settings import Settings
+from magi_fuzz.targets.reached import Silence, SourceFile
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Suspect, TargetName
 from magi_fuzz.workers.messages import Plan
@@ -42,6 +43,8 @@ class Progress:
     files: defaultdict[TargetName, dict[str, SourceFile]] = field(default_factory=lambda: defaultdict(dict))
     # The functions of libraries to which the passes hand their graphs.
     delegates: set[str] = field(default_factory=set)
+    # For each target, by their names, the examples on which it did not fire.
+    silences: defaultdict[TargetName, dict[str, Silence]] = field(default_factory=lambda: defaultdict(dict))
     # The failures that the run ended on, and where each is kept for the next.
     unconfirmed: list[tuple[Suspect, Path | None]] = field(default_factory=list)
     timeline: list[Moment] = field(default_factory=list)
@@ -93,6 +96,10 @@ class Progress:
         """While a pass is the target the compiler's crashes are excused, unless it never does anything else."""
         return (total := self.total).compiles_crashed >= max(total.compiled, _MANY_CRASHES)
 
+    def _is_users_fault(self, suspect: Suspect) -> bool:
+        in_backend = self.settings.no_pass and backend_named(suspect.in_own_lane().case.backend).is_users
+        return in_backend or suspect.failure.blame == "pass"
+
     @property
     def exit_code(self) -> int:
         if self.interrupted:
@@ -101,5 +108,5 @@ class Progress:
             return 2
         if self.index.failing():
             return 1
-        ended_on_failure = any(suspect.failure.blame == "pass" for suspect, _ in self.unconfirmed)
+        ended_on_failure = any(self._is_users_fault(suspect) for suspect, _ in self.unconfirmed)
         return 3 if self.plan is None or self.untested or ended_on_failure or self.compiles_nothing else 0

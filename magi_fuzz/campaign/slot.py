@@ -226,7 +226,10 @@ class Slot(Driver):
         patient, self._compiler.give_up = self._compiler.give_up, self._campaign.out_of_time
         try:
             with self._charged_to("compile"):
-                return self._compiler.jobs().screen(cases, self._settings.timeout)
+                verdicts = self._compiler.jobs().screen(cases, self._settings.timeout)
+            for verdict in verdicts:
+                self._campaign.note_reached(cases[0].target, verdict.reached)
+            return verdicts
         finally:
             self._compiler.give_up = patient
 

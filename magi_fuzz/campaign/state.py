@@ -14,6 +14,7 @@ from magi_fuzz.campaign.search_cache import SearchCache
 from magi_fuzz.errors import Unavailable
 from magi_fuzz.findings.triage import Triage
 from magi_fuzz.search.orders import SearchResult
+from magi_fuzz.targets.reached import Reached
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Case, TargetName
 from magi_fuzz.workers.gpu_memory import measure_room
@@ -100,7 +101,12 @@ class Campaign:
         self.search_cache.learn(str(target), slot, result)
         for error in result.errors:
             self.progress.index.note_error(error)
+        self.note_reached(target, result)
         with self._lock:
-            self.progress.delegates |= result.delegates
+            self.progress.silences[target] |= {each.example: each for each in result.silences}
+
+    def note_reached(self, target: TargetName, found: SearchResult | Reached) -> None:
+        with self._lock:
+            self.progress.delegates |= found.delegates
             files = self.progress.files[target]
-            files |= {name: file | files.get(name, file) for name, file in result.sources.items()}
+            files |= {name: file | files.get(name, file) for name, file in found.sources.items()}

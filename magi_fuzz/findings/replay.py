@@ -56,7 +56,7 @@ def assess(saved: SavedCase, verdict: Verdict, fail_on: Collection[str]) -> tupl
     title = failure.difference.title
     if saved.status == "known" and is_own_failure(saved, failure):
         return "xfailed", f"known: {title}"
-    excused = is_excused(failure.kind, failure.blame, bool(saved.found_while_fuzzing), fail_on)
+    excused = is_excused(failure.kind, failure.blame, bool(saved.found_while_fuzzing or failure.beneath), fail_on)
     if saved.status == "fixed" and (not excused or (failure.kind, failure.blame) == (saved.kind, saved.blame)):
         return "failed", f"regression: {title}"
     if excused:

@@ -29,6 +29,7 @@ def timeout_for(kind: str, phase: Phase, settings: Settings) -> float:
 def _could_be(saved: SavedCase, suspect: Suspect) -> bool:
     if suspect.failure.blame == "compiler":
         same_compiler = saved.case.target.compiler == suspect.case.target.compiler
+        same_compiler &= backend_named(saved.case.backend).is_users == backend_named(suspect.case.backend).is_users
         return saved.blame == "compiler" and family(saved.kind) == family(suspect.failure.kind) and same_compiler
     is_worth_the_wait = saved.kind != "hang" or suspect.failure.kind == "hang"
     return saved.blame == "pass" and saved.case.target == suspect.case.target and is_worth_the_wait

@@ -45,7 +45,9 @@ def _cheaper(suspect: Suspect, keep_passes: bool) -> Iterator[Callable[[Case], C
     if failure.phase is Phase.COMPILER:
         if (failure.blame == "compiler" or failure.fatal) and case.target != case.target.compiler and not keep_passes:
             yield _without_passes
-        for name in backend_named(case.backend).cheaper:
+        backend = backend_named(case.backend)
+        # The judge has already tried what lies beneath a user's backend, unless the worker died.
+        for name in backend.cheaper if failure.fatal or not backend.is_users else ():
             if case.domain.artifact in backend_named(name).compiles:
                 yield functools.partial(replace, backend=name)
     if case.device != "cpu":
@@ -208,7 +210,7 @@ class Triage:
             except UsageError:  # the cheaper backend is not there
                 continue
             if failure is not None and _is_alike(failure, suspect.failure):
-                suspect = Suspect(case, failure)
+                suspect = Suspect(case, failure).in_own_lane()
         return suspect
 
     def _reduce(self, suspect: Suspect, worker: Worker, limit: TimeLimit, writer: FindingWriter) -> Reduced:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import UsageError
@@ -38,9 +39,15 @@ class FindingWriter:
         self._considered: Suspect | None = None
         self._due = time.monotonic() + _FIRST_DRAFT_SECONDS
 
+    def _is_beneath(self, case: Case) -> bool:
+        """Whether the run tests a user's backend, and this case fails without it."""
+        return backend_named(self._plan.backend).is_users and not backend_named(case.backend).is_users
+
     def list_as_met(self, finding: Finding) -> None:
         saved, settings = finding.saved, self._settings
-        excused = is_excused(saved.kind, saved.blame, not settings.no_pass, settings.fail_on)
+        excused = is_excused(
+            saved.kind, saved.blame, not settings.no_pass or self._is_beneath(saved.case), settings.fail_on
+        )
         with self._index.lock:
             finding.fails_run = saved.status in ("new", "fixed") and not excused
             if finding not in self._index.met:
@@ -133,7 +140,8 @@ class FindingWriter:
         failure, difference = suspect.failure, suspect.failure.difference
         identifier, path = self._place(suspect)
         words = difference.title, difference.expected, difference.actual
-        saved = SavedCase(identifier, suspect.case, failure.kind, failure.blame, *words, self._met.target.passes)
+        tested = self._met.target.passes or ((self._plan.backend,) if self._is_beneath(suspect.case) else ())
+        saved = SavedCase(identifier, suspect.case, failure.kind, failure.blame, *words, tested)
         saved = replace(saved, versions=self._plan.versions, origin=failure.origin)
         finding = self.draft = self.draft or Finding(saved, path, new=True)
         # Someone may have marked the draft.

@@ -106,7 +106,10 @@ def written_parameters(schema: Any) -> list[tuple[int, Any]]:
 @functools.cache
 def _schema_of(op: str) -> Any:
     """Only where the spelling names one overload. Python's own functions and methods follow the naming rule."""
-    return getattr(resolve(op), "_schema", None) if op.startswith("torch.ops.") else None
+    found: Any = resolve(op) if op.startswith("torch.ops.") else None
+    if isinstance(found, torch._ops.OpOverloadPacket) and len(found.overloads()) == 1:
+        found = getattr(found, found.overloads()[0])
+    return getattr(found, "_schema", None)
 
 
 def writes(step: Step) -> list[str]:

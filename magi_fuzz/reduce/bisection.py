@@ -8,10 +8,9 @@ from dataclasses import replace
 
 from magi_fuzz.backends import parts
 from magi_fuzz.backends.backend import AOT_AUTOGRAD, DYNAMO, INDUCTOR, Backend, Part, PartKind
-from magi_fuzz.backends.registry import backend_named
+from magi_fuzz.backends.registry import DYNAMO_ALONE, backend_named
 from magi_fuzz.trial.verdict import Case, Origin, Outcome, Suspect, Verdict
 
-_DYNAMO_ALONE = "torch._dynamo.backends.debugging:eager"
 # Leaving one of these to eager hides all sorts of faults, since it changes what is fused and what is copied.
 _EVERYDAY = frozenset(
     """add sub mul neg clone copy copy_ full _to_copy convert_element_type view reshape permute transpose t expand
@@ -47,7 +46,7 @@ def find_origin(probe: Probe, suspect: Suspect, deadline: float) -> Origin:
     case, backend = suspect.case, backend_named(suspect.case.backend)
     if not backend.layer or suspect.failure.fatal:
         return Origin(backend.layer)
-    if backend.layer == AOT_AUTOGRAD and probe(replace(case, backend=_DYNAMO_ALONE), None).failure:
+    if backend.layer == AOT_AUTOGRAD and probe(replace(case, backend=DYNAMO_ALONE), None).failure:
         return Origin(DYNAMO)
     for group in _suspected(case, backend, probe(case, None).parts) if time.monotonic() < deadline else ():
         if time.monotonic() > deadline:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from magi_fuzz.backends.backend import AOT_AUTOGRAD, PartKind
+from magi_fuzz.backends.backend import AOT_AUTOGRAD, DYNAMO, PartKind
 from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.oracles.kinds import family
 from magi_fuzz.trial.verdict import Suspect, TargetName, stopped_midway
@@ -24,6 +24,8 @@ class Signature:
     # The rule that fired: the pass's lines that edited the graph, and the ops that they added.
     rule: frozenset[object] = frozenset()
     before_inductor: bool = False
+    # The user's backend, if the fault is its own.
+    backend: str = ""
 
     def matches(self, other: Signature) -> bool:
         """A rule can take an extra step on one graph, such as erasing an operand that nothing else uses."""
@@ -41,7 +43,8 @@ def _compiler_signature(suspect: Suspect) -> Signature:
     if failure.is_excused or failure.difference.cause:
         return Signature(target, kind, failure.difference.cause)
     features = case.domain.features(case.program, case.inductor_settings)
-    return Signature(target, kind, ops=features, before_inductor=backend_named(case.backend).layer == AOT_AUTOGRAD)
+    is_early = backend_named(case.backend).layer in (DYNAMO, AOT_AUTOGRAD)
+    return Signature(target, kind, ops=features, before_inductor=is_early)
 
 
 def signature(suspect: Suspect) -> Signature:
@@ -49,7 +52,9 @@ def signature(suspect: Suspect) -> Signature:
     failure, program, target = suspect.failure, suspect.case.program, suspect.case.target
     kind, cause, change = failure.kind, failure.difference.cause, failure.change
     if failure.blame == "compiler":
-        return _compiler_signature(suspect)
+        suspect = suspect.in_own_lane() if failure.beneath else suspect
+        backend = backend_named(suspect.case.backend)
+        return replace(_compiler_signature(suspect), backend=backend.name if backend.is_users else "")
     if stopped_midway(failure) or failure.fatal:
         return Signature(target, kind, cause)
     rule = frozenset({*(change.lines - change.tidying), *change.added})

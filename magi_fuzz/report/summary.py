@@ -15,13 +15,14 @@ from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.report import listing
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.report.terminal import plural, quoted, say
-from magi_fuzz.search.orders import SourceFile
+from magi_fuzz.targets.reached import Silence, SourceFile
 from magi_fuzz.targets.spec import portable
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Suspect, TargetName
 
 SUMMARY_FORMAT = 1
 _MOST_FILES, _MOST_SPANS, _MOST_REASONS = 4, 16, 3
+_MOST_SILENCES, _MOST_GRAPH_LINES = 3, 40
 _COUNTS = ("cases", "fired", "compiled", "decided", "undecided", "refused", "invalid", "unbuilt")
 _STATUS_WORDS = {"new": "already in the corpus", "fixed": "a regression: it was marked fixed"}
 
@@ -53,6 +54,18 @@ def _unreached(files: Mapping[str, SourceFile], progress: Progress) -> dict[str,
     return {portable(Path(name), progress.settings.root): each for name, each in lines.items() if each}
 
 
+def _silence_entry(silence: Silence, progress: Progress) -> dict[str, Any]:
+    conditions = [
+        {
+            "line": f"{portable(Path(each.file), progress.settings.root)}:{each.line}",
+            "text": each.text,
+            "outcome": each.outcome,
+        }
+        for each in silence.conditions
+    ]
+    return {"example": silence.example, "graphs": list(silence.graphs), "conditions": conditions}
+
+
 def _counted(tally: Tally) -> dict[str, Any]:
     return {name: getattr(tally, name) for name in _COUNTS} | {"reasons": dict(tally.reasons.most_common(20))}
 
@@ -77,6 +90,7 @@ def as_json(progress: Progress) -> dict[str, Any]:
                 "stage": target.stage,
                 **_counted(tally),
                 "unreached": _unreached(progress.files[target], progress),
+                "silent_examples": [_silence_entry(each, progress) for each in progress.silences[target].values()],
             }
             for target, tally in progress.tallies.items()
         ],
@@ -211,8 +225,9 @@ def _print_unreached(progress: Progress) -> None:
             lines = plural(sum(map(len, others)), "line")
             say(f"and {lines} in {plural(len(others), 'other file')}, which --json lists", indent=2)
     elif sources and not progress.delegates:
+        subject = "backend" if progress.settings.no_pass else "pass"
         names = sorted(portable(Path(file), progress.settings.root) for file in sources)
-        say(f"Every line of the pass was reached. It lies in {_some(names)}.")
+        say(f"Every line of the {subject} was reached. It lies in {_some(names)}.")
     if progress.delegates:
         say(f"The graph is handed to code whose lines are not followed: {_some(sorted(progress.delegates))}.")
 
@@ -239,16 +254,54 @@ def why_untested(target: TargetName, progress: Progress) -> str:
     return f"no case of {target} got a verdict" + (f" ({reason})" if reason else "")
 
 
+def _print_silence(target: TargetName, silence: Silence, progress: Progress) -> None:
+    opening = f"\n{target} did not fire on {silence.example}."
+    if not silence.graphs:
+        say(f"{opening} It was given no graph: there is none, or `accepts` turned it down.", "yellow")
+        return
+    say(f"{opening} It saw:", "yellow")
+    for graph in silence.graphs[:_MOST_SILENCES]:
+        lines = graph.splitlines()
+        rest = (
+            [f"    # and {plural(len(cut), 'more line')}, which --json has"]
+            if (cut := lines[_MOST_GRAPH_LINES:])
+            else []
+        )
+        say("\n".join(["", *lines[:_MOST_GRAPH_LINES], *rest]), indent=4)
+    conditions = _silence_entry(silence, progress)["conditions"]
+    say("\nIt gave up at:" if conditions else "\nNo condition in its own code stopped it.", indent=2)
+    for each in conditions:
+        say(f"{each['line']}: `{each['text']}` {each['outcome']}", indent=4)
+
+
+def _print_silences(progress: Progress) -> None:
+    """Not for an example that the pass rewrites at another of its stages."""
+    targets = progress.plan.targets if progress.plan else ()
+    silent = [
+        (target, silence)
+        for target in targets
+        for name, silence in progress.silences[target].items()
+        if all(name in progress.silences[other] for other in targets if other.name == target.name)
+    ]
+    for target, silence in silent[:_MOST_SILENCES]:
+        _print_silence(target, silence, progress)
+    if others := [f"{target} on {silence.example}" for target, silence in silent[_MOST_SILENCES:]]:
+        say(f"Nor did these fire, and --json says why: {_some(others)}.", "yellow")
+
+
 def _print_untested(progress: Progress) -> None:
     for reason in dict.fromkeys(why_untested(target, progress) for target in progress.untested):
         say(f"{'Not' if progress.total.decided else 'Nothing was'} tested: {reason}.", "bold yellow")
     if not progress.settings.file and any(progress.tally_of(each.name).is_idle for each in progress.untested):
+        last = "--example FILE.py, with a program that it rewrites; or a longer --budget"
+        if progress.settings.examples or any(progress.silences.values()):
+            last = "change the example, so that its graph has what the pass looks for"
         say(
             "Things to try:\n"
             "  - another --stage: `dynamo` graphs call torch.add, operator.add and methods; `aten` graphs call\n"
             "    torch.ops.aten.add.Tensor and the like; `kernel` gives a magi_fuzz.kir.Kernel\n"
             "  - check that it edits the graph that it is given, or returns the new one\n"
-            "  - --example FILE.py, with a program that it rewrites; or a longer --budget"
+            f"  - {last}"
         )
 
 
@@ -271,6 +324,7 @@ def print_summary(progress: Progress) -> None:
         say(line, "yellow")
     _print_findings(progress)
     _print_unconfirmed(progress)
+    _print_silences(progress)
     _print_counts(progress)
     _print_unreached(progress)
     _print_verdict(progress)

@@ -20,6 +20,7 @@ from magi_fuzz.search.source import Candidate, Source
 from magi_fuzz.search.themes import ALL, MIXED, choose_among
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import Pass
+from magi_fuzz.trial.subjects.users_backend import backend_dictionary
 from magi_fuzz.trial.verdict import Outcome, Verdict
 from magi_fuzz.tuning import TUNING
 
@@ -28,8 +29,11 @@ _NEED_SYMBOLS = ("size-query", "size-arithmetic", "size-formula")
 
 class CompilerSource(GuidedSource):
     def __init__(self, order: SearchOrder, passes: list[Pass], hints: Dictionary, root: Path) -> None:
-        super().__init__(order, passes, hints, root)
-        self._options = replace(self._options, min_ops=2, max_ops=8, spare_ops=4, shared_inputs=False, hunting=True)
+        super().__init__(order, passes, backend_dictionary(order.backend, root), root)
+        self._users_patterns = self._options.patterns
+        self._options = replace(
+            self._options, min_ops=2, max_ops=8, spare_ops=4, shared_inputs=False, hunting=True, patterns=()
+        )
         has_inductor, is_cpp = self._backend.layer == INDUCTOR, self._backend.builds_cpp(order.device)
         self._patterns = inductor_patterns() if has_inductor else {}
         self._variations = inductor_settings.variations(is_cpp) if has_inductor else []
@@ -67,6 +71,10 @@ class CompilerSource(GuidedSource):
         if self._patterns and choices.chance(TUNING.compiler_pattern_share):
             theme = choose_among(choices, self.themes, list(self._patterns))
             options = replace(options, theme=PATTERN, patterns=self._patterns[theme])
+        elif self._users_patterns and choices.chance(TUNING.pattern_share):
+            theme, options = PATTERN, replace(options, theme=PATTERN, patterns=self._users_patterns)
+        elif self._promising and choices.chance(TUNING.promising_share):
+            options = replace(options, theme=(theme := choices.pick(self._promising)))
         else:
             theme = choices.pick(list(COMPILER_THEMES) if choices.chance(TUNING.compiler_theme_share) else ALL)
             options = replace(

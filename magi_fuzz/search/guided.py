@@ -61,6 +61,10 @@ class GuidedSource(Source):
         # Programs to try as they are, before any other.
         self._waiting: Iterator[Program] = iter([*self._examples, *filter(self._still_fits, order.remembered)])
 
+    @property
+    def examples(self) -> list[Program]:
+        return self._examples
+
     def _still_fits(self, program: Program) -> bool:
         contract = self._contract
         return program.has_gradients <= contract.gradients and is_valid(program) and keeps_to(program, contract.dtypes)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from magi_fuzz.backends.registry import EAGER
 from magi_fuzz.errors import InternalError
 from magi_fuzz.program.data import Program
+from magi_fuzz.targets.reached import Silence, SourceFile
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Case, Suspect, TargetName, Verdict
 
@@ -36,23 +37,6 @@ class SearchOrder:
 
 
 @dataclass(frozen=True)
-class SourceFile:
-    """A file of a pass."""
-
-    sha256: str
-    # Those that a case could reach, and those that one has.
-    lines: frozenset[int]
-    reached: frozenset[int]
-
-    def __or__(self, other: SourceFile) -> SourceFile:
-        return SourceFile(self.sha256, self.lines | other.lines, self.reached | other.reached)
-
-    @property
-    def unreached(self) -> frozenset[int]:
-        return self.lines - self.reached
-
-
-@dataclass(frozen=True)
 class SearchResult:
     tally: Tally
     suspect: Suspect | None = None
@@ -67,3 +51,5 @@ class SearchResult:
     errors: tuple[InternalError, ...] = ()
     # The functions of libraries to which the pass hands its graph.
     delegates: frozenset[str] = frozenset()
+    # Of the examples on which the pass did not fire.
+    silences: tuple[Silence, ...] = ()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -15,10 +13,12 @@ from magi_fuzz.reduce.shrinker import OnBest, unheard
 from magi_fuzz.search.compiler import CompilerSource
 from magi_fuzz.search.guided import GuidedSource
 from magi_fuzz.search.kernels import KernelSource
-from magi_fuzz.search.orders import SearchOrder, SearchResult, SourceFile
+from magi_fuzz.search.orders import SearchOrder, SearchResult
+from magi_fuzz.search.silence import example_names, explain_silence
 from magi_fuzz.search.source import Candidate, Source
 from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.targets.loading import load_pass
+from magi_fuzz.targets.reached import Silence
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Case, Failure, Outcome, Suspect, Verdict
@@ -27,11 +27,6 @@ from magi_fuzz.tuning import TUNING
 # By the names that subjects give.
 SOURCES: dict[str, type[Source]] = {"guided": GuidedSource, "compiler": CompilerSource, "kernels": KernelSource}
 _NOVELTY_MEMORY = 100_000
-
-
-@functools.cache
-def _digest(file: str) -> str:
-    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else ""
 
 
 class Scheduler:
@@ -47,19 +42,23 @@ class Scheduler:
         self._compiled: set[frozenset[str]] = set()
         # Those that went to the compiled lane unjudged. Their verdicts come with the next order.
         self._handed_on: list[Candidate] = []
+        # The examples that have yet to be tried, with their names.
+        self._untried = list(zip(self._source.examples, example_names(order.examples, passes), strict=False))
+        self._silences: list[Silence] = []
 
     def run(self, order: SearchOrder, judge: Judge) -> SearchResult:
         source = self._source
-        source.discovered = []
+        source.discovered, self._silences = [], []
         for candidate, verdict in zip(self._handed_on, order.verdicts, strict=False):
-            source.feedback(candidate, verdict, frozenset())
+            source.feedback(candidate, verdict, verdict.reached.features)
         source.offered.extend(order.offered)
         result = self._search(order, judge) if self._has_pass_lane else self._hand_on(order)
         result = replace(result, discovered=tuple(source.discovered), delegates=frozenset(self._coverage.delegates))
+        result = replace(result, silences=tuple(self._silences))
         if self._reported == len(self._reached):
             return result
         self._reported = len(self._reached)
-        return replace(result, sources=self._files(), kept=source.kept())
+        return replace(result, sources=self._coverage.files(self._reached), kept=source.kept())
 
     def _next(self, order: SearchOrder) -> Candidate:
         self._source.number += 1
@@ -102,11 +101,11 @@ class Scheduler:
         if verdict.outcome not in (Outcome.UNBUILT, Outcome.INVALID):
             self._source.feedback(candidate, verdict, self._coverage.features)
         self._source.has_fired |= verdict.fired
+        if self._untried and candidate.case.program is self._untried[0][0]:
+            _, name = self._untried.pop(0)
+            if verdict.outcome is Outcome.IDLE and (silence := explain_silence(name, candidate.case, judge)):
+                self._silences.append(silence)
         return verdict
-
-    def _files(self) -> dict[str, SourceFile]:
-        unreached, every = self._coverage.unreached(self._reached), self._coverage.unreached(())
-        return {file: SourceFile(_digest(file), lines, lines - unreached[file]) for file, lines in every.items()}
 
     def _traced_share(self) -> float:
         if not self._source.has_fired:

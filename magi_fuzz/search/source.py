@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -50,6 +50,11 @@ class Source:
         if candidate.theme is not None:
             tried, fired = self.themes.get(candidate.theme, (0, 0))
             self.themes[candidate.theme] = tried + 1, fired + verdict.fired
+
+    @property
+    def examples(self) -> Sequence[Program]:
+        """The user's own, which come first and in this order."""
+        return ()
 
     def kept(self) -> tuple[Program, ...]:
         """For the next run to start from."""

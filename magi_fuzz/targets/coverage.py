@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import inspect
 import sys
+import zlib
 from collections.abc import Collection
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
@@ -12,11 +16,26 @@ import torch.fx
 
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.ownership import FX_CORE
+from magi_fuzz.targets.reached import Reached, SourceFile
 
 # A feature is the number of a context, shifted, plus an instruction's offset or what a function returned.
 _SHIFT = 20
 _RETURNED_FALSE = (1 << _SHIFT) - 2
 _DEEPEST = 8
+
+
+@functools.cache
+def _digest(file: str) -> str:
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else ""
+
+
+def _label(frame: Any, depth: int) -> int:
+    """For a context, a number that is the same in every process."""
+    places = [(frame.f_code.co_qualname, frame.f_code.co_firstlineno)]
+    for _ in range(min(depth, 2)):
+        frame = frame.f_back
+        places.append((frame.f_code.co_qualname, frame.f_lasti))
+    return zlib.crc32(repr((depth, places)).encode())
 
 
 class Coverage:
@@ -33,6 +52,7 @@ class Coverage:
         self.delegates: set[str] = set()
         self._contexts: dict[tuple[int, ...], int] = {}
         self._owners: list[CodeType] = []
+        self._labels: list[int] = []
         self.features: set[int] = set()
 
     def _meet(self, frame: FrameType) -> bool:
@@ -66,6 +86,7 @@ class Coverage:
             if (key := (id(frame.f_code), len(sites), *sites[:2])) not in contexts:
                 contexts[key] = len(owners) << _SHIFT
                 owners.append(frame.f_code)
+                self._labels.append(_label(frame, len(sites)))
             context = contexts[key]
 
             def on_instruction(frame: FrameType, event: str, argument: Any) -> Any:
@@ -82,14 +103,26 @@ class Coverage:
     def __exit__(self, *_: object) -> None:
         sys.settrace(self._previous)
 
+    def instruction(self, feature: int) -> tuple[CodeType, int]:
+        """The offset of a returned bool lies beyond the code."""
+        return self._owners[feature >> _SHIFT], feature & ((1 << _SHIFT) - 1)
+
+    def files(self, features: Collection[int]) -> dict[str, SourceFile]:
+        unreached, every = self.unreached(features), self.unreached(())
+        return {file: SourceFile(_digest(file), lines, lines - unreached[file]) for file, lines in every.items()}
+
+    def reached(self) -> Reached:
+        stable = (self._labels[each >> _SHIFT] << _SHIFT | self.instruction(each)[1] for each in self.features)
+        return Reached(frozenset(stable), self.files(self.features), frozenset(self.delegates))
+
     def unreached(self, features: Collection[int]) -> dict[str, frozenset[int]]:
         """For each file, the lines in the pass's own functions that none of the features lies on.
 
         The files of the passes come first. Helpers elsewhere in the package have other callers, and are left out.
         """
         offsets: dict[int, set[int]] = {}
-        for feature in features:
-            offsets.setdefault(id(self._owners[feature >> _SHIFT]), set()).add(feature & ((1 << _SHIFT) - 1))
+        for code, offset in map(self.instruction, features):
+            offsets.setdefault(id(code), set()).add(offset)
         ownership = self._dictionary.ownership
         files = [*ownership.homes, *sorted({code.co_filename for code in self.code.values()})]
         lines: dict[str, set[int]] = {file: set() for file in files if ownership.is_own(file)}

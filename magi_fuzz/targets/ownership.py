@@ -22,13 +22,9 @@ _SITES = {sysconfig.get_path(name) for name in ("purelib", "platlib")}
 _OURS = os.path.dirname(magi_fuzz.__file__) + os.sep
 _FX = os.path.join(_TORCH, "fx", "")
 # The parts of torch that hold, trace and interpret graphs, or call passes.
-FX_CORE = tuple(
-    _FX + name.replace("/", os.sep)
-    for name in (
-        *("graph.py", "graph_module.py", "_lazy_graph_module.py", "node.py", "proxy.py", "interpreter.py"),
-        *("_symbolic_trace.py", "experimental/proxy_tensor.py", "passes/infra/", "passes/pass_manager.py"),
-    )
-) + (torch.nn.modules.module.__file__,)
+_GRAPHS = ("graph.py", "graph_module.py", "_lazy_graph_module.py", "node.py", "proxy.py", "interpreter.py")
+_TRACING = ("_symbolic_trace.py", "experimental/proxy_tensor.py", "passes/infra/", "passes/pass_manager.py")
+FX_CORE = (*(_FX + name.replace("/", os.sep) for name in _GRAPHS + _TRACING), torch.nn.modules.module.__file__)
 _PATTERN_MATCHER = os.path.join(_TORCH, "_inductor", "pattern_matcher.py")
 
 

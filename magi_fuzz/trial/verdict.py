@@ -13,6 +13,7 @@ from magi_fuzz.domains import domain_at, domain_of
 from magi_fuzz.domains.domain import Domain
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.kinds import KINDS
+from magi_fuzz.targets.reached import Reached
 
 NEEDS_LOWERING = "the graph holds a lowering pattern, which only Inductor can run"
 
@@ -171,6 +172,8 @@ class Failure:
     origin: Origin = Origin()
     # How long the history of its process was when the case began.
     history_length: int = 0
+    # For a case with a user's backend, the backend of torch's own whose failure this is.
+    beneath: str = ""
 
     @property
     def kind(self) -> str:
@@ -195,7 +198,9 @@ def is_same_failure(candidate: Failure, original: Failure) -> bool:
 def has_same_origin(candidate: Failure, original: Failure) -> bool:
     new, old = candidate.change, original.change
     same_rule = new.lines - new.tidying <= old.lines and new.added <= old.after and new.erased_whole <= old.before
-    return candidate.blame == original.blame and (same_rule or stopped_midway(original))
+    return (candidate.blame, candidate.beneath) == (original.blame, original.beneath) and (
+        same_rule or stopped_midway(original)
+    )
 
 
 def stopped_midway(failure: Failure) -> bool:
@@ -234,6 +239,8 @@ class Verdict:
     disturbed: tuple[str, ...] = ()
     # It is undecided because this machine or backend cannot run it.
     cannot_run_here: bool = False
+    # What ran of a user's backend, if that was watched.
+    reached: Reached = field(default_factory=Reached)
 
     @property
     def is_decided(self) -> bool:
@@ -253,5 +260,7 @@ class Suspect:
     failure: Failure
 
     def in_own_lane(self) -> Suspect:
-        """With no compiler, unless that is where it failed."""
+        """With no compiler, unless that is where it failed, and with no user's backend if the fault lies beneath it."""
+        if self.failure.beneath:
+            return Suspect(replace(self.case, backend=self.failure.beneath), replace(self.failure, beneath=""))
         return self if self.failure.phase is Phase.COMPILER else replace(self, case=replace(self.case, backend=EAGER))

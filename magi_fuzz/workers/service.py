@@ -31,9 +31,11 @@ from magi_fuzz.reduce.reducer import reduce
 from magi_fuzz.reduce.stale_state import shortest_history
 from magi_fuzz.search.orders import SearchOrder, SearchResult
 from magi_fuzz.search.scheduler import Scheduler
+from magi_fuzz.search.silence import explain_silence
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages.importing import NotImportable
 from magi_fuzz.targets.loading import define_all_ops, load_pass
+from magi_fuzz.targets.reached import Silence
 from magi_fuzz.trial.context import Watch, unwatched
 from magi_fuzz.trial.contract import contract_of
 from magi_fuzz.trial.history import HISTORY
@@ -111,6 +113,9 @@ class Service:
 
     def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
         return self._judge_for(case, timeout).real(case, explain=explain)
+
+    def silence(self, example: str, case: Case, timeout: float) -> Silence | None:
+        return explain_silence(example, case, self._judge_for(case, timeout))
 
     def suspicion(self, case: Case, timeout: float) -> Failure | None:
         """The failure on a directly built graph, which takes a tenth of the time of a real capture."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,14 +15,18 @@ from magi_fuzz.backends.generated_code import recorded_code
 from magi_fuzz.backends.parts import watched
 from magi_fuzz.backends.registry import backend_named, load_backend
 from magi_fuzz.backends.shortcuts import shortcuts
+from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.guard import guard_fault
 from magi_fuzz.oracles.kinds import KINDS
+from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.targets.loading import Pass
+from magi_fuzz.trial.blame import unexplained
 from magi_fuzz.trial.compiled_lane import compile_ahead, judge_calls, judge_compiled
 from magi_fuzz.trial.context import Context
 from magi_fuzz.trial.lane_run import LaneRun, run_lane
 from magi_fuzz.trial.rewriting import Rewriter
 from magi_fuzz.trial.subjects.subject import ShrinkJudge, Subject
+from magi_fuzz.trial.subjects.users_backend import backend_dictionary, covered, placed
 from magi_fuzz.trial.verdict import Case, Outcome, Suspect, TargetName, Verdict, is_same_failure
 
 # One start of g++ costs about as much as taking this many small programs to C++.
@@ -72,14 +77,53 @@ class TorchCompile(GraphSubject):
         if self._toolchain(case).compiler is None:
             return Verdict(Outcome.PASSED)
         with recorded_code(explain) as code:
-            run = self._compiled(self._compiling(case))
-        return replace(run.verdict(), generated_code=tuple(code))
+            verdict = (
+                self._users(case)
+                if backend_named(case.backend).is_users
+                else self._compiled(self._compiling(case)).verdict()
+            )
+        return replace(verdict, generated_code=tuple(code))
+
+    def _exhaustively(self, case: Case, coverage: Coverage | None = None) -> LaneRun:
+        """One of torch's faults must not hide one of the backend's."""
+        context, toolchain = self._compiling(case), self._toolchain(case)
+        context.exhaustive = True
+        assert toolchain.compiler is not None
+        with covered(toolchain.compiler, coverage) if coverage else nullcontext(toolchain.compiler) as compiler:
+            return run_lane(lambda: judge_compiled(context, replace(toolchain, compiler=compiler), None), context)
+
+    def _users(self, case: Case) -> Verdict:
+        run = self._exhaustively(case, self.options.coverage)
+        if (verdict := run.verdict()).failure is None:
+            return verdict
+        own, shown = run.found, []
+        for name in reversed(backend_named(case.backend).cheaper):
+            with suppress(UsageError):  # that backend is not on this machine
+                beneath = self._exhaustively(replace(case, backend=name))
+                if len(left := unexplained(own, beneath.found)) < len(own):
+                    shown.append((name, beneath.verdict()))
+                if not (own := left):
+                    break
+        if own and (not own[0].difference.is_excused or verdict.failure.is_excused):
+            return replace(run, found=[placed(own[0])]).verdict()
+        name, theirs = shown[0]
+        return replace(theirs, failure=replace(theirs.failure, beneath=name)) if theirs.failure else theirs
+
+    def _with_coverage(self, case: Case) -> Verdict:
+        coverage = Coverage(backend_dictionary(case.backend, self.options.root))
+        verdict = replace(self, options=replace(self.options, coverage=coverage)).probe(case)
+        return replace(verdict, reached=coverage.reached())
 
     def probe(self, case: Case, off: Part | None = None) -> Verdict:
         with shortcuts(), BATCH.installed(self.skips_kernels), watched(off) as ran:
             return replace(self.real(case), parts=tuple(dict.fromkeys(ran)))
 
     def screen(self, cases: Sequence[Case]) -> list[Verdict]:
+        if backend_named(cases[0].backend).is_users:
+            return list(map(self._with_coverage, cases))
+        return self._screen(cases)
+
+    def _screen(self, cases: Sequence[Case]) -> list[Verdict]:
         if len(cases) == 1 or not self._batches(cases[0]):
             return list(map(self.probe, cases))
         torch._dynamo.reset()
@@ -96,7 +140,8 @@ class TorchCompile(GraphSubject):
         ]
 
     def _batches(self, case: Case) -> bool:
-        return backend_named(case.backend).builds_cpp(case.device) and not self.skips_kernels
+        backend = backend_named(case.backend)
+        return backend.builds_cpp(case.device) and not (self.skips_kernels or backend.is_users)
 
     def _begin(self, case: Case) -> Callable[[], Verdict]:
         """Compiles a program, short of building its C++. What is returned does the rest."""
@@ -110,7 +155,7 @@ class TorchCompile(GraphSubject):
         """The quick one skips the kernels, if the failure shows even so."""
         case, failure = suspect.case, suspect.failure
         batches = self._batches(case) and not failure.fatal
-        exact = ShrinkJudge(self.screen, _SHRUNK_AT_ONCE if batches else 1, self.probe)
+        exact = ShrinkJudge(self._screen, _SHRUNK_AT_ONCE if batches else 1, self.probe)
         # A loop's test would read what no kernel has written.
         if not batches or KINDS[failure.kind].is_numeric or not case.domain.is_straight_line(case.program):
             return exact, exact
