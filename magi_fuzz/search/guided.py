@@ -71,6 +71,10 @@ class GuidedSource(Source):
         # Programs to try as they are, before any other.
         self._waiting: Iterator[Program] = iter([*self._examples, *filter(self._still_fits, order.remembered)])
 
+    @property
+    def examples(self) -> list[Program]:
+        return self._examples
+
     def _still_fits(self, program: Program) -> bool:
         contract = self._contract
         is_within = domain_of(program).with_gradients(program, contract.gradients) == program
