@@ -99,9 +99,12 @@ def promising_themes(options: Options, dictionary: Dictionary) -> list[str]:
     named = [theme for word, theme in _THEME_FOR.items() if word in dictionary.words]
     if not options.favoured:
         return named
-    holders = {name: sum(name in _rows_in(theme) for theme in PRODUCTION) for name in sorted(options.favoured)}
+    # What a fusion emits, such as `silu`, says more about its motif than the `mul` and `sigmoid` that it looks for.
+    rows = options.favoured | _rows_for(dictionary.ops[Use.EMITTED] - {"getitem"}, is_decomposed=False)
+    holders = {name: sum(name in _rows_in(theme) for theme in PRODUCTION) for name in sorted(rows)}
     scores = {theme: sum(1 / holders[name] for name in holders if name in _rows_in(theme)) for theme in PRODUCTION}
-    return named + [theme for theme, score in scores.items() if score >= 0.7 * max(scores.values()) > 0]
+    scores = {theme: score for theme, score in scores.items() if options.favoured & _rows_in(theme)}
+    return named + [theme for theme, score in scores.items() if score >= 0.7 * max(scores.values())]
 
 
 def reads_traced_sizes(dictionary: Dictionary) -> bool:
