@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # Containers often set this, and then every process that a test starts compiles torch's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: fuzz test test-floors test-releases test-oldest test-newest lint setup
+.PHONY: fuzz test test-edge test-floors test-releases test-oldest test-newest lint setup
 
 fuzz: setup
 	$(BIN)/magi-fuzz run --budget $(BUDGET) $(FLAGS)
@@ -15,6 +15,15 @@ test: setup
 # With the lowest version of each other library that pyproject.toml allows, and the newest of what those depend on.
 test-floors: $(VENV)/floors/installed
 	PYTHONPATH=$(abspath $(<D)) $(BIN)/python -m pytest -n 2 --dist worksteal $(FLAGS)
+
+# ExecuTorch goes in a folder of its own and without its dependencies, which would replace torch.
+test-edge: $(VENV)/edge/installed
+	PYTHONPATH=$(abspath $(<D)) $(BIN)/pytest tests/stages/test_edge.py $(FLAGS)
+
+$(VENV)/edge/installed: $(VENV)/installed
+	$(BIN)/pip install --quiet --no-compile --no-deps --upgrade --target $(@D) executorch==1.5.1 torchao==0.18.0 \
+		flatbuffers ruamel.yaml tabulate
+	touch $@
 
 # The oldest torch that is supported, and the newest. Each is several GB, in an environment of its own.
 test-releases: test-oldest test-newest

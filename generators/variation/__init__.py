@@ -30,8 +30,7 @@ def _builder(choices: Choices, program: Program, options: Options) -> Builder:
     main = next((dtype for dtype in dtypes if dtype in FLOATS), dtypes[0] if dtypes else style.main_dtype)
     style = replace(style, main_dtype=main, gradients=program.has_gradients, shared_inputs=False)
     if options.modules:
-        is_training = any(step.kwargs.get(TRAINING) for step in program.steps if step.is_layer)
-        style = replace(style, state=0.5 if program.is_module else 0.0, training=is_training)
+        style = replace(style, state=0.5 if program.is_module else 0.0, training=program.is_training)
     return Builder(choices, style, len(program.steps) + _SPARE_STEPS)
 
 

@@ -33,7 +33,7 @@ def other_role(choices: Choices, program: Program, options: Options) -> Program:
 
 def other_mode(choices: Choices, program: Program, options: Options) -> Program:
     """model.eval()  ->  model.train(), or the reverse"""
-    training = options.training and not any(step.kwargs.get(TRAINING) for step in program.steps if step.is_layer)
+    training = options.training and not program.is_training
 
     def switched(step: Step) -> Step:
         if not (step.is_layer and LAYERS[step.name].has_modes):

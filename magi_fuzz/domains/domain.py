@@ -117,6 +117,10 @@ class Domain(ABC, Generic[P]):
     def mutates(self, program: P) -> bool:
         return False
 
+    def is_training(self, program: P) -> bool:
+        """Whether it is known to hold a layer in training mode."""
+        return False
+
     def has_custom_ops(self, program: P) -> bool:
         return False
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from magi_fuzz.program.inputs import Input, TensorInput, state_of
+from magi_fuzz.program.modules.layers import TRAINING
 from magi_fuzz.program.modules.source import ModuleSource, is_module, plain_inputs, program_source
 from magi_fuzz.program.printer import Printable, function_source
 from magi_fuzz.program.steps import Constant, Step, placed_on, walk
@@ -37,6 +38,10 @@ class Program(Printable):
     @property
     def is_module(self) -> bool:
         return is_module(self)
+
+    @property
+    def is_training(self) -> bool:
+        return any(step.is_layer and step.kwargs.get(TRAINING) for step in walk(self.steps))
 
     @property
     def mutates(self) -> bool:

@@ -17,7 +17,6 @@ from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.generators.variation import grow, vary
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.modules.layers import TRAINING
 from magi_fuzz.search import themes
 from magi_fuzz.search.aim import aimed, promising_themes, reads_traced_sizes
 from magi_fuzz.search.examples import load_examples
@@ -78,7 +77,7 @@ class GuidedSource(Source):
     def _still_fits(self, program: Program) -> bool:
         contract = self._contract
         is_within = domain_of(program).with_gradients(program, contract.gradients) == program
-        is_within = is_within and (contract.training or not any(step.kwargs.get(TRAINING) for step in program.steps))
+        is_within = is_within and (contract.training or not program.is_training)
         return is_within and is_valid(program) and keeps_to(program, contract.dtypes)
 
     def kept(self) -> tuple[Program, ...]:
@@ -166,7 +165,9 @@ class GuidedSource(Source):
         if self._always_captured:
             return themes.choose_among(choices, self.themes, (*self._themes, *SIZE_THEMES))
         capture = is_due or (order.for_compiler and choices.chance(TUNING.compiled_captured_share))
-        theme = themes.choose_theme(choices, self.themes, self.number, capture)
+        # A dear stage's captures are dearer still, so direct graphs get longer to fire the pass.
+        number = self.number // 4 if self._stage.holds_weights else self.number
+        theme = themes.choose_theme(choices, self.themes, number, capture)
         # Where cases are few, it pays to favour the themes that fire.
         is_redrawn = self._stage.holds_weights and theme not in themes.CAPTURED
         return themes.choose_among(choices, self.themes, self._themes) if is_redrawn else theme

@@ -20,7 +20,7 @@ from magi_fuzz.trial.verdict import Suspect, TargetName, stopped_midway
 
 # The milliseconds for each stage that is tried. They become a number of cases, so that the choice never varies.
 _TRIAL_COST, _FEWEST_CASES = 1200, 8
-_MOST_CRASHES = 8
+_MOST_CRASHES, _MOST_STAGES = 8, 5
 _INDUCTORS = ("post-grad", "joint", "pre-grad")
 _WITHOUT_EVIDENCE = ("aten", "dynamo", "symbolic-trace", "export")
 
@@ -70,7 +70,8 @@ def candidates(passes: Sequence[Pass]) -> list[str]:
     names = list(dict.fromkeys(name for group in _suggested(passes, found) for name in group))
     if found.dialects & {"edge", "aten"} == {"edge"}:  # no other graph holds those ops
         return ["edge"]
-    return [name for name in names if STAGES[name].has_program or not any(each.needs_program for each in passes)]
+    needs_program = any(each.needs_program for each in passes)
+    return [name for name in names if STAGES[name].has_program or not needs_program][:_MOST_STAGES]
 
 
 def _tried(order: SearchOrder, judge: Judge, until_it_fires: bool) -> Trial:

@@ -170,10 +170,15 @@ def roles_in(model: Any) -> dict[int, tuple[str, str]]:
     return {id(each): (role, name) for role, named in groups for name, each in named if isinstance(each, torch.Tensor)}
 
 
+def attribute_path(name: str) -> str:
+    """A Sequential numbers its layers, which a module's own attributes cannot be."""
+    return f"layers.{name}" if name[:1].isdigit() else name
+
+
 def _with_state(program: Program, roles: dict[str, tuple[str, str]]) -> Program:
     """Or as it is, if a module cannot hold them so."""
     state = {
-        name: replace(spec, role=roles[name][0], attribute=roles[name][1])
+        name: replace(spec, role=roles[name][0], attribute=attribute_path(roles[name][1]))
         for name, spec in program.calls[-1].items()
         if name in roles and isinstance(spec, TensorInput) and spec.is_compact
     }

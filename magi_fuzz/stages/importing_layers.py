@@ -22,7 +22,7 @@ from magi_fuzz.program.inputs import CONSTANT, TensorInput
 from magi_fuzz.program.modules.layers import LAYERS, NAME, TRAINING, collapsed
 from magi_fuzz.program.steps import Ref, Step
 from magi_fuzz.program.tensors import as_inputs, duplicate
-from magi_fuzz.stages.importing import NodeReader, NotImportable, import_with_dynamo, roles_in
+from magi_fuzz.stages.importing import NodeReader, NotImportable, attribute_path, import_with_dynamo, roles_in
 
 _IMPLIED = ("device", "dtype", "kdim", "vdim")
 
@@ -76,7 +76,9 @@ class _LayerReader(NodeReader):
             self.tensors[name] = tensor
             role, attribute = self._roles.get(id(tensor), (CONSTANT, ""))
             spec: Any = as_inputs({name: tensor.detach().clone(memory_format=torch.contiguous_format)})[name]
-            self.state[name] = replace(spec, requires_grad=tensor.requires_grad, role=role, attribute=attribute)
+            self.state[name] = replace(
+                spec, requires_grad=tensor.requires_grad, role=role, attribute=attribute_path(attribute)
+            )
         return Ref(self._names_by_id[id(tensor)])
 
     def _call(self, node: Node) -> Step:
@@ -90,7 +92,7 @@ class _LayerReader(NodeReader):
         keywords: dict[str, Any] = {slot: self._held(each) for slot, each in tensors.items()}
         keywords |= _settings(layer, {slot: tuple(each.shape) for slot, each in tensors.items()})
         keywords |= {TRAINING: True} if layer.training and LAYERS[kind].has_modes else {}
-        return Step(f"nn.{kind}", self._argument(node.args), keywords | {NAME: node.target})
+        return Step(f"nn.{kind}", self._argument(node.args), keywords | {NAME: attribute_path(str(node.target))})
 
 
 def _effects(model: Any, arguments: Sequence[Any]) -> list[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -18,9 +19,10 @@ from magi_fuzz.targets.edits import EditWatch
 from magi_fuzz.targets.loading import PreparationFailed
 from magi_fuzz.trial import global_state
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, raised_at, screen
-from magi_fuzz.trial.verdict import Change, Outcome, Phase
+from magi_fuzz.trial.verdict import Case, Change, Outcome, Phase
 
 STABILITY_TRIES = 6
+_MODES = re.compile(r"\b(eval|training|inference)\b", re.IGNORECASE)
 _OURS = os.path.dirname(magi_fuzz.__file__)
 _LIBRARIES = (os.path.dirname(torch.__file__), os.path.dirname(os.__file__), os.path.join(_OURS, "kir"), "<")
 _CALLERS = tuple(os.path.join(_OURS, folder) for folder in ("trial", "targets"))
@@ -54,6 +56,12 @@ def _pass_crash(error: BaseException) -> Difference:
     frame = own or raised_at(error, lambda name: not name.startswith((*_CALLERS, "<")))
     where = f"{os.path.basename(frame.filename)}:{frame.lineno}" if frame else ""
     return crash(f"the pass, at {where}," if where else "the pass", error, where)
+
+
+def _declines_training(error: BaseException, case: Case) -> bool:
+    """Saying so is no crash."""
+    is_stated = isinstance(error, AssertionError | ValueError | RuntimeError) and _MODES.search(str(error))
+    return bool(is_stated) and case.domain.is_training(case.program)
 
 
 class Applier:
@@ -97,6 +105,8 @@ class Applier:
             raise NoVerdict(Outcome.UNDECIDED, error) from None
         except (Exception, SystemExit) as error:
             screen(error)
+            if _declines_training(error, self._context.case):
+                raise NoVerdict(Outcome.REFUSED, "the pass takes no model in training") from None
             raise Failed(_pass_crash(error), Phase.PASS) from None
         finally:
             self.disturbed.update(global_state.restore(switches))

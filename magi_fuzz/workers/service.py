@@ -32,8 +32,8 @@ from magi_fuzz.reduce.reducer import reduce
 from magi_fuzz.reduce.stale_state import shortest_history
 from magi_fuzz.search.orders import SearchOrder, SearchResult
 from magi_fuzz.search.scheduler import Scheduler
-from magi_fuzz.search.staging import require_right_stage
 from magi_fuzz.search.silence import explain_silence
+from magi_fuzz.search.staging import require_right_stage
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages.importing import NotImportable
 from magi_fuzz.targets.loading import define_all_ops, load_pass

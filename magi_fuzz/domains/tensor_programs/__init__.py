@@ -60,6 +60,9 @@ class TensorPrograms(Domain[Program]):
     def mutates(self, program: Program) -> bool:
         return program.mutates
 
+    def is_training(self, program: Program) -> bool:
+        return program.is_training
+
     def has_custom_ops(self, program: Program) -> bool:
         return program.has_custom_ops
 
