@@ -17,7 +17,6 @@ from magi_fuzz.generators.variation.steps import GROWING_EDITS, STEP_EDITS, Edit
 from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import FLOATS
-from magi_fuzz.program.modules.layers import TRAINING
 from magi_fuzz.program.steps import Step
 
 _SPARE_STEPS = 12
