@@ -1,5 +1,7 @@
 """A repro script exits 1 while its fault is there, 0 when it is gone and 2 when it cannot run."""
 
+import ast
+import importlib
 import runpy
 import shutil
 import subprocess
@@ -12,6 +14,8 @@ from building import parse
 from faults import FAULTS, NEGATION
 
 from magi_fuzz.corpus.script import repro_script
+from magi_fuzz.generators.choices import SeededChoices
+from magi_fuzz.generators.kernels.launches import generate_launch
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.program.inputs import Fill, TensorInput
 from magi_fuzz.trial.judge import Judge
@@ -100,6 +104,32 @@ def test_a_title_stays_a_comment(project):
     difference = Difference("crash", 'x\nraise SystemExit(9)\r"""\\\x00')
     script = write_script(project, Case(NEGATION, local("raises")), Failure(difference, "pass", Phase.PASS))
     assert exit_code(script) == 1
+
+
+@pytest.mark.parametrize(
+    ("target", "backend"),
+    [
+        (TargetName(("remove-item",), "aten"), "emulated-gpu"),
+        (TargetName(("declared.py:target",), "post-grad"), "inductor"),
+        (TargetName(), "torchscript-onednn"),
+        (TargetName(("loop-unroll",), "kernel"), "eager"),
+        (TargetName(("loop-hoist",), "kernel"), "triton"),
+        (TargetName((), "kernel"), "emulated-gpu"),
+    ],
+    ids=str,
+)
+def test_a_script_imports_only_public_names(project, target, backend):
+    (project / "declared.py").write_text("import magi_fuzz\ntarget = magi_fuzz.Target(lambda graph: None, rtol=0.1)")
+    program = generate_launch(SeededChoices(1)) if target.stage == "kernel" else NEGATION
+    failure = Failure(Difference("crash", "it raises"), target.blame, Phase.COMPILER)
+    text = write_script(project, Case(program, target, backend), failure).read_text()
+    ours = [
+        node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom) and "magi_fuzz" in node.module
+    ]
+    assert len(ours) == text.count("magi_fuzz") > 0
+    for node in ours:
+        assert node.module in ("magi_fuzz", "magi_fuzz.kir", "magi_fuzz.passes", "magi_fuzz.repro")
+        assert {alias.name for alias in node.names} <= set(importlib.import_module(node.module).__all__)
 
 
 def test_scripts_pass_the_usual_lint_rules(project, repository):
