@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from magi_fuzz.oracles.kinds import KINDS
 
@@ -42,14 +41,6 @@ class Difference:
     @property
     def is_excused(self) -> bool:
         return KINDS[self.kind].is_excused
-
-    def __getstate__(self) -> Any:
-        """With its kinds, since the parent process never imports a file that adds one."""
-        return vars(self), [replace(KINDS[name], compare="") for name in (self.kind, self.symptom) if name]
-
-    def __setstate__(self, state: Any) -> None:
-        vars(self).update(state[0])
-        KINDS.update({kind.name: kind for kind in state[1] if kind.name not in KINDS})
 
 
 class Undecided(Exception):

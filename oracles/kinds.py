@@ -9,7 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from magi_fuzz.fields import one_of
+
 Compare = Callable[[Any, Any], str | None]
+# So a saved case's kind can be told from a misspelling without importing the file that registers it.
+_FROM_OUTSIDE = re.compile(r"custom(-[a-z0-9]+)+")
 
 
 @dataclass(frozen=True)
@@ -37,18 +41,13 @@ class Kind:
         return compare if callable(compare) else pkgutil.resolve_name(f"magi_fuzz.oracles.comparisons:{compare}")
 
 
-KINDS: dict[str, Kind] = {}
+class _Kinds(dict[str, Kind]):
+    def __missing__(self, name: str) -> Kind:
+        """The coordinator never imports a user's file, and needs only the name of a kind that one registers."""
+        return Kind(checked_kind(name, "the kind"))
 
 
-def register_kind(kind: Kind) -> None:
-    if not re.fullmatch(r"[a-z0-9-]+", kind.name):
-        raise ValueError(f"the name of a kind has only lower-case letters, digits and hyphens, unlike {kind.name!r}")
-    if callable(kind.compare) and not getattr(kind.compare, "__qualname__", "").isidentifier():
-        raise ValueError(f"scripts copy the comparison of {kind.name}, so it must be a function at the top of a file")
-    KINDS[kind.name] = kind
-
-
-for _kind in (
+_BUILT_IN = (
     Kind("value", caused_by=("dtype", "shape", "mutation"), is_numeric=True),
     Kind("dtype", "dtype_change"),
     Kind("shape", "shape_change"),
@@ -71,8 +70,24 @@ for _kind in (
     Kind("crash", caused_by=("dtype", "shape", "type", "value", "stride", "gradient"), is_death=True),
     Kind("hang", is_death=True, may_be_guard=False),
     Kind("unstable", may_be_guard=False),
-):
-    register_kind(_kind)
+)
+KINDS = _Kinds({kind.name: kind for kind in _BUILT_IN})
+
+
+def register_kind(kind: Kind) -> None:
+    """For a kind from outside the package."""
+    if not _FROM_OUTSIDE.fullmatch(kind.name):
+        raise ValueError(f"the name of a kind is in lower case and starts with custom-, unlike {kind.name!r}")
+    if not getattr(kind.compare, "__qualname__", "").isidentifier():
+        raise ValueError(f"scripts copy the comparison of {kind.name}, so it must be a function at the top of a file")
+    if kind.counts_as or kind.is_excused or kind.is_death:
+        raise ValueError("only a built-in kind may set counts_as, is_excused or is_death")
+    KINDS[kind.name] = kind
+
+
+def checked_kind(name: Any, where: str) -> str:
+    """One from outside need not be registered in this process."""
+    return name if isinstance(name, str) and _FROM_OUTSIDE.fullmatch(name) else one_of(name, KINDS, where)
 
 
 def family(kind: str) -> str:

@@ -16,7 +16,7 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.fields import one_of
 from magi_fuzz.findings import replay as replaying
 from magi_fuzz.findings.merging import merge_cases
-from magi_fuzz.oracles.kinds import KINDS
+from magi_fuzz.oracles.kinds import checked_kind
 from magi_fuzz.report import cases as case_report
 from magi_fuzz.report import history, jobs, listing
 from magi_fuzz.report.issue import issue_text
@@ -119,12 +119,11 @@ def list_(
 ) -> None:
     """List saved cases, the most urgent first. Nothing is run."""
     statuses = [one_of(each, STATUSES, "--status") for each in status or STATUSES]
-    kinds = [one_of(each, KINDS, "--kind") for each in kind or KINDS]
+    kinds = [checked_kind(each, "--kind") for each in kind or ()]
     settings = settings_of(corpus=corpus)
     cases, problems = store.read_cases(_files_in(settings.corpus, corpus is not None))
-    cases = listing.by_urgency(
-        {path: each for path, each in cases.items() if each.status in statuses and each.kind in kinds}
-    )
+    cases = {path: each for path, each in listing.by_urgency(cases).items() if each.status in statuses}
+    cases = {path: each for path, each in cases.items() if not kinds or each.kind in kinds}
     if json_:
         entries = [listing.as_json(saved, path, settings.root) for path, saved in cases.items()]
         store.write_whole(json_, json.dumps(entries, indent=2) + "\n")

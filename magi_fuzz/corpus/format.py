@@ -16,7 +16,7 @@ from magi_fuzz.domains import DOMAINS, domain_at, domain_of
 from magi_fuzz.domains.domain import Domain
 from magi_fuzz.errors import UsageError
 from magi_fuzz.fields import conflict_in, one_of, plain_name, record, typed
-from magi_fuzz.oracles.kinds import KINDS
+from magi_fuzz.oracles.kinds import checked_kind
 from magi_fuzz.trial.verdict import Case, EarlierCalls, Origin, TargetName
 
 # Format 2 adds `hash_seed` and `earlier`, and has other cotangents. A case stays in the format that it was saved in.
@@ -194,7 +194,7 @@ def loads(data: str | bytes) -> SavedCase:
     return SavedCase(
         **{key: typed((document | failure).get(key, ""), str, key) for key in _TEXTS},
         case=case,
-        kind=one_of(failure["kind"], KINDS, "kind"),
+        kind=checked_kind(failure["kind"], "kind"),
         blame=blame,
         found_while_fuzzing=_names(document.get("found_while_fuzzing", []), "found_while_fuzzing"),
         versions={name: typed(value, str, f"versions: {name}") for name, value in versions.items()},

@@ -12,6 +12,7 @@ from magi_fuzz.corpus.store import read_case
 from magi_fuzz.errors import Unavailable, UsageError
 from magi_fuzz.findings.index import is_excused, is_own_failure
 from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.settings import Settings, project_root
 from magi_fuzz.trial.verdict import Case, Outcome, Suspect, Verdict
 from magi_fuzz.workers.local import LocalHost
@@ -145,7 +146,10 @@ class Replayer(Closing):
             return Replayed(path, "skipped", f"ignored: {saved.note}".removesuffix(": "), saved)
         try:
             case = self.placed(saved.case)
-            verdict = self._worker_for(path, case).judge(case, self._settings.timeout, explain)
+            verdict = (worker := self._worker_for(path, case)).judge(case, self._settings.timeout, explain)
+            # With its comparison gone, the fault would seem to be gone too.
+            if not verdict.failure and saved.kind not in KINDS and saved.kind not in worker.jobs().kinds(case):
+                raise UsageError(f"its kind is {saved.kind}, and no file that it names registers that")
         except Unavailable as reason:
             return Replayed(path, "skipped", str(reason), saved)
         except UsageError as error:

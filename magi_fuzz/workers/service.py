@@ -25,6 +25,7 @@ from magi_fuzz.corpus.limits import check_size
 from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.domains.files.loading import file_spec, import_file
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, classified
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.program import placement
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.reducer import reduce
@@ -111,6 +112,12 @@ class Service:
 
     def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
         return self._judge_for(case, timeout).real(case, explain=explain)
+
+    def kinds(self, case: Case) -> list[str]:
+        """With those that the case's own files register."""
+        self._judge_for(case, 0)
+        registry.find_backend(case.backend, self._root)
+        return list(KINDS)
 
     def suspicion(self, case: Case, timeout: float) -> Failure | None:
         """The failure on a directly built graph, which takes a tenth of the time of a real capture."""
