@@ -159,6 +159,5 @@ def _without(fit: Fit, unknown: Tensor, reason: str, differs: Tensor) -> Fit:
     unknown = unknown.cpu()
     unknown = unknown.unsqueeze(-1) if 0 < unknown.dim() < differs.dim() else unknown  # the two parts of a complex
     fit = replace(fit, outside=fit.outside & ~unknown, slack=fit.slack.where(~unknown, math.inf))
-    return (
-        replace(fit, undecided=fit.undecided | (unknown & differs), reason=reason) if (unknown & differs).any() else fit
-    )
+    undecided = unknown & differs
+    return replace(fit, undecided=fit.undecided | undecided, reason=reason) if undecided.any() else fit

@@ -7,10 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from magi_fuzz.kir.interpreter import Buffers, KernelFault, run
-from magi_fuzz.kir.kernel import Kernel, Launch
-from magi_fuzz.kir.traversal import with_plain_names
-from magi_fuzz.kir.verifier import InvalidKernel, verify
+from magi_fuzz.kir import InvalidKernel, Kernel, KernelFault, Launch, run, verify, with_plain_names
+from magi_fuzz.kir.interpreter import Buffers
 from magi_fuzz.oracles.difference import Difference
 
 _SHOWN = 12

@@ -152,7 +152,7 @@ class Noise:
         grain = self._grain_of_terms(name, args, numbers, bool(factors), any(each is not None for each in cancelled))
         all_finite = all(bool(each.isfinite().all()) for each in operands)
         result = call(*args, **kwargs)[0]
-        # Contract near the top of float64 overflow here too, where an infinite operand must not look the same.
+        # Terms near the top of float64 overflow here too, where an infinite operand must not look the same.
         from_finite = magnitude.isfinite() | result.isfinite() | all_finite
         if self._sample == 0:
             self._grain = min(self._grain, _grain(grain.where(grain.isfinite(), 0)))

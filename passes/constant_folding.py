@@ -154,9 +154,8 @@ def _constants(graph: Graph) -> tuple[dict[Node, _Constant], list[Node]]:
         if is_constructor:
             constant = _constructed(node, name)
         elif producer is not None and _is_not_an_output(producer):
-            kind = _FOLDS.get(
-                ("reshape" if calls.is_reshape(node) else _KINDS.get(name, name), (constants[producer].kind,))
-            )
+            op = "reshape" if calls.is_reshape(node) else _KINDS.get(name, name)
+            kind = _FOLDS.get((op, (constants[producer].kind,)))
             constant = _Constant(kind, constants[producer].fill) if kind else None
         mutations = mutations or Mutations(graph)
         if constant is not None and _is_never_written(node, mutations):

@@ -76,11 +76,6 @@ def fresh_contiguous(like: FakeTensor) -> FakeTensor:
     return _fake(_empty(like.shape, make_contiguous_strides_for(like.shape), like.dtype), like)
 
 
-def reshaped(base: FakeTensor, like: FakeTensor) -> FakeTensor:
-    """A value with the storage, dtype and `requires_grad` of `base`, and the layout of `like`."""
-    return detached_view(base, like.shape, like.stride(), base.requires_grad)
-
-
 def fresh_scalar(beside: FakeTensor, dtype: torch.dtype) -> FakeTensor:
     """A 0-d value on the device of `beside`, with a storage of its own."""
     return _fake(_empty((), (), dtype), beside)

@@ -21,9 +21,8 @@ _IN_PLACE_OPERATORS = calls.names(
 # These update running statistics or renormalise weights, and neither their names nor their schemas say so.
 _UNDECLARED_WRITERS = ("batch_norm", "instance_norm", "embedding", "fake_quant")
 # These change a tensor's shape, strides or autograd state in place.
-_RESTRUCTURING_OPS = frozenset(
-    {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "as_strided_"}
-    | {"resize_", "resize_as_", "set_", "detach_", "requires_grad_"}
+_RESTRUCTURING_OPS = calls.names(
+    "squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_ as_strided_ resize_ resize_as_ set_ detach_ requires_grad_"
 )
 _MODE_SWITCHES = frozenset({"_set_grad_enabled", "_enter_inference_mode", "_enter_autocast"})
 _INPUTS = "inputs"
@@ -111,11 +110,8 @@ def _written_arguments(node: Node) -> Argument:
         return node.all_input_nodes
     if node.op == "call_module":
         return node.all_input_nodes if calls.op_name(node).endswith("_") else None
-    if (
-        name.removeprefix("__").removesuffix("__") in _IN_PLACE_OPERATORS
-        or _has_in_place_suffix(node.target)
-        or _has_in_place_flag(node)
-    ):
+    is_operator = name.removeprefix("__").removesuffix("__") in _IN_PLACE_OPERATORS
+    if is_operator or _has_in_place_suffix(node.target) or _has_in_place_flag(node):
         return node.args[0] if node.args else node.all_input_nodes
     return node.kwargs.get("out")
 

@@ -300,7 +300,8 @@ def _drop(drop: _Drop) -> None:
                 node.replace_input_with(operand, _source(operand))
                 _erase_if_unused(operand)
     for node in drop.between:
-        metadata.record(node, metadata.reshaped(value_of(node), closing), node)
+        old = value_of(node)
+        metadata.record(node, metadata.detached_view(old, closing.shape, closing.stride(), old.requires_grad), node)
     drop.node.replace_all_uses_with(_source(drop.node))
     _erase_if_unused(drop.node)
 

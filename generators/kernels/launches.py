@@ -42,7 +42,7 @@ def _setting(choices: Choices, large: bool) -> tuple[Launch, Values]:
         buffer.name: _contents(choices, buffer.dtype, (block + SLACK) * (1 if buffer is source else math.prod(grid)))
         for buffer in (source, *writable)
     }
-    values = Values(choices, [source, *writable], writable, block, grid)
+    values = Values(choices, [source, *writable], block, grid)
     values.counters += [Var("m"), Var("n")]
     values.visible += [*values.counters, Var("s", Type(main))]
     arguments |= {var.name: choices.pick((2, 0, 1, 3, 0, 2, 3, 5, 4, -1)) for var in values.counters}

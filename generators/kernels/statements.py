@@ -8,20 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from magi_fuzz.generators.kernels.values import Address, Values
-from magi_fuzz.kir.nodes import (
-    INDEX,
-    Assign,
-    Binary,
-    Const,
-    Expression,
-    ForLoop,
-    IfThenElse,
-    Let,
-    Scope,
-    Store,
-    Type,
-    Var,
-)
+from magi_fuzz.kir import Assign, Binary, Const, Expression, ForLoop, IfThenElse, Let, Scope, Store, Type, Var
+from magi_fuzz.kir.nodes import INDEX
 
 _DEEPEST = 3
 
@@ -126,9 +114,7 @@ class Writer:
     def _bounds(self) -> tuple[Expression, Expression, int]:
         choices = self.choices
         step = choices.pick((1, 1, 1, 1, 1, 2, 3, -1, -2))
-        low: Expression = (
-            Const(choices.pick((0, 0, 0, 0, 1, 2, -2))) if not choices.chance(0.1) else self.values.counter()
-        )
+        low = self.values.counter() if choices.chance(0.1) else Const(choices.pick((0, 0, 0, 0, 1, 2, -2)))
         high = Const(choices.pick((2, 3, 1, 0, 2, 3, 4, 5, 6, 7))) if choices.chance(0.5) else self.values.counter()
         high = self.values.offset() if choices.chance(0.15) else high
         return (low, high, step) if step > 0 else (high, low, step)

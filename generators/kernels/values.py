@@ -5,25 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.kir.nodes import (
-    COMPARISONS,
-    INDEX,
-    NUMBERS,
-    Binary,
-    Buffer,
-    Cast,
-    Const,
-    Expression,
-    Lanes,
-    Load,
-    ProgramId,
-    Reduce,
-    Select,
-    Splat,
-    Type,
-    Unary,
-    Var,
-)
+from magi_fuzz.kir import Binary, Buffer, Cast, Const, Expression, Lanes, Load, ProgramId, Splat, Type, Var, nodes
+from magi_fuzz.kir.nodes import COMPARISONS, INDEX, NUMBERS
 
 # Past its block, each program's part of a buffer has this many elements, for offsets.
 SLACK = 8
@@ -47,10 +30,8 @@ class Address:
 class Values:
     """A program stores only to its own part of a buffer in `writable`, and loads only from that part too."""
 
-    def __init__(
-        self, choices: Choices, buffers: list[Buffer], writable: list[Buffer], block: int, grid: tuple[int, ...]
-    ):
-        self.choices, self.buffers, self.writable, self._block, self._grid = choices, buffers, writable, block, grid
+    def __init__(self, choices: Choices, buffers: list[Buffer], block: int, grid: tuple[int, ...]) -> None:
+        self.choices, self.buffers, self.writable, self._block, self._grid = choices, buffers, buffers[1:], block, grid
         self.visible: list[Var] = []
         # The visible int32 scalars that are most often small.
         self.counters: list[Var] = []
@@ -118,7 +99,7 @@ class Values:
 
     def converted(self, value: Expression, have: Type, wanted: Type) -> Expression:
         if have.block and not wanted.block:
-            value = Reduce(self.choices.pick(("sum", "max", "min")), value)
+            value = nodes.Reduce(self.choices.pick(("sum", "max", "min")), value)
         value = value if have.dtype == wanted.dtype else Cast(value, wanted.dtype)
         return Splat(value) if wanted.block and not have.block else value
 
@@ -142,9 +123,8 @@ class Values:
         if dtype.startswith("int") and choices.chance(0.15):
             by_counter = choices.chance(0.4)
             divisor = self.converted(self.counter(), INDEX, Type(dtype)) if by_counter else self.constant(dtype)
-            return Binary(
-                choices.pick(("div", "rem")), left, Const(2, dtype) if divisor == Const(0, dtype) else divisor
-            )
+            divisor = Const(2, dtype) if divisor == Const(0, dtype) else divisor
+            return Binary(choices.pick(("div", "rem")), left, divisor)
         right = self.of(Type(dtype, wanted.block and choices.chance(0.5)), depth)
         return Binary(choices.pick(_OPS[dtype]), *((right, left) if choices.chance(0.2) else (left, right)))
 
@@ -158,9 +138,9 @@ class Values:
             return self.combined(self.of(wanted, depth - 1, varying=True), wanted, depth - 1)
         if sort == 16:
             op = "not" if wanted.dtype == "bool" else choices.pick(("neg", "abs"))
-            return Unary(op, self.of(wanted, depth - 1, varying))
+            return nodes.Unary(op, self.of(wanted, depth - 1, varying))
         if sort == 17:
             condition = self.of(Type("bool", wanted.block and choices.chance(0.7)), depth - 1)
-            return Select(condition, self.of(wanted, depth - 1), self.of(Type(wanted.dtype), 0))
+            return nodes.Select(condition, self.of(wanted, depth - 1), self.of(Type(wanted.dtype), 0))
         have = Type(self.dtype(), choices.chance(0.7))
         return self.converted(self.of(have, depth - 1, varying), have, wanted)

@@ -82,17 +82,12 @@ def _build(kernels: list[_Kernel]) -> None:
             return
         named = [kernels[int(number)] for number in set(re.findall(r"\bkernel_(\d+):\d+:\d+: error", error.output))]
         apart = [[kernel] for kernel in named] or [kernels[: len(kernels) // 2]]
-        for group in filter(
-            None, [*apart, [kernel for kernel in kernels if not any(kernel in each for each in apart)]]
-        ):
+        rest = [kernel for kernel in kernels if not any(kernel in each for each in apart)]
+        for group in filter(None, [*apart, rest]):
             _build(group)
         return
     for number, kernel in enumerate(kernels):
         kernel.bind(getattr(library, f"call_{number}"))
-
-
-def _empty_kernel(types: Sequence[str], source: str) -> Callable[..., None]:
-    return lambda *arguments: None
 
 
 class Batch:
@@ -121,10 +116,9 @@ class Batch:
         """With `skips_kernels`, nothing is built and kernels do nothing."""
         if len(self._kernels) > _MOST_KEPT:
             self._kernels.clear()
+        bind = (lambda types, source: lambda *arguments: None) if skips_kernels else self._kernel
         try:
-            with mock.patch.object(
-                AsyncCompile, "cpp_pybinding", staticmethod(_empty_kernel if skips_kernels else self._kernel)
-            ):
+            with mock.patch.object(AsyncCompile, "cpp_pybinding", staticmethod(bind)):
                 yield
         finally:
             codecache.PyCodeCache.cache_clear()  # or a stock compile of the same graph would get these kernels

@@ -36,8 +36,7 @@ def recorded_code(is_on: bool = True) -> Iterator[list[str]]:
         kernels.extend(map(_trimmed, _EMBEDDED.findall(wrapper)))
 
     with ExitStack() as stack:
-        for patch in (
-            (mock.patch.object(GraphLowering, "save_output_code", record), kernels_as_strings()) if is_on else ()
-        ):
-            stack.enter_context(patch)
+        if is_on:
+            stack.enter_context(mock.patch.object(GraphLowering, "save_output_code", record))
+            stack.enter_context(kernels_as_strings())
         yield kernels

@@ -10,8 +10,9 @@ from unittest import mock
 
 import torch._dynamo.config
 import torch._functorch.config
-from torch._inductor import config, pattern_matcher
+from torch._inductor import config
 from torch._inductor.compiler_bisector import CompilerBisector
+from torch._inductor.pattern_matcher import GraphPatternEntry, LoweringPatternEntry, ReplacementPatternEntry
 from torch.fx import GraphModule
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
@@ -34,11 +35,7 @@ IN_INDUCTOR = _settings(
     {"cpp.simdlen": 1, "constant_and_index_propagation": False, "inplace_buffers": False, "allow_buffer_reuse": False},
 )
 _SWITCHES = {CACHE: (torch._functorch.config, "enable_autograd_cache", False), **BEFORE_INDUCTOR, **IN_INDUCTOR}
-_ENTRIES = (
-    pattern_matcher.GraphPatternEntry,
-    pattern_matcher.LoweringPatternEntry,
-    pattern_matcher.ReplacementPatternEntry,
-)
+_ENTRIES = (GraphPatternEntry, LoweringPatternEntry, ReplacementPatternEntry)
 
 
 def pattern_name(entry: Any) -> str:

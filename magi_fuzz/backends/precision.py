@@ -42,17 +42,6 @@ def reset_precision() -> None:
     torch.set_float32_matmul_precision("highest")
 
 
-def _get(name: str) -> Any:
-    return torch.get_float32_matmul_precision() if name == _MATMUL else getattr(_OWNERS[name], name.rpartition(".")[2])
-
-
-def _put(name: str, value: Any) -> None:
-    if name == _MATMUL:
-        torch.set_float32_matmul_precision(value)
-    else:
-        setattr(_OWNERS[name], name.rpartition(".")[2], value)
-
-
 def apply_settings(settings: Mapping[str, bool | int]) -> None:
     """Inductor's are left to the lane that compiles."""
     own = {name: value for name, value in settings.items() if not inductor_settings.is_known(name)}
@@ -60,8 +49,7 @@ def apply_settings(settings: Mapping[str, bool | int]) -> None:
         raise UsageError(f"{min(unknown)!r} is not a setting that a case can hold")
     if own:
         reset_precision()
-    for name, value in own.items():
-        _put(name, value)
+    restore(own)
 
 
 def read() -> dict[str, Any]:
@@ -69,10 +57,14 @@ def read() -> dict[str, Any]:
     found = {}
     for name in (*_SWITCHES[:4], _MATMUL, *_SWITCHES[4:]):
         with contextlib.suppress(RuntimeError):
-            found[name] = _get(name)
+            key = name.rpartition(".")[2]
+            found[name] = torch.get_float32_matmul_precision() if name == _MATMUL else getattr(_OWNERS[name], key)
     return found
 
 
 def restore(earlier: Mapping[str, Any]) -> None:
     for name, value in earlier.items():
-        _put(name, value)
+        if name == _MATMUL:
+            torch.set_float32_matmul_precision(value)
+        else:
+            setattr(_OWNERS[name], name.rpartition(".")[2], value)

@@ -15,6 +15,7 @@ from magi_fuzz.program.tensors import duplicate
 # The executor profiles one run, and optimises at the next.
 _WARM_UP_CALLS = 2
 _NEEDED = ("trace", "freeze", "enable_onednn_fusion", "onednn_fusion_enabled", "last_executed_optimized_graph")
+_NUMBER_READS = ("item", torch.ops.aten._local_scalar_dense.default)
 
 
 class NotFused(Exception):
@@ -39,8 +40,7 @@ def _fusing() -> Iterator[None]:
     previous = jit.onednn_fusion_enabled()
     jit.enable_onednn_fusion(True)
     try:
-        with torch.no_grad():
-            yield
+        yield
     finally:
         jit.enable_onednn_fusion(previous)
 
@@ -51,13 +51,13 @@ def _run(module: GraphModule, arguments: Sequence[Any]) -> Any:
     if any(tensor.requires_grad for tensor in tensors):
         raise NotFused("the oneDNN fuser is for inference")
     # A trace would bake in the number or the branch, and miss a later write that changes it.
-    if any(_is_untraceable(node) for node in module.graph.nodes):
+    targets = (node.target for node in module.graph.nodes)
+    if any(target in _NUMBER_READS or isinstance(target, torch._ops.HigherOrderOperator) for target in targets):
         raise NotFused("a trace cannot hold control flow or a number read from a tensor")
-    with _fusing():
+    with _fusing(), torch.no_grad():
         try:
-            traced = jit.trace(
-                _OnTensors(module.forward, arguments).eval(), tuple(duplicate(tensors)), check_trace=False
-            )
+            on_tensors = _OnTensors(module.forward, arguments).eval()
+            traced = jit.trace(on_tensors, tuple(duplicate(tensors)), check_trace=False)
         except Exception as error:
             raise NotFused(f"TorchScript cannot trace it: {error}") from None
         # Without optimised numerics, which are free to round in other ways.
@@ -68,11 +68,6 @@ def _run(module: GraphModule, arguments: Sequence[Any]) -> Any:
         if "oneDNNFusionGroup" not in str(jit.last_executed_optimized_graph()):
             raise NotFused("no oneDNN fusion group formed")
     return results
-
-
-def _is_untraceable(node: torch.fx.Node) -> bool:
-    reads_number = node.target in ("item", torch.ops.aten._local_scalar_dense.default)
-    return reads_number or isinstance(node.target, torch._ops.HigherOrderOperator)
 
 
 def compile_graph(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:

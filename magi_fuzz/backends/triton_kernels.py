@@ -9,10 +9,8 @@ from typing import Any
 import torch
 
 from magi_fuzz.errors import Unavailable
+from magi_fuzz.kir import Buffer, Kernel, Launch, to_triton
 from magi_fuzz.kir.interpreter import Buffers
-from magi_fuzz.kir.kernel import Kernel, Launch
-from magi_fuzz.kir.lowering import to_triton
-from magi_fuzz.kir.nodes import Buffer
 from magi_fuzz.program.placement import synchronize
 
 _FILE = "<magi-fuzz kernel>"

@@ -38,16 +38,14 @@ def _backend(replayer: Replayer, settings: Settings, name: str, device: str) -> 
         return str(reason), False
     if verdict.outcome is Outcome.PASSED:
         return "works", True
-    return (
-        f"fails on `(x + x).relu()`: {verdict.failure.difference.title if verdict.failure else verdict.reason}",
-        False,
-    )
+    why = verdict.failure.difference.title if verdict.failure else verdict.reason
+    return f"fails on `(x + x).relu()`: {why}", False
 
 
 def examine(settings: Settings) -> Iterator[Check]:
     with Replayer(replace(settings, device="auto")) as replayer:
         worker = replayer.worker(settings.root)
-        plan = worker.jobs().plan(Settings(settings.root, settings.corpus))
+        plan = worker.jobs().plan(plain := Settings(settings.root, settings.corpus))
         for name, version in plan.versions.items():
             yield Check("Versions", name, version)
         if "triton" not in plan.versions:
@@ -66,9 +64,7 @@ def examine(settings: Settings) -> Iterator[Check]:
             default = " (the default here)" if (name, device) == (plan.backend, plan.devices[0]) else ""
             yield Check("Backends", f"{name} on {device}", state + default, works)
         for spec in settings.specs or dict.fromkeys(spec for target in plan.targets for spec in target.passes):
-            alone = Settings(
-                settings.root, settings.corpus, passes=(spec,), stage=settings.stage, stage_is_default=True
-            )
+            alone = replace(plain, passes=(spec,), stage=settings.stage, stage_is_default=True)
             try:
                 stages = [str(target.stage) for target in worker.jobs().plan(alone).targets]
                 yield Check("Targets", spec, f"loads, for {' and '.join(stages)}")

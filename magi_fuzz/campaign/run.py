@@ -18,9 +18,9 @@ from magi_fuzz.errors import InternalError, UsageError, classified
 from magi_fuzz.findings import leftovers
 from magi_fuzz.reduce.identity import resembles
 from magi_fuzz.settings import Settings
-from magi_fuzz.workers.fleet import Fleet, OneMachine
 from magi_fuzz.workers.gpu_memory import fitted
-from magi_fuzz.workers.worker import Abandoned, Host, HostLost
+from magi_fuzz.workers.local import OneMachine
+from magi_fuzz.workers.worker import Abandoned, Fleet, Host, HostLost
 
 _TICK_SECONDS = 0.1
 # How long the slots get to notice a stop. One that waits for torch to load is left behind.

@@ -54,25 +54,25 @@ class Slot(Driver):
 
     def run(self) -> None:
         try:
-            self._run()
+            with self._searcher, self._compiler:
+                self._take_turns()
         except DeviceBusy as reason:  # another job may have filled it since the run began
             if not self._number:
                 raise
             self._campaign.progress.notes.append(f"The run went on with one worker fewer, since {reason}.")
 
-    def _run(self) -> None:
-        with self._searcher, self._compiler:
-            schedule = None
-            if self._number == 0:
-                self._confirm_leftovers()
-            if self._number == 0 and any(target.blame == "pass" for target in self._plan.targets):
+    def _take_turns(self) -> None:
+        schedule = None
+        if self._number == 0:
+            self._confirm_leftovers()
+            if any(target.blame == "pass" for target in self._plan.targets):
                 unit = "cases" if self._settings.cases else "seconds"
                 schedule = HashSeedSchedule(self._searcher, self._settings.seed, self._plan.has_sets, unit)
-            while all(self._take_turn(target, self._searcher) for target in self._plan.targets):
-                if schedule and (other := schedule.next(start := self._measure())):
-                    self._under_other_seed(other)
-                    schedule.ended(start, self._measure())
-                self._renew_workers()
+        while all(self._take_turn(target, self._searcher) for target in self._plan.targets):
+            if schedule and (other := schedule.next(start := self._measure())):
+                self._under_other_seed(other)
+                schedule.ended(start, self._measure())
+            self._renew_workers()
 
     def _measure(self) -> float:
         return self._searched if self._settings.cases else time.monotonic() - self._started
@@ -114,10 +114,10 @@ class Slot(Driver):
 
     def _confirm_leftovers(self) -> None:
         """The failures that an earlier run ended on."""
-        index, here = self._campaign.progress.index, self._device
+        index = self._campaign.progress.index
         for path, kept in leftovers.kept(self._settings, self._plan, self._campaign.progress.problems):
             backend = self._plan.backend_for(kept.case.target)
-            case = where_it_was_met(kept.case, replace(kept.case, backend=backend, device=here))
+            case = where_it_was_met(kept.case, replace(kept.case, backend=backend, device=self._device))
             if case.tests_nothing:
                 continue
             with self._surviving(), self._searcher.fresh_for(case) as worker:
@@ -153,8 +153,8 @@ class Slot(Driver):
         finally:
             self._spent[account] += time.monotonic() - start
 
-    def _share(self, account: str) -> float:
-        return self._spent[account] / (time.monotonic() - self._started)
+    def _share(self, *accounts: str) -> float:
+        return sum(self._spent[each] for each in accounts) / (time.monotonic() - self._started)
 
     def _compile_is_due(self, target: TargetName) -> bool:
         backend = backend_named(self._plan.backend_for(target))
@@ -164,7 +164,7 @@ class Slot(Driver):
             return self._compiles[target] * backend_named(self._plan.backend).cost <= self._fired[target]
         # A first compile can be slow, so the pass lane goes first.
         head_start = min(5.0, 0.3 * (self._campaign.deadline - self._started))
-        compiling = self._share("compile") + self._share("triage of compiled")
+        compiling = self._share("compile", "triage of compiled")
         return time.monotonic() - self._started > head_start and compiling < TUNING.compile_time_share
 
     def _batch_size(self) -> int:
@@ -250,7 +250,6 @@ class Slot(Driver):
             allowed = min(allowed, self._settings.budget / 4)
         # Time is left for the confirmation, which for a hang takes the whole timeout.
         confirmation = self._settings.timeout if suspect.failure.kind == "hang" else 0
-        triaging = self._share("triage") + self._share("triage of compiled")
-        hurried = not self._settings.cases and triaging > TUNING.triage_time_share
+        hurried = not self._settings.cases and self._share("triage", "triage of compiled") > TUNING.triage_time_share
         deadline = min(now + allowed, max(end - confirmation - 1, now + 1))
         return TimeLimit(deadline, hurried, ends_run=deadline < now + allowed)

@@ -19,7 +19,7 @@ from magi_fuzz.findings.merging import merge_cases
 from magi_fuzz.oracles.kinds import checked_kind
 from magi_fuzz.report import cases as case_report
 from magi_fuzz.report import history, jobs, listing
-from magi_fuzz.report.issue import issue_text
+from magi_fuzz.report.markdown import issue_text
 from magi_fuzz.report.page import page
 from magi_fuzz.report.terminal import errors, plural, say, shown
 from magi_fuzz.settings import Settings

@@ -11,12 +11,13 @@ from magi_fuzz.campaign import doctor as checkup
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.run import run as run_campaign
 from magi_fuzz.cli import options
-from magi_fuzz.cli.options import option, outputs_of, settings_of
+from magi_fuzz.cli.options import as_typed, option, settings_of
 from magi_fuzz.corpus import store
 from magi_fuzz.errors import UsageError, classified
 from magi_fuzz.report import history, jobs, summary
 from magi_fuzz.report.status import Status
 from magi_fuzz.report.terminal import say
+from magi_fuzz.settings import load_outputs
 
 
 def _write_results(progress: Progress) -> None:
@@ -34,7 +35,7 @@ def _run(flags: dict[str, Any]) -> Progress:
             return run_campaign(settings_of(**flags), status)
     except Exception as error:  # last night's results must not stand for this run's
         with contextlib.suppress(UsageError):
-            _write_results(Progress(outputs_of(**flags), error=classified(error)))
+            _write_results(Progress(load_outputs(as_typed(flags)), error=classified(error)))
         raise
 
 

@@ -10,8 +10,8 @@ from magi_fuzz.cli.options import option, settings_of
 from magi_fuzz.corpus.store import require_writable
 from magi_fuzz.errors import UsageError
 from magi_fuzz.report.terminal import say, shown
-from magi_fuzz.scaffold import requirement, table, workflows
-from magi_fuzz.scaffold.project import Project
+from magi_fuzz.scaffold import requirement, workflows
+from magi_fuzz.scaffold.project import Project, table_lines, table_to_append
 from magi_fuzz.settings import Settings
 from magi_fuzz.workers.local import LocalHost
 from magi_fuzz.workers.messages import Plan
@@ -44,7 +44,7 @@ def _settings_to_use(project: Project, asked: Settings, configured: Settings) ->
             return replace(asked, corpus=project.root / "tests" / "corpus")
         return asked
     if not (configured.specs or configured.no_pass):
-        wanted = table.lines(asked) if asked.specs else ['pass = ["path/file.py:attr"]']
+        wanted = table_lines(asked) if asked.specs else ['pass = ["path/file.py:attr"]']
         raise UsageError(
             f"[tool.magi-fuzz] in {shown(project.pyproject)} names no pass, and init changes nothing that is there. "
             "Add this to it, and run init again:\n" + "\n".join(wanted)
@@ -60,12 +60,7 @@ def init(
     backend: options.Backend = None,
     corpus: options.Corpus = None,
     budget: Annotated[str, option("--budget", "T", "How long to fuzz each night. Default: 1h")] = "1h",
-    install: Annotated[
-        str | None,
-        option(
-            "--install", "REQUIREMENT", "Where the workflows' pip gets magi-fuzz. Default: where this copy is from."
-        ),
-    ] = None,
+    install: options.Install = None,
 ) -> None:
     """Write [tool.magi-fuzz], a pull-request workflow and a nightly GPU workflow. Nothing is overwritten."""
     asked = settings_of(
@@ -75,7 +70,7 @@ def init(
     settings = _settings_to_use(project, asked, settings_of())
 
     # Everything that can be wrong comes before the first write.
-    addition = "" if project.is_configured else table.addition(project, settings)
+    addition = "" if project.is_configured else table_to_append(project, settings)
     paths = workflows.paths(project)
     missing = [name for name, path in paths.items() if not os.path.lexists(path)]
     source = requirement.find(project, install) if missing else requirement.Requirement(None)
@@ -89,7 +84,7 @@ def init(
         say(f"Wrote [tool.magi-fuzz] in {shown(project.pyproject)}.")
     else:
         say(f"Left [tool.magi-fuzz] in {shown(project.pyproject)} alone.")
-        if unused := [line for line in table.lines(asked) if line not in table.lines(settings)]:
+        if unused := [line for line in table_lines(asked) if line not in table_lines(settings)]:
             say("It differs from the flags. To use them, edit it to have:\n" + "\n".join(unused), "yellow")
     for path in paths.values():
         if path in texts:

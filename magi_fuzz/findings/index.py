@@ -114,11 +114,9 @@ class FindingIndex:
             self.by_signature = {key: each for key, each in self.by_signature.items() if each is not finding}
 
     def note_flaky(self, suspect: Suspect) -> None:
-        target, difference = suspect.case.target, suspect.failure.difference
+        target, kind = suspect.case.target, suspect.failure.kind
         with self.lock:
-            self.flaky.setdefault(
-                (target, difference.kind), Flaky(target, difference.kind, difference.title)
-            ).count += 1
+            self.flaky.setdefault((target, kind), Flaky(target, kind, suspect.failure.difference.title)).count += 1
 
     def note_error(self, error: InternalError) -> None:
         frames = re.findall(r'File "(.*)", line (\d+)', str(error))

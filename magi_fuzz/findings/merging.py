@@ -35,16 +35,11 @@ def _content(saved: SavedCase) -> str:
     return json.dumps(json.loads(dumps(SavedCase("", case, saved.kind, saved.blame, ""))), sort_keys=True)
 
 
-def _both_notes(kept: str, other: str) -> str:
-    if other in kept:
-        return kept
-    return other if kept in other else f"{kept}\n{other}"
-
-
 def _reconciled(kept: SavedCase, other: SavedCase) -> tuple[SavedCase, str]:
     """What a person wrote in either survives."""
     status = other.status if kept.status == "new" else kept.status
-    note = _both_notes(kept.note, other.note)
+    notes = kept.note, other.note
+    note = next((whole for whole in notes if all(each in whole for each in notes)), "\n".join(notes))
     remarks = {
         f"now {status}": status != kept.status,
         "its note is taken over": note != kept.note,

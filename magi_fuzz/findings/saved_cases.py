@@ -15,15 +15,11 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.findings.index import Finding, FindingIndex, is_own_failure
 from magi_fuzz.oracles.kinds import family
 from magi_fuzz.settings import Settings
-from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect
+from magi_fuzz.trial.verdict import Case, Failure, Suspect
 from magi_fuzz.workers.worker import Worker
 
 # Once a pass is known to hang, waiting out the full timeout for each smaller program would eat the budget.
 SHORT_TIMEOUT = 0.25
-
-
-def timeout_for(kind: str, phase: Phase, settings: Settings) -> float:
-    return SHORT_TIMEOUT if kind == "hang" and phase is Phase.PASS else settings.timeout
 
 
 def _could_be(saved: SavedCase, suspect: Suspect) -> bool:

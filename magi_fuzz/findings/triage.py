@@ -12,14 +12,14 @@ from operator import attrgetter
 from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.findings.index import Bucket, Finding, FindingIndex
-from magi_fuzz.findings.saved_cases import SavedCases, timeout_for
+from magi_fuzz.findings.saved_cases import SHORT_TIMEOUT, SavedCases
 from magi_fuzz.findings.writer import FindingWriter
 from magi_fuzz.reduce.identity import bucket, signature
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.pipelines import narrowed
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.tally import UNCONFIRMED, Tally
-from magi_fuzz.trial.verdict import Case, EarlierCalls, Failure, Phase, Suspect, is_same_failure
+from magi_fuzz.trial.verdict import Case, EarlierCalls, Phase, Suspect, is_same_failure
 from magi_fuzz.tuning import TUNING
 from magi_fuzz.workers.messages import NO_DEVICE, Plan
 from magi_fuzz.workers.worker import Abandoned, HostLost, Worker, WorkerDied
@@ -27,6 +27,8 @@ from magi_fuzz.workers.worker import Abandoned, HostLost, Worker, WorkerDied
 _DEATHS_TOLERATED = 5
 # Where a worker took its history with it, the pass is given the failing program this often first.
 _GUESSED_CALLS = 500
+# Another device or backend may well crash for a reason of its own.
+_MANNER = attrgetter("kind", "difference.cause", "fatal")
 
 
 def _without_passes(case: Case) -> Case:
@@ -50,12 +52,6 @@ def _cheaper(suspect: Suspect, keep_passes: bool) -> Iterator[Callable[[Case], C
                 yield functools.partial(replace, backend=name)
     if case.device != "cpu":
         yield _on_host
-
-
-def _is_alike(cheaper: Failure, original: Failure) -> bool:
-    """Another device or backend may well crash for a reason of its own."""
-    manner = attrgetter("kind", "difference.cause", "fatal")
-    return bool(manner(cheaper) == manner(original))
 
 
 @dataclass(frozen=True)
@@ -183,8 +179,7 @@ class Triage:
         seconds = -1 if self._settings.no_shrink else limit.deadline - time.monotonic()
         with worker.fresh_for(cases[-1], device=NO_DEVICE) as fresh:
             try:
-                timeout = self._settings.timeout
-                suspect = fresh.jobs(writer.note_progress).shortest_history(cases, seconds, timeout)
+                suspect = fresh.jobs(writer.note_progress).shortest_history(cases, seconds, self._settings.timeout)
             except WorkerDied as death:
                 suspect = death.suspect
             except UsageError:  # the pass cannot be loaded without a GPU
@@ -193,7 +188,8 @@ class Triage:
         return writer.save(suspect, (), worker, is_final=True, cut_short=cut_short) if suspect else None
 
     def _timeout_for(self, suspect: Suspect) -> float:
-        return timeout_for(suspect.failure.kind, suspect.failure.phase, self._settings)
+        failure = suspect.failure
+        return SHORT_TIMEOUT if failure.kind == "hang" and failure.phase is Phase.PASS else self._settings.timeout
 
     def _narrowed(self, suspect: Suspect, worker: Worker) -> Suspect:
         timeout = self._timeout_for(suspect)
@@ -207,7 +203,7 @@ class Triage:
                 failure = worker.judge(case, self._timeout_for(suspect)).failure
             except UsageError:  # the cheaper backend is not there
                 continue
-            if failure is not None and _is_alike(failure, suspect.failure):
+            if failure is not None and _MANNER(failure) == _MANNER(suspect.failure):
                 suspect = Suspect(case, failure)
         return suspect
 

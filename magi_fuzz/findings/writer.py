@@ -85,19 +85,19 @@ class FindingWriter:
     def _file(
         self, suspect: Suspect, signatures: Sequence[Signature], worker: Worker, is_final: bool, cut_short: bool
     ) -> Finding:
-        case = suspect.case.on_any_gpu().with_needed_imports()
+        portable = replace(suspect, case=suspect.case.on_any_gpu().with_needed_imports())
         # A script's paths depend only on its folder.
-        place = store.folder_for(self._settings.corpus, case, suspect.failure.blame) / "script.py"
-        script = self._script(replace(suspect, case=case), place, worker, self._settings.timeout)
+        place = store.folder_for(self._settings.corpus, portable.case, suspect.failure.blame) / "script.py"
+        script = worker.jobs().script(portable, place, self._settings.timeout, self._settings.memory)
         self._corpus.sign(suspect, worker)
         exit_code = None
         if self._index.match(signatures) in (None, self.draft):
             with contextlib.suppress(Abandoned):  # a confirmed finding is saved even so
-                exit_code = self._try_script(replace(suspect, case=case), script, place, worker)
+                exit_code = self._try_script(portable, script, place, worker)
         with self._corpus.up_to_date(suspect, worker):
             finding = self._index.match(signatures)
             if finding is None or finding is self.draft:
-                finding = self._write(replace(suspect, case=case), script)
+                finding = self._write(portable, script)
                 finding.cut_short, finding.script_exit_code = cut_short, exit_code
                 self._index.drafts[finding], self._drafted = signatures[0], suspect
             if is_final:
@@ -106,13 +106,10 @@ class FindingWriter:
                     self._index.by_signature.setdefault(each, finding)
         return finding
 
-    def _script(self, suspect: Suspect, place: Path, worker: Worker, timeout: float) -> str:
-        return worker.jobs().script(suspect, place, timeout, self._settings.memory)
-
     def _try_script(self, suspect: Suspect, script: str, place: Path, worker: Worker) -> int:
         failure = suspect.failure
         if failure.kind == "hang" and failure.phase is Phase.PASS:  # the full wait has just been made
-            script = self._script(suspect, place, worker, SHORT_TIMEOUT)
+            script = worker.jobs().script(suspect, place, SHORT_TIMEOUT, self._settings.memory)
         with worker.fresh_for(suspect.case) as fresh:
             try:
                 return fresh.jobs().run_script(suspect, script, place, self._settings.timeout)
@@ -122,10 +119,8 @@ class FindingWriter:
     def _place(self, suspect: Suspect) -> tuple[str, Path]:
         """A draft keeps its file, to which another run may already refer, for as long as the name is true."""
         corpus, case, failure, draft = self._settings.corpus, suspect.case, suspect.failure, self.draft
-        if draft and (draft.saved.kind, draft.path.parent) == (
-            failure.kind,
-            store.folder_for(corpus, case, failure.blame),
-        ):
+        folder = store.folder_for(corpus, case, failure.blame)
+        if draft and (draft.saved.kind, draft.path.parent) == (failure.kind, folder):
             return draft.saved.id, draft.path
         return store.new_path(corpus, case, failure.kind, failure.blame, self._met)
 

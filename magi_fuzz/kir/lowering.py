@@ -106,7 +106,5 @@ def to_triton(kernel: Kernel) -> str:
     # Triton would turn an argument of 1 into a Python constant.
     scalars = [each.name for each in kernel.parameters if not isinstance(each, Buffer)]
     lines = [f"@triton.jit(do_not_specialize={scalars})", f"def kernel({', '.join(parameters)}):"]
-    helper = _ORDERED_STORE if lowering.ordered else ""
-    return f"import triton\nimport triton.language as tl\n\n\n{helper}" + "\n".join(
-        [*lines, *lowering.scope(kernel.body), ""]
-    )
+    opening = "import triton\nimport triton.language as tl\n\n\n" + (_ORDERED_STORE if lowering.ordered else "")
+    return opening + "\n".join([*lines, *lowering.scope(kernel.body), ""])

@@ -30,9 +30,8 @@ def _edit(draft: Scope, change: _Change) -> None:
     at = next((index for index, statement in enumerate(draft) if statement is change.reference), None)
     if at is None:
         twin = ", though an equal statement is" if change.reference in draft else ""
-        raise MutationError(
-            f"cannot {change.verb} `{Printer().heading(change.reference)}`: it is not in its scope{twin}"
-        )
+        heading = Printer().heading(change.reference)
+        raise MutationError(f"cannot {change.verb} `{heading}`: it is not in its scope{twin}")
     start, stop = {"insert before": (at, at), "insert after": (at + 1, at + 1)}.get(change.verb, (at, at + 1))
     draft[start:stop] = change.new
 

@@ -38,20 +38,14 @@ def expressions(*roots: Expression | Statement) -> list[Expression]:
 
 def names_read(*roots: Expression | Statement) -> set[str]:
     """The variables that these use, and the buffers that they load from."""
-    return {
-        each.name if isinstance(each, Var) else each.buffer.name
-        for each in expressions(*roots)
-        if isinstance(each, Var | Load)
-    }
+    reads = (each for each in expressions(*roots) if isinstance(each, Var | Load))
+    return {each.name if isinstance(each, Var) else each.buffer.name for each in reads}
 
 
 def names_written(scope: Iterable[Statement]) -> set[str]:
     """The variables that are declared or assigned, and the buffers that are stored to, at any depth."""
-    return {
-        each.buffer.name if isinstance(each, Store) else each.var.name
-        for each in statements(scope)
-        if isinstance(each, Let | Assign | ForLoop | Store)
-    }
+    writes = (each for each in statements(scope) if isinstance(each, Let | Assign | ForLoop | Store))
+    return {each.buffer.name if isinstance(each, Store) else each.var.name for each in writes}
 
 
 def node_names(kernel: Kernel) -> frozenset[str]:

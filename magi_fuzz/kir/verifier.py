@@ -30,10 +30,9 @@ class InvalidKernel(Exception):
 
 
 def _holds(dtype: str, value: Any) -> bool:
-    info = DTYPE_INFO[dtype]
-    return type(value) is info.kind and (
-        math.isfinite(value) if info.kind is float else info.lowest <= value <= info.highest
-    )
+    if type(value) is not (info := DTYPE_INFO[dtype]).kind:
+        return False
+    return math.isfinite(value) if info.kind is float else bool(info.lowest <= value <= info.highest)
 
 
 class _Verifier:

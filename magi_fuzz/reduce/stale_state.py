@@ -140,8 +140,7 @@ def shortest_history(cases: Sequence[Case], judge: Judge, seconds: float, on_bes
         if not any(map(search.takes, candidates)):
             return None
         search.minimise()
-        if search.best and (
-            failure := _HistorySearch(judge, deadline, on_best, direct=False).verdict(search.best.case).failure
-        ):
+        exact = _HistorySearch(judge, deadline, on_best, direct=False)
+        if search.best and (failure := exact.verdict(search.best.case).failure):
             return Suspect(search.best.case, failure)
     return None

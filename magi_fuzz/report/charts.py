@@ -19,35 +19,28 @@ class Chart:
     top: str
 
 
-def _chart(
-    title: str, values: Sequence[tuple[float, float, str]], first: str, last: str, unit: str = ""
-) -> list[Chart]:
+def _chart(title: str, values: Sequence[tuple[float, float, str]], ends: Sequence[str], unit: str = "") -> list[Chart]:
     if not values:
         return []
     right, top = max(x for x, _, _ in values) or 1, 100 if unit else max(y for _, y, _ in values) or 1
     points = [(x / right, y / top, f"{when}: {y:.0f}{unit}") for x, y, when in values]
-    return [Chart(title, points, first, last, f"{top:.0f}{unit}")]
+    return [Chart(title, points, ends[0], ends[-1], f"{top:.0f}{unit}")]
 
 
 def _within(run: Run) -> list[Chart]:
     times = sorted({0.0, *run.findings.values(), run.seconds})
-    findings = [(time, sum(met <= time for met in run.findings.values()), clock(time)) for time in times]
+    met = [(time, sum(after <= time for after in run.findings.values()), clock(time)) for time in times]
     moments = run.timeline if run.lines else ()
     lines = [(each.seconds, 100 * each.lines_reached / run.lines, clock(each.seconds)) for each in moments]
-    span = clock(0), clock(run.seconds)
-    return _chart("Findings in the last run", findings, *span) + _chart(
-        "Lines reached in the last run", lines, *span, "%"
-    )
+    ends = clock(0), clock(run.seconds)
+    return _chart("Findings in the last run", met, ends) + _chart("Lines reached in the last run", lines, ends, "%")
 
 
 def _across(runs: Sequence[Run]) -> list[Chart]:
     dates = [f"{run.started:%Y-%m-%d %H:%M}" for run in runs]
-    findings = [(n, len(run.failing), dates[n]) for n, run in enumerate(runs)]
+    bad = [(n, len(run.failing), dates[n]) for n, run in enumerate(runs)]
     lines = [(n, run.coverage, dates[n]) for n, run in enumerate(runs) if run.coverage is not None]
-    span = dates[0], dates[-1]
-    return _chart("Failing findings, run by run", findings, *span) + _chart(
-        "Lines reached, run by run", lines, *span, "%"
-    )
+    return _chart("Failing findings, run by run", bad, dates) + _chart("Lines reached, run by run", lines, dates, "%")
 
 
 def over_time(runs: Sequence[Run]) -> list[Chart]:

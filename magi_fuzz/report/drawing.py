@@ -64,12 +64,8 @@ def _boxes(function: ast.FunctionDef) -> list[Box]:
             case ast.FunctionDef(name=name):
                 box, stored = Box((name,), f"def {name}", 0, operands), [name]
             case _:
-                box = Box(
-                    ("return",) if isinstance(statement, ast.Return) else tuple(stored),
-                    ast.unparse(statement),
-                    0,
-                    operands,
-                )
+                defines = ("return",) if isinstance(statement, ast.Return) else tuple(stored)
+                box = Box(defines, ast.unparse(statement), 0, operands)
         if box not in boxes:
             is_barrier = isinstance(statement, ast.Return | ast.AugAssign) or bool(_WRITES.search(box.text))
             box.row = 1 + max([floor, *(each.row for each in (boxes if is_barrier else operands))])

@@ -53,9 +53,8 @@ class Run:
     @property
     def coverage(self) -> float | None:
         """In percent."""
-        return (
-            100 - 100 * sum(len(each.unreached) for each in self.sources.values()) / self.lines if self.lines else None
-        )
+        unreached = sum(len(each.unreached) for each in self.sources.values())
+        return 100 - 100 * unreached / self.lines if self.lines else None
 
 
 def remember(cache: Path, summary: Mapping[str, Any]) -> None:

@@ -66,9 +66,8 @@ def of_run(progress: Progress) -> Job:
     """It holds a failure or an error whenever the exit code is not 0."""
     entries = [_of_finding(finding) for finding in progress.index.met]
     for each in progress.index.flaky.values():
-        entries.append(
-            Entry(each.target.name, f"flaky {each.kind}", "skipped", f"flaky in {each.target}: {each.title}")
-        )
+        message = f"flaky in {each.target}: {each.title}"
+        entries.append(Entry(each.target.name, f"flaky {each.kind}", "skipped", message))
     for suspect, path in progress.unconfirmed:
         state, saved = "error" if suspect.failure.blame == "pass" else "skipped", as_saved(suspect)
         message, details = summary.unconfirmed_text(suspect, path), program_and_results(saved)
@@ -102,13 +101,9 @@ def of_replay(results: Sequence[Replayed]) -> Job:
 
 def as_junit(job: Job) -> str:
     counts, root = Counter(entry.state for entry in job.entries), ElementTree.Element("testsuites")
-    totals = {
-        "tests": counts.total(),
-        "failures": counts["failure"],
-        "errors": counts["error"],
-        "skipped": counts["skipped"],
-    }
-    attributes = {name: str(count) for name, count in totals.items()} | {"time": f"{job.seconds:.1f}"}
+    totals = {"failures": counts["failure"], "errors": counts["error"], "skipped": counts["skipped"]}
+    attributes = {"tests": str(counts.total()), **{name: str(count) for name, count in totals.items()}}
+    attributes["time"] = f"{job.seconds:.1f}"
     suite = ElementTree.SubElement(root, "testsuite", {"name": f"magi-fuzz {job.command}", **attributes})
     # XML has no way to hold a control character.
     for entry in job.entries:

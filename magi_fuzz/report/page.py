@@ -12,7 +12,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -66,10 +65,8 @@ class SourceFile:
 
 def _compared(first: Sequence[str], second: Sequence[str]) -> tuple[Marked, Marked]:
     same = difflib.SequenceMatcher(None, first[:_MOST_COMPARED], second[:_MOST_COMPARED], False).get_matching_blocks()
-    kept = [{match[side] + n for match in same for n in range(match.size)} for side in (0, 1)]
-    return [(each, n not in kept[0]) for n, each in enumerate(first)], [
-        (each, n not in kept[1]) for n, each in enumerate(second)
-    ]
+    left, right = ({match[side] + n for match in same for n in range(match.size)} for side in (0, 1))
+    return [(x, n not in left) for n, x in enumerate(first)], [(x, n not in right) for n, x in enumerate(second)]
 
 
 def _values(saved: SavedCase) -> tuple[Marked, Marked]:
@@ -127,9 +124,8 @@ def _cards(cases: Mapping[Path, SavedCase], runs: Sequence[Run], settings: Setti
             now = f"{replayed.state}: {replayed.message}".replace(saved.title, "as above") if replayed else ""
             if replayed is None or replayed.verdict is None:
                 excused = is_excused(saved.kind, saved.blame, bool(saved.found_while_fuzzing), settings.fail_on)
-                fails = (saved.status == "new" and not excused) or (
-                    saved.status in ("new", "fixed") and bool(runs) and saved.id in runs[-1].failing
-                )
+                failed_last = saved.status in ("new", "fixed") and bool(runs) and saved.id in runs[-1].failing
+                fails = failed_last or (saved.status == "new" and not excused)
             else:
                 fails = replayed.state in ("failed", "undecided") and saved.status != "ignored"
             cause = _cause(saved, replayed, settings.root)
@@ -141,17 +137,11 @@ def _sources(runs: Sequence[Run], root: Path) -> Iterator[SourceFile]:
     for name, latest in sorted({name: each for run in runs for name, each in run.sources.items()}.items()):
         alike = [each for run in runs if (each := run.sources.get(name)) and each.sha256 == latest.sha256]
         unreached = latest.unreached.intersection(*(each.unreached for each in alike if each.lines == latest.lines))
-        text = None
+        file, text = root / name, None
         with contextlib.suppress(OSError, ValueError):
-            if (root / name).is_file() and hashlib.sha256(
-                data := (root / name).read_bytes()
-            ).hexdigest() == latest.sha256:
+            if file.is_file() and hashlib.sha256(data := file.read_bytes()).hexdigest() == latest.sha256:
                 text = [line.decode("utf-8-sig", "replace").expandtabs() for line in data.splitlines()]
         yield SourceFile(name, unreached, latest.lines, text)
-
-
-def _as_text(value: Any) -> Any:
-    return printable(value) if type(value) is str else value
 
 
 def page(cases: Mapping[Path, SavedCase], problems: Sequence[str], runs: Sequence[Run], settings: Settings) -> str:
@@ -161,7 +151,7 @@ def page(cases: Mapping[Path, SavedCase], problems: Sequence[str], runs: Sequenc
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("magi_fuzz.report"),
         autoescape=True,
-        finalize=_as_text,
+        finalize=lambda value: printable(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

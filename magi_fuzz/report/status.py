@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
+
 from rich.live import Live
 from rich.text import Text
 
@@ -30,20 +32,13 @@ def status_line(progress: Progress) -> str:
     return " | ".join([*parts, f"{total.compiled:,} compiled", plural(len(progress.index.met), "finding")])
 
 
-class Status:
+class Status(ExitStack):
     def __init__(self) -> None:
-        self._live = Live(console=console, transient=True, auto_refresh=False) if console.is_terminal else None
+        super().__init__()
+        live = Live(console=console, transient=True, auto_refresh=False)
+        self._live = self.enter_context(live) if console.is_terminal else None
         self._next_line = _PLAIN_EVERY
         self._introduced = False
-
-    def __enter__(self) -> Status:
-        if self._live:
-            self._live.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._live:
-            self._live.stop()
 
     def __call__(self, progress: Progress) -> None:
         if progress.plan and progress.workers and not self._introduced:

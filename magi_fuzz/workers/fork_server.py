@@ -64,13 +64,6 @@ def start_server(hash_seed: int) -> _Server:
         return server
 
 
-def _close_idle_servers() -> None:
-    with _lock:
-        idle = [seed for seed, server in _servers.items() if seed and server.is_used and not server.children]
-        for seed in idle[:-_MOST_IDLE]:
-            _servers.pop(seed).close()
-
-
 class Forked:
     """A process that runs `service.serve`, in a group of its own, which ends when this process does."""
 
@@ -106,4 +99,6 @@ class Forked:
         os.close(self.sentinel)
         with _lock:
             self._server.children -= 1
-        _close_idle_servers()
+            idle = [seed for seed, server in _servers.items() if seed and server.is_used and not server.children]
+            for seed in idle[:-_MOST_IDLE]:
+                _servers.pop(seed).close()

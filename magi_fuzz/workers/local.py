@@ -17,13 +17,13 @@ from typing import Any
 
 from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.oracles.difference import Difference
-from magi_fuzz.settings import DEFAULT_MEMORY
+from magi_fuzz.settings import DEFAULT_MEMORY, Settings
 from magi_fuzz.trial.verdict import Failure, Phase, Suspect
-from magi_fuzz.workers.fork_server import Forked
+from magi_fuzz.workers.fork_server import Forked, start_server
 from magi_fuzz.workers.heartbeat import Heartbeat
 from magi_fuzz.workers.messages import NO_DEVICE, POISONED, Pending, Request
 from magi_fuzz.workers.scratch import Caches, Scratch
-from magi_fuzz.workers.worker import WORKERS_PER_GPU, Abandoned, Host, Setup, Worker, WorkerDied
+from magi_fuzz.workers.worker import WORKERS_PER_GPU, Abandoned, Fleet, Host, Setup, Worker, WorkerDied
 
 _POLL_SECONDS = 0.1
 _MOST_WORKERS = 8
@@ -171,3 +171,19 @@ class LocalWorker(Worker):
         self._heartbeat.close()
         self._caches.release(self._cache)
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+class OneMachine(Fleet):
+    def __init__(self, settings: Settings) -> None:
+        self._host = LocalHost(settings.root, settings.memory)
+        self._unseen: list[Host] = [self._host]
+        # Each slot has a hash seed of its own, and their servers can load side by side.
+        for hash_seed in range(1 if settings.file else len(self._host.seats(("cpu",), settings.workers))):
+            start_server(hash_seed)
+
+    def newcomers(self, notes: list[str]) -> list[Host]:
+        hosts, self._unseen = self._unseen, []
+        return hosts
+
+    def close(self) -> None:
+        self._host.close()

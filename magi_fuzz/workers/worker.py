@@ -89,6 +89,14 @@ class Host(Closing):
         """The device of each slot that should run here. `devices` are the plan's."""
 
 
+class Fleet(Closing):
+    """Where a run's hosts come from."""
+
+    @abstractmethod
+    def newcomers(self, notes: list[str]) -> list[Host]:
+        """The hosts that have come since the last call. What the user should know is added to `notes`."""
+
+
 @dataclass(frozen=True)
 class _Remote:
     """Stands for a worker's Service, so that mypy checks every message although the parent never imports that."""

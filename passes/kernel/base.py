@@ -2,10 +2,7 @@
 
 from typing import ClassVar
 
-from magi_fuzz.kir.kernel import Kernel
-from magi_fuzz.kir.mutator import Mutator
-from magi_fuzz.kir.nodes import Binary, Const, Expression, ForLoop, Load
-from magi_fuzz.kir.traversal import expressions
+from magi_fuzz.kir import Binary, Const, Expression, ForLoop, Kernel, Load, Mutator, expressions
 
 
 class KernelPass(Mutator):

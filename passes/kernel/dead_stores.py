@@ -1,9 +1,7 @@
 """dead-store-remove: stores that are overwritten unread, locals that nothing reads, and scopes that do nothing."""
 
-from magi_fuzz.kir.kernel import Kernel
-from magi_fuzz.kir.nodes import Assign, ForLoop, IfThenElse, Let, Statement, Store, Unary
+from magi_fuzz.kir import Assign, ForLoop, IfThenElse, Kernel, Let, ReadOnlyVisitor, Statement, Store, Unary
 from magi_fuzz.kir.traversal import names_read, names_written, statements
-from magi_fuzz.kir.visitor import ReadOnlyVisitor
 from magi_fuzz.passes.kernel.base import KernelPass
 
 

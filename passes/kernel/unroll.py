@@ -1,8 +1,6 @@
 """loop-unroll: an innermost loop of few trips becomes straight code, and any other takes two trips at a time."""
 
-from magi_fuzz.kir.kernel import Kernel
-from magi_fuzz.kir.nodes import Binary, Cast, Const, Expression, ForLoop, Let, Var
-from magi_fuzz.kir.traversal import Names, clone, statements
+from magi_fuzz.kir import Binary, Cast, Const, Expression, ForLoop, Kernel, Let, Names, Var, clone, statements
 from magi_fuzz.passes.kernel.base import KernelPass
 
 _MOST_COPIES = 4

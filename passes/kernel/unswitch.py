@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from magi_fuzz.kir.kernel import Kernel
-from magi_fuzz.kir.nodes import ForLoop, IfThenElse, Scope
+from magi_fuzz.kir import ForLoop, IfThenElse, Kernel, Scope
 from magi_fuzz.kir.traversal import Names, clone, names_read, names_written
 from magi_fuzz.passes.kernel.base import KernelPass, can_run_before
 

@@ -5,7 +5,7 @@ from saving import save
 from magi_fuzz.corpus.store import read_case
 from magi_fuzz.findings.replay import Evidence
 from magi_fuzz.oracles.difference import Difference
-from magi_fuzz.report.issue import issue_text
+from magi_fuzz.report.markdown import issue_text
 from magi_fuzz.trial.verdict import Origin, TargetName
 
 

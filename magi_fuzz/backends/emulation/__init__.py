@@ -27,11 +27,10 @@ def install() -> None:
     with misfits_explained():
         import triton  # noqa: F401  (first, since torch words its absence in many ways)
 
-        from . import device, inductor, shortcuts
+        from . import device, inductor
 
         device.pretend_h100()
         inductor.redirect()
-        shortcuts.take()
 
 
 def compile_graph(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -45,15 +44,15 @@ def compile_graph(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..
 def run_launch(launch: Launch) -> Buffers:
     """The buffers after a launch of a `kir` kernel, lowered to Triton."""
     install()
-    from . import launches
+    from . import kernel
 
-    return launches.run_launch(launch)
+    return kernel.run_launch(launch)
 
 
 def self_check() -> None:
     """Install, then take one kernel from graph to cubin to result. Raises `EmulationUnavailable` if any step fails."""
     install()
     with misfits_explained():
-        from . import probe
+        from . import inductor
 
-        probe.run_known_kernel()
+        inductor.run_known_kernel()

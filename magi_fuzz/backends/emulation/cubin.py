@@ -19,9 +19,8 @@ def build(function: Any, meta: dict[str, Any], requested_options: dict[str, Any]
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
-    code = source.make_ir(
-        TARGET, options, backend.get_codegen_implementation(options), backend.get_module_map(), context
-    )
+    codegen = backend.get_codegen_implementation(options)
+    code = source.make_ir(TARGET, options, codegen, backend.get_module_map(), context)
 
     stages: dict[str, Any] = {}
     backend.add_stages(stages, options, source.language)

@@ -1,11 +1,12 @@
 """Drive Inductor: trace on the host, lower by the best route, and give every kernel to the emulator."""
 
 import functools
+import gc
 import linecache
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
 import torch
@@ -13,13 +14,17 @@ from torch._functorch import config as autograd_config
 from torch._guards import detect_fake_mode
 from torch._inductor import config
 from torch._inductor.async_compile import AsyncCompile
-from torch._inductor.codecache import PyCodeCache
+from torch._inductor.codecache import CacheBase, PyCodeCache
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.graph import GraphLowering
-from torch.fx import GraphModule
+from torch.fx import GraphModule, symbolic_trace
+from torch.utils import _triton
+from triton import knobs
 
-from ..generated_code import kernels_as_strings
+from magi_fuzz.backends.shortcuts import shortcuts
+
+from ..generated_code import kernels_as_strings, recorded_code
 from . import routes
 from .errors import EmulationLimit, replace
 from .kernel import EmulatedKernel
@@ -47,6 +52,8 @@ _REWRITES = (
     (r"\bdevice='cuda(:0)?'", "device='cpu'"),
 )
 
+_for_good = ExitStack()
+
 
 def redirect() -> None:
     for name, value in _SETTINGS.items():
@@ -57,6 +64,7 @@ def redirect() -> None:
     replace(AsyncCompile, "cpp", _refuse_cpp)
     replace(AsyncCompile, "cpp_pybinding", _refuse_cpp)
     _run_wrapper_on_host()
+    _take_shortcuts()
 
 
 def compile_graph(gm: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -130,3 +138,31 @@ def _host_kernel_gaps_as_limits() -> Iterator[None]:
         if "Error in op: torch.ops.aten." in str(error):
             raise EmulationLimit(f"an ATen kernel lays out its result differently on the host: {error}") from error
         raise
+
+
+def _known_program(x: torch.Tensor) -> tuple[torch.Tensor]:
+    """A masked load, a libdevice call and a reduction."""
+    return (x.tanh().amax(1),)
+
+
+def run_known_kernel() -> None:
+    """Shows that the patches fit this torch and Triton."""
+    x = torch.linspace(-2, 2, 3 * 13, dtype=torch.float32).reshape(3, 13)
+    with recorded_code() as kernels:
+        (result,) = compile_graph(symbolic_trace(_known_program), [x])(x)
+    if not kernels:
+        raise RuntimeError("Inductor generated no Triton kernel")
+    if not torch.allclose(result, _known_program(x)[0]):
+        raise RuntimeError("a known kernel gave a wrong result")
+
+
+def _take_shortcuts() -> None:
+    """Skips work that cannot change a kernel or a result."""
+    _for_good.enter_context(shortcuts())
+    # Only caches read these, and each hashes the whole Triton installation.
+    replace(CacheBase, "get_system", staticmethod(lambda: {"hash": "emulated"}))
+    replace(_triton, "triton_hash_with_backend", lambda: "emulated")
+    # Line tables serve debuggers.
+    replace(knobs.compilation, "disable_line_info", True)
+    # Each full collection would walk all of torch's long-lived objects.
+    gc.freeze()

@@ -1,4 +1,4 @@
-"""What the wrapper gets in place of Inductor's autotuner: one configuration, compiled to a cubin and interpreted."""
+"""Kernels, each compiled to a cubin and then interpreted: Inductor's, and those of `kir`."""
 
 import math
 from typing import Any
@@ -6,15 +6,23 @@ from typing import Any
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from magi_fuzz.backends.triton_kernels import run_with
+from magi_fuzz.kir import Buffer, Launch
+from magi_fuzz.kir.interpreter import Buffers
+from magi_fuzz.kir.nodes import dtype_of
+
 from . import cubin, interpreter
 from .errors import EmulationLimit
 
 _FEW_PROGRAMS = 256
 # Elements in a block. A sorting network is unrolled, and LLVM can take minutes over a large one.
 _SMALL_SORT = 128
+_TYPES = {"int32": "i32", "int64": "i64", "float32": "fp32"}
 
 
 class EmulatedKernel:
+    """What the wrapper gets in place of Inductor's autotuner. It has one configuration."""
+
     def __init__(self, autotuner: Any) -> None:
         if not isinstance(autotuner, CachingAutotuner):
             raise EmulationLimit("the kernel is not one of Inductor's own")
@@ -51,3 +59,17 @@ class EmulatedKernel:
         passed = [parameter.name for parameter in function.params if not parameter.is_constexpr]
         named = dict(zip(passed, arguments, strict=False))
         interpreter.launch(function, grid, named, self._meta["signature"], self._meta["constants"])
+
+
+def run_launch(launch: Launch) -> Buffers:
+    parameters = launch.kernel.parameters
+    signature = {each.name: ("*" if isinstance(each, Buffer) else "") + _TYPES[dtype_of(each)] for each in parameters}
+    # A real launch tells the compiler that torch's tensors are aligned, which lets it vectorise.
+    aligned = {(at,): [["tt.divisibility", 16]] for at, each in enumerate(parameters) if isinstance(each, Buffer)}
+
+    def start(function: Any, arguments: dict[str, Any]) -> None:
+        cubin.build(function, {"signature": signature, "constants": {}, "configs": [aligned]}, {})
+        x, y, z = (*launch.grid, 1, 1)[:3]
+        interpreter.launch(function, (x, y, z), arguments, signature, {})
+
+    return run_with(launch, "cpu", start)

@@ -25,12 +25,10 @@ def _ilogb(x: Array) -> Array:
 
 _NAMED_AS_IN_NUMPY = """
     acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmod hypot isinf isnan
-    log log10 log1p log2 pow rint signbit sin sinh sqrt tan tanh trunc
+    log log10 log1p log2 rint signbit sin sinh sqrt tan tanh trunc
 """
 # NumPy 1 lacks the C names of these.
-_NUMPY_SPELLINGS = {"pow": "power"} | {
-    f"a{name}": f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")
-}
+_NUMPY_SPELLINGS = {f"a{name}": f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")}
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, _NUMPY_SPELLINGS.get(name, name)) for name in _NAMED_AS_IN_NUMPY.split()},
@@ -38,14 +36,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _by_torch(getattr(torch.special, f"bessel_{name}")) for name in ("j0", "j1", "y0", "y1")},
     **{f"cyl_bessel_{name}": _by_torch(getattr(torch.special, name)) for name in ("i0", "i1")},
     "lgamma": _by_torch(torch.lgamma),
-    "finite": np.isfinite,
-    "isfinite": np.isfinite,
+    **dict.fromkeys(("finite", "isfinite"), np.isfinite),
     "fma": fused_multiply_add,
     "ilogb": _ilogb,
     "ldexp": np.ldexp,
-    "llrint": np.rint,
-    "nearbyint": np.rint,
-    "powi": np.power,
+    **dict.fromkeys(("llrint", "nearbyint"), np.rint),
+    **dict.fromkeys(("pow", "powi"), np.power),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     **dict.fromkeys(("fadd_rn", "dadd_rn"), np.add),
     **dict.fromkeys(("fsub_rn", "dsub_rn"), np.subtract),

@@ -17,9 +17,7 @@ def reduce(input: Any, axis: Any, combine_fn: Callable[..., Any], keep_dims: Any
     tensors = _as_sequence(input)
     axis = tl.core._unwrap_if_constexpr(axis)
     rank = len(tensors[0].shape)
-    blocks = [
-        tensor.handle.data.ravel() if axis is None else np.moveaxis(tensor.handle.data, axis, 0) for tensor in tensors
-    ]
+    blocks = [each.handle.data.ravel() if axis is None else np.moveaxis(each.handle.data, axis, 0) for each in tensors]
     while len(blocks[0]) > 1:  # every extent is a power of two
         blocks = _combine(combine_fn, tensors, [block[0::2] for block in blocks], [block[1::2] for block in blocks])
     blocks = [block[0, ...] for block in blocks]
@@ -42,15 +40,10 @@ def scan(input: Any, axis: Any, combine_fn: Callable[..., Any], reverse: Any = F
     return _like(input, [np.moveaxis(block[::direction], 0, axis) for block in blocks])
 
 
-def _combine(
-    function: Callable[..., Any], tensors: Sequence[Any], left: list[Array], right: list[Array]
-) -> list[Array]:
-    operands = [
-        tensor_of(block.ravel(), tensor.dtype)
-        for side in (left, right)
-        for block, tensor in zip(side, tensors, strict=True)
-    ]
-    return [result.handle.data.reshape(left[0].shape) for result in _as_sequence(function(*operands))]
+def _combine(function: Any, tensors: Sequence[Any], left: list[Array], right: list[Array]) -> list[Array]:
+    pairs = zip([*left, *right], [*tensors, *tensors], strict=True)
+    results = function(*(tensor_of(block.ravel(), tensor.dtype) for block, tensor in pairs))
+    return [result.handle.data.reshape(left[0].shape) for result in _as_sequence(results)]
 
 
 def _as_sequence(value: Any) -> Sequence[Any]:

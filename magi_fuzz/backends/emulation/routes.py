@@ -131,6 +131,5 @@ def _lift_constants(gm: GraphModule, fake_mode: FakeTensorMode) -> tuple[list[to
 
 
 def _constant_nodes(gm: GraphModule) -> list[Node]:
-    return [
-        node for node in gm.graph.find_nodes(op="get_attr") if isinstance(attrgetter(node.target)(gm), torch.Tensor)
-    ]
+    attributes = gm.graph.find_nodes(op="get_attr")
+    return [node for node in attributes if isinstance(attrgetter(node.target)(gm), torch.Tensor)]

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 
-from magi_fuzz.domains.domain import MOST_ELEMENTS, Domain, Rules, shortened
-from magi_fuzz.domains.kernels import reductions
-from magi_fuzz.kir.codec import from_json, to_json
+from magi_fuzz.domains.domain import MOST_ELEMENTS, Domain, shortened
+from magi_fuzz.domains.kernels.reductions import RULES
+from magi_fuzz.kir import from_json, to_json
 from magi_fuzz.kir.kernel import Launch, argument_lines
 from magi_fuzz.kir.traversal import node_names, statements
 
@@ -16,6 +15,7 @@ from magi_fuzz.kir.traversal import node_names, statements
 class Kernels(Domain[Launch]):
     holds, key, stage, template = Launch, "kernel", "kernel", "kernel.py.jinja"
     artifact, compiler = "kernels", "Triton"
+    rules = RULES
     encode, decode = staticmethod(to_json), staticmethod(from_json)
 
     def lines(self, program: Launch, device: str) -> list[str]:
@@ -32,23 +32,3 @@ class Kernels(Domain[Launch]):
 
     def graph_caption(self, program: Launch, number: int) -> str:
         return "Kernel"
-
-    @cached_property
-    def rules(self) -> Rules:
-        structure = (
-            reductions.drop_statements,
-            reductions.inline_branches,
-            reductions.cut_trips,
-            reductions.inline_locals,
-        )
-        detail = (
-            reductions.use_scalars,
-            reductions.shrink_launch,
-            reductions.use_int32,
-            reductions.simplify_twins,
-            reductions.simplify_expressions,
-            reductions.simplify_arguments,
-        )
-        return Rules(
-            structure, structure, structure + detail, (), reductions.complexity, reductions.is_valid, reductions.renamed
-        )

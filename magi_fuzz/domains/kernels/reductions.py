@@ -8,20 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from magi_fuzz.kir import nodes
-from magi_fuzz.kir.interpreter import KernelFault, run
-from magi_fuzz.kir.kernel import Launch
+from magi_fuzz.domains.domain import Rules
+from magi_fuzz.kir import InvalidKernel, KernelFault, Launch, clone, expressions, nodes, run, statements
 from magi_fuzz.kir.nodes import Assign, Buffer, Const, Expression, ForLoop, Let, Load, Scope, Statement, Var
-from magi_fuzz.kir.traversal import (
-    clone,
-    expressions,
-    names_read,
-    statements,
-    with_operands,
-    with_plain_names,
-    without_unused_parameters,
-)
-from magi_fuzz.kir.verifier import InvalidKernel, verify_launch
+from magi_fuzz.kir.traversal import names_read, with_operands, with_plain_names, without_unused_parameters
+from magi_fuzz.kir.verifier import verify_launch
 from magi_fuzz.program.dtypes import DTYPE_INFO
 
 _SIMPLEST = (0, 1, 2, -1, 3)
@@ -226,3 +217,8 @@ def simplify_arguments(launch: Launch) -> Iterator[Launch]:
             options += [(number,) * size for number in numbers]
             options += [(*given[:at], number, *given[at + 1 :]) for at in range(min(size, 16)) for number in numbers]
         yield from (replace(launch, arguments={**launch.arguments, name: option}) for option in options)
+
+
+_STRUCTURE = (drop_statements, inline_branches, cut_trips, inline_locals)
+_DETAIL = (use_scalars, shrink_launch, use_int32, simplify_twins, simplify_expressions, simplify_arguments)
+RULES = Rules(_STRUCTURE, _STRUCTURE, _STRUCTURE + _DETAIL, (), complexity, is_valid, renamed)

@@ -7,6 +7,7 @@ import pickle
 import sys
 import threading
 import time
+from typing import Any
 
 from magi_fuzz import __version__
 from magi_fuzz.errors import classified
@@ -65,15 +66,12 @@ def leave(*runs: str) -> None:
             visit.host.close()
 
 
-def _exchange(visit: _Visit, worker: LocalWorker, request: bytes | None) -> object:
-    end = time.monotonic() + _TASK_SECONDS
-    reply = worker.exchange(shipping.inbound(pickle.loads(request), visit.mount, visit.shipment) if request else None)
-    best = None
-    while isinstance(reply, Pending):
-        best = reply.best or best
+def _exchange(worker: LocalWorker, request: Any) -> object:
+    end, best = time.monotonic() + _TASK_SECONDS, None
+    while isinstance(reply := worker.exchange(request), Pending):
+        request, best = None, reply.best or best
         if time.monotonic() > end:
             return Pending(best)
-        reply = worker.exchange(None)
     return reply
 
 
@@ -82,7 +80,8 @@ def exchange(run: str, number: int, setup: Setup, request: bytes | None) -> byte
     if (visit := _visits.get(run)) is None:
         return pickle.dumps(HostLost())
     try:
-        reply = _exchange(visit, visit.workers.setdefault(number, visit.host.new_worker(setup, lambda: False)), request)
+        worker = visit.workers.setdefault(number, visit.host.new_worker(setup, lambda: False))
+        reply = _exchange(worker, request and shipping.inbound(pickle.loads(request), visit.mount, visit.shipment))
     except Exception as error:
         reply = classified(error)
     return pickle.dumps(shipping.outbound(reply, visit.mount))

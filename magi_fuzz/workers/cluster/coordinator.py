@@ -20,9 +20,8 @@ from distributed.comm.registry import get_backend
 from magi_fuzz.errors import UsageError
 from magi_fuzz.settings import Settings
 from magi_fuzz.workers.cluster import agent, shipping
-from magi_fuzz.workers.fleet import Fleet
 from magi_fuzz.workers.messages import Pending, Request
-from magi_fuzz.workers.worker import WORKERS_PER_GPU, Abandoned, Host, HostLost, Setup, Worker
+from magi_fuzz.workers.worker import WORKERS_PER_GPU, Abandoned, Fleet, Host, HostLost, Setup, Worker
 
 _CONNECT_SECONDS, _LOOK_EVERY, _POLL_SECONDS, _LEAVING_SECONDS = 10, 1.0, 0.25, 0.4
 _GPU = "GPU"
@@ -91,9 +90,8 @@ class RemoteHost(Host):
             if future.status == "error":
                 return future.result()
             # Not future.result(): a Client fetches in shared batches, so a silent worker would fail the others' too.
-            reply = self._client.sync(
-                self._client.scheduler.gather, keys=[future.key], callback_timeout=_CONNECT_SECONDS
-            )
+            gather = self._client.scheduler.gather
+            reply = self._client.sync(gather, keys=[future.key], callback_timeout=_CONNECT_SECONDS)
             if reply["status"] == "OK":
                 return reply["data"][future.key]
         return Pending()
@@ -181,9 +179,7 @@ class Cluster(Fleet):
             if device.startswith("cuda") and not any(gpus.values()):
                 raise UsageError(f"--device {device} was asked for, but no Dask worker has --resources {_GPU}=N")
             self._uses_gpus = device != "cpu" and any(gpus.values())
-        return {
-            address: count * bool(self._uses_gpus) for address, count in gpus.items() if count or not self._uses_gpus
-        }
+        return {each: count for each, count in gpus.items() if count} if self._uses_gpus else dict.fromkeys(gpus, 0)
 
     def _admit(self, host: RemoteHost) -> None:
         try:
