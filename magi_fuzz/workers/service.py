@@ -89,7 +89,7 @@ class Service:
     def prepare(self, backend: str, device: str) -> Backend:
         """Raises Unavailable if it cannot run here."""
         registry.load_backend(backend, device, self._root).self_check()
-        return registry.backend_named(backend)
+        return replace(registry.backend_named(backend), load=None)  # which may not be picklable
 
     def search(self, order: SearchOrder) -> SearchResult:
         judge, key = self._judge(order.timeout, order.device), (order.target, order.seed)
