@@ -128,13 +128,13 @@ def test_a_gpu_that_takes_no_worker_comes_with_advice(monkeypatch, error, advice
 
 
 def test_a_gpu_that_cannot_be_used_is_left_out():
-    def free_bytes(job, device):
+    def free_bytes(device):
         if device == "cuda:1":
             raise DeviceBusy("invalid device ordinal")
         return 6 << 30
 
     prober, notes = mock.MagicMock(), []
-    prober.another().__enter__().call = free_bytes
+    prober.another().__enter__().jobs().free_bytes = free_bytes
     assert (measure_room(["cuda:0", "cuda:1"], prober, notes), len(notes)) == ({"cuda:0": 2}, 1)
 
 

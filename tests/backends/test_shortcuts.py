@@ -13,7 +13,7 @@ def program(x):
 
 def kernels(dynamic):
     torch._dynamo.reset()
-    with graph_caches(on=False), Batch().installed(hollow=True), recorded_code() as sources:
+    with graph_caches(on=False), Batch().installed(skips_kernels=True), recorded_code() as sources:
         torch.compile(program, dynamic=dynamic)(torch.ones(20, 36))
     return sources
 

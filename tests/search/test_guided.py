@@ -37,12 +37,14 @@ def test_a_clean_run_names_the_lines_not_reached_and_the_next_starts_warm(projec
     (project / "deep.py").write_text(
         DEEP.replace("node.args = node.args[0].args", "node.op, node.target = 'call_function', torch.special.erfc")
     )
-    (project / "example.py").write_text(
-        "import torch\n"
-        "def program(x): return x.tan().asinh().frac().sinh().erfc()\n"
-        "def example_inputs(): return (torch.ones(2),)\n"
-    )
-    result, summary = fuzz("--cases 3 --example example.py")
+    # The second is a near-miss, which reaches the `elif`.
+    for name, start in (("example", "x.tan().asinh().frac()"), ("near", "x")):
+        (project / f"{name}.py").write_text(
+            "import torch\n"
+            f"def program(x): return {start}.sinh().erfc()\n"
+            "def example_inputs(): return (torch.ones(2),)\n"
+        )
+    result, summary = fuzz("--cases 3 --example example.py --example near.py")
     assert (result.code, summary["targets"][0]["unreached"]) == (0, {"deep.py": [16]})
     assert "No case reached these lines, so they were not tested:\n  deep.py: 16" in result.out
     assert fuzz("--cases 5")[1]["fired"] > 0
