@@ -73,7 +73,7 @@ def measure(run: Run) -> dict[str, Any]:
             "title": f"{finding.saved.kind}: {finding.saved.title}",
             "program": str(finding.saved.case.program),
         }
-        for finding in progress.ledger.met
+        for finding in progress.index.met
         if finding.fails_run
     ]
     return {"run": asdict(run), "cases": progress.total.cases, "fired": progress.total.fired, "findings": findings}
