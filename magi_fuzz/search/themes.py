@@ -47,5 +47,4 @@ def choose_theme(choices: Choices, record: ThemeRecord, number: int, capture: bo
     if capture and direct and not fires_sooner and choices.chance(TUNING.direct_theme_share):
         return ANY_CAPTURED
     capture = capture or (fires_sooner and choices.chance(TUNING.captured_share_if_needed))
-    # Direct cases are so cheap that favouring some themes finds a fault no sooner.
-    return choose_among(choices, record, CAPTURED) if capture else choices.pick(DIRECT)
+    return choose_among(choices, record, CAPTURED if capture else DIRECT)
