@@ -21,7 +21,7 @@ from campaigns import campaign
 
 _HERE = Path(__file__).resolve().parent
 _ZOO = _HERE / "zoo"
-_VARIANTS = ("no-dictionary", "no-coverage", "no-variation", "no-motifs", "undirected", "nnsmith")
+_VARIANTS = ("no-dictionary", "no-coverage", "no-variation", "no-motifs", "no-budget-shift", "undirected", "nnsmith")
 
 
 @dataclass(frozen=True)

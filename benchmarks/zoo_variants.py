@@ -12,7 +12,7 @@ from typing import Any
 from magi_fuzz.generators import programs
 from magi_fuzz.generators.motifs import THEMES, basic, production, structures
 from magi_fuzz.program.data import Program
-from magi_fuzz.search import guided, seeds
+from magi_fuzz.search import guided, seeds, themes
 from magi_fuzz.targets.spec import import_object
 
 _HERE = Path(__file__).parent
@@ -37,8 +37,12 @@ def _no_motifs() -> None:
             programs._ALL_THEMES[name], programs._MOTIFS[index] = (single, weight), single
 
 
+def _no_budget_shift() -> None:
+    themes.choose_among = lambda choices, record, names: choices.pick(names)
+
+
 def _undirected() -> None:
-    for turn_off in (_no_dictionary, _no_coverage, _no_variation, _no_motifs):
+    for turn_off in (_no_dictionary, _no_coverage, _no_variation, _no_motifs, _no_budget_shift):
         turn_off()
 
 
@@ -64,4 +68,4 @@ class _Zoo:
 
 
 no_dictionary, no_coverage, no_variation = map(_Zoo, (_no_dictionary, _no_coverage, _no_variation))
-no_motifs, undirected, nnsmith = map(_Zoo, (_no_motifs, _undirected, _nnsmith))
+no_motifs, no_budget_shift, undirected, nnsmith = map(_Zoo, (_no_motifs, _no_budget_shift, _undirected, _nnsmith))
