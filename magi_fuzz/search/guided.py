@@ -168,7 +168,6 @@ class GuidedSource(Source):
         # A dear stage's captures are dearer still, so direct graphs get longer to fire the pass.
         number = self.number // 4 if self._stage.holds_weights else self.number
         theme = themes.choose_theme(choices, self.themes, number, capture)
-        # Where cases are few, it pays to favour the themes that fire.
         is_redrawn = self._stage.holds_weights and theme not in themes.CAPTURED
         return themes.choose_among(choices, self.themes, self._themes) if is_redrawn else theme
 

@@ -26,6 +26,7 @@ from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.domains import domain_of
 from magi_fuzz.domains.files.loading import file_spec, import_file
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, classified
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.program import placement
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.reducer import reduce
@@ -93,7 +94,7 @@ class Service:
     def prepare(self, backend: str, device: str) -> Backend:
         """Raises Unavailable if it cannot run here."""
         registry.load_backend(backend, device, self._root).self_check()
-        return registry.backend_named(backend)
+        return replace(registry.backend_named(backend), load=None)  # which may not be picklable
 
     def search(self, order: SearchOrder) -> SearchResult:
         judge, key = self._judge(order.timeout, order.device), (order.target, order.seed)
@@ -120,6 +121,12 @@ class Service:
 
     def silence(self, example: str, case: Case, timeout: float) -> Silence | None:
         return explain_silence(example, case, self._judge_for(case, timeout))
+
+    def kinds(self, case: Case) -> list[str]:
+        """With those that the case's own files register."""
+        self._judge_for(case, 0)
+        registry.find_backend(case.backend, self._root)
+        return list(KINDS)
 
     def suspicion(self, case: Case, timeout: float) -> Failure | None:
         """The failure on a directly built graph, which takes a tenth of the time of a real capture."""
