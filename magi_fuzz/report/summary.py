@@ -299,7 +299,8 @@ def _print_untested(progress: Progress) -> None:
         say(
             "Things to try:\n"
             "  - another --stage: `dynamo` graphs call torch.add, operator.add and methods; `aten` graphs call\n"
-            "    torch.ops.aten.add.Tensor and the like; `kernel` gives a magi_fuzz.kir.Kernel\n"
+            "    torch.ops.aten.add.Tensor and the like; `symbolic-trace` graphs call layers; `edge` graphs call\n"
+            "    ExecuTorch's ops; `kernel` gives a magi_fuzz.kir.Kernel\n"
             "  - check that it edits the graph that it is given, or returns the new one\n"
             f"  - {last}"
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from magi_fuzz.program.snapshot import Snapshot, graph_modules
 from magi_fuzz.stages.fakes import tracing_context
 from magi_fuzz.stages.inductor_hooks import rewrite_in_place
 from magi_fuzz.stages.stage import GraphTransform, copy_module, recompiled
+from magi_fuzz.targets.ownership import is_op_class
 from magi_fuzz.trial.applying import STABILITY_TRIES, Applier
 from magi_fuzz.trial.call_features import call_features
 from magi_fuzz.trial.change import describe_change
@@ -153,7 +155,16 @@ def _text(module: GraphModule) -> str:
 
 def _code(module: GraphModule) -> str:
     try:
-        lines = module.graph.python_code("self").src.strip().splitlines()
+        code = module.graph.python_code("self")
+        layers = {node.target: module.get_submodule(node.target) for node in module.graph.find_nodes(op="call_module")}
     except Exception:  # an invalid graph has no code
         return str(module.graph)
-    return "\n".join(line.partition(";  ")[0].rstrip() for line in lines if line.strip())
+    source = code.src
+    for name, op in code.globals.items():  # FX names a dialect's op by the whole path of its module
+        source = re.sub(rf"\b{name}\(", f"edge.{op.__name__}(", source) if is_op_class(type(op)) else source
+    lines = [
+        f"# self.{name}: {layer}"
+        for name, layer in layers.items()
+        if not list(layer.children()) and not isinstance(layer, GraphModule)
+    ]
+    return "\n".join(line.partition(";  ")[0].rstrip() for line in lines + source.splitlines() if line.strip())

@@ -3,6 +3,10 @@
 import json
 
 import pytest
+import torch
+
+from magi_fuzz.trial.rewriting import _text
+from tests.support.retracing import ops
 
 SOURCE = """
 import torch
@@ -45,3 +49,11 @@ def test_of_a_targets_examples_only_the_silent_one_is_explained(command, project
 
 def test_it_says_when_the_pass_was_never_called(command):
     assert "`accepts` turned it down" in command(f"check mine.py --pass mine.py:picky {FLAGS}").out
+
+
+def test_the_graph_names_its_layers_and_the_ops_of_a_dialect():
+    module = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.ReLU()))
+    with module.graph.inserting_before(module.graph.output_node()):
+        module.graph.call_function(ops.edge.aten.arange.default, (2,))
+    assert "# self.0: ReLU()" in _text(module)
+    assert "= edge.aten.arange.default(2)" in _text(module)
