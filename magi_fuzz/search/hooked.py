@@ -20,6 +20,7 @@ from magi_fuzz.program import interpreter
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DIFFERENTIABLE
+from magi_fuzz.program.tensors import materialise
 from magi_fuzz.search.guided import GuidedSource
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.source import Candidate
@@ -44,7 +45,7 @@ class GradientSource(GuidedSource):
 
 
 def _run(program: Program) -> Any:
-    return observe(lambda *inputs: interpreter.run(program, inputs), program.example_inputs())
+    return observe(lambda *inputs: interpreter.run(program, inputs), materialise(program.calls[-1]))
 
 
 def _has_backward(program: Program) -> bool:
@@ -90,7 +91,7 @@ class TableSource(GuidedSource):
         programs = filter(None, (self._program(choices, [motif], True) for _ in range(TUNING.table_probe_tries)))
         entries = self._table.through(note)
         for _, program in zip(range(TUNING.table_probes), programs, strict=False):
-            inputs = program.example_inputs()
+            inputs = materialise(program.calls[-1])
             with contextlib.suppress(Exception), Decomposing(entries, self._contract.stage).running():
                 observe(functools.partial(_forward, program, asked), inputs)
             forward = asked.index(None) if None in asked else len(asked)

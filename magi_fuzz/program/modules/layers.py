@@ -6,9 +6,9 @@ The sizes in its constructor follow from its tensors, so a program can be resize
 
 from __future__ import annotations
 
-from functools import partial
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 Shapes = Mapping[str, tuple[int, ...]]

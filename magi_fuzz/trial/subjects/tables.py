@@ -83,6 +83,8 @@ class _InAutograd(Stage):
     name = "aten"
     capture_every = 400
     compiles_afresh = True
+    # Compilers choose layouts for themselves, and torch does not hold its own entries to eager's.
+    unobserved = ("stride",)
 
     def hook(self, compiler: Compiler) -> Compiler:
         return self.rewriting({}, compiler)
@@ -130,7 +132,7 @@ class Table(Hooked):
             if not callable(function):
                 raise UsageError(f"the table's entry for {key} is {function!r:.60}, which cannot be called")
         self.entries: Entries = by_overload(given)
-        overloads = [op for op in self.entries if isinstance(op, OpOverload)]
+        overloads = sorted((op for op in self.entries if isinstance(op, OpOverload)), key=str)
         ops.trust(op._schema.name for op in overloads)
         # One function for several overloads of an op is one entry, and goes by the op's name.
         uses = Counter((op.overloadpacket, id(self.entries[op])) for op in overloads)
@@ -219,8 +221,8 @@ class _TableCaller(Caller):
         super().__init__(context, trace=False)
         self._table: Table = self._passes[0].function
         self._restrides, self._depth, self._is_off = restrides, 0, False
-        # The entries that took a call, in the order in which they were first entered.
-        self.used: dict[str, bool] = {}
+        # Whether each entry has taken a call, in the order in which they were first entered.
+        self._used: dict[str, bool] = {}
         self.culprit = ""
         self._only, self.entries = only, self._table.through(self._call, only)
 
@@ -228,12 +230,15 @@ class _TableCaller(Caller):
     def at_hook(self) -> Entries:
         return dict(self.entries)
 
+    def taken(self) -> list[str]:
+        return [name for name, has_taken in self._used.items() if has_taken]
+
     def _call(self, op: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_off:
             return NotImplemented
         name = self._table.names[op]
-        earlier, had_fired = self.used.get(name, False), self.fired
-        self.used[name] = self.fired = True  # now, since it may raise
+        earlier, had_fired = self._used.get(name, False), self.fired
+        self._used[name] = self.fired = True  # now, since it may raise
         self._depth += 1
         try:
             with self.calling() if self._depth == 1 else contextlib.nullcontext():
@@ -241,7 +246,7 @@ class _TableCaller(Caller):
         finally:
             self._depth -= 1
         if result is NotImplemented:
-            self.used[name], self.fired = earlier, had_fired
+            self._used[name], self.fired = earlier, had_fired
             return result
         self.call_features.add(name)
         return self._restrided(op, args, kwargs, result) if self._restrides and not self._depth else result
@@ -293,7 +298,9 @@ class _TableCaller(Caller):
             lambda op, /, *args, **kwargs: self._table.entries[op](*args, **kwargs), self._only
         )
         names = self._context.runnable.parameters
-        reverse = Comparison(actual, expected, names, lambda: self.observe_directly(entries), waived=("stride",))
+        reverse = Comparison(
+            actual, expected, names, lambda: self.observe_directly(entries), waived=self.stage.unobserved
+        )
         if found := next((each for each in differences(reverse) if each.place == place), None):
             return found.is_excused
         wanted, got = as_tensor(expected.at(place)).double(), as_tensor(actual.at(place)).double()
@@ -324,8 +331,8 @@ class _Entries(Mapping[Any, Callable[..., Any]]):
         return sum(1 for _ in self)
 
 
-# Runs a case with only some of the entries, or with None all.
-_Lane = Callable[[Collection[str] | None], tuple[LaneRun, _TableCaller]]
+# Runs a case with only some of the entries.
+_Lane = Callable[[Case, Collection[str]], tuple[LaneRun, _TableCaller]]
 
 
 def _fails_alike(run: LaneRun, other: LaneRun) -> bool:
@@ -333,17 +340,22 @@ def _fails_alike(run: LaneRun, other: LaneRun) -> bool:
     return theirs is not None and (ours.kind, ours.place) == (theirs.kind, theirs.place)
 
 
-def _with_culprit(run: LaneRun, caller: _TableCaller, lane: _Lane) -> LaneRun:
-    """Leaves out each entry that the failure does not need. Of the rest, the outer ones only lead to the innermost."""
-    needed = [name for name, is_used in caller.used.items() if is_used]
-    failed = run.found[0]
-    for name in list(needed) if failed.difference.kind != "hang" else ():
-        if name in needed and len(needed) > 1:
-            without, its_caller = lane([each for each in needed if each != name])
-            if _fails_alike(run, without):
-                needed = [each for each, is_used in its_caller.used.items() if is_used]
-    caller.culprit = needed[-1]
-    title = f"the entry for {caller.culprit} is wrong: {failed.difference.title.replace('the pass', 'it', 1)}"
+def _culprit(run: LaneRun, caller: _TableCaller, lane: _Lane) -> str:
+    """Leaves out the entries that the failure does not need. Of the rest, the outer ones only lead to the innermost."""
+    needed = caller.taken()
+    size = 0 if run.found[0].difference.kind == "hang" else len(needed) // 2
+    while size:
+        for left_out in [needed[at : at + size] for at in range(0, len(needed), size)]:
+            kept = [name for name in needed if name not in left_out]
+            if 0 < len(kept) < len(needed) and _fails_alike(run, (trial := lane(run.context.case, kept))[0]):
+                needed = trial[1].taken()
+        size //= 2
+    return needed[-1]
+
+
+def _naming(culprit: str, run: LaneRun, caller: _TableCaller) -> LaneRun:
+    caller.culprit, failed = culprit, run.found[0]
+    title = f"the entry for {culprit} is wrong: {failed.difference.title.replace('the pass', 'it', 1)}"
     failed.difference = replace(failed.difference, title=title)
     return run
 
@@ -357,18 +369,8 @@ class Tables(HookedSubject):
 
     def hints(self, passes: Sequence[Pass]) -> Dictionary:
         passes[0].put_first()
-        table, modules = passes[0].function, dict[object, list[Any]]()
-        for function in map(table.entries.get, table.functional):
-            modules.setdefault(getattr(function, "__module__", None), []).append(function)
-        # Those of one module are read together, as one function that holds the rest, since they share their helpers.
-        return read_dictionary(functools.partial(*functions) for functions in modules.values())
-
-    def _context(self, case: Case, allowance: float = 0.0) -> Context:
-        """Compilers choose layouts for themselves, and torch does not hold its own entries to eager's."""
-        return Context(case, replace(self.options, ignored=self.options.ignored | {"stride"}), allowance)
-
-    def _compiling(self, case: Case) -> Context:
-        return self._context(case, super()._compiling(case).allowance)
+        table = passes[0].function
+        return read_dictionary({id(table.entries[op]): table.entries[op] for op in table.functional}.values())
 
     def _caller(self, context: Context) -> Caller:
         return _TableCaller(context)
@@ -376,40 +378,42 @@ class Tables(HookedSubject):
     def _stand_ins(self) -> Sequence[Any]:
         return [{}]
 
-    def _direct(self, case: Case, check_stability: bool, trace: bool) -> Verdict | None:
-        def lane(only: Collection[str] | None) -> tuple[LaneRun, _TableCaller]:
-            caller = _TableCaller(context := self._context(case), only)
-            return run_lane(
-                lambda: caller.judge(lambda: caller.observe_directly(caller.entries), only != ()), context, caller
-            ), caller
+    def _untraced(self, case: Case, only: Collection[str] | None = None) -> tuple[LaneRun, _TableCaller]:
+        caller = _TableCaller(context := Context(case, self.options), only)
+        run = functools.partial(caller.observe_directly, caller.entries)
+        return run_lane(lambda: caller.judge(run, has_target=only != ()), context, caller), caller
 
+    def _direct(self, case: Case, check_stability: bool, trace: bool) -> Verdict | None:
         if not case.domain.is_self_contained or case.is_called_again or case.program.dynamic:
             return None
-        run, caller = lane(None)
-        if run.found and _fails_alike(run, lane(())[0]):  # torch's Python versions of some ops differ from its own
+        run, caller = self._untraced(case)
+        if not run.found:
+            return run.verdict(compiles=False)
+        if _fails_alike(run, self._untraced(case, ())[0]):  # torch's Python versions of some ops differ from its own
             return None
-        return (_with_culprit(run, caller, lane) if run.found else run).verdict(compiles=False)
+        return _naming(_culprit(run, caller, self._untraced), run, caller).verdict(compiles=False)
 
     def _traced(
-        self, case: Case, only: Collection[str] | None = None, restrides: bool = False, stand_in: Any = None
+        self, case: Case, only: Collection[str] | None = None, restrides: bool = False
     ) -> tuple[LaneRun, _TableCaller]:
-        caller = _TableCaller(context := self._context(case, CAPTURE_ALLOWANCE), only, restrides)
-        return self._run_captured(caller, context, stand_in), caller
-
-    def _attempt(self, case: Case, stand_in: Any = None) -> tuple[LaneRun, Caller]:
-        return self._traced(case, stand_in=stand_in)
+        caller = _TableCaller(context := Context(case, self.options, CAPTURE_ALLOWANCE), only, restrides)
+        return self._run_captured(caller, context), caller
 
     def _captured(self, case: Case, check_stability: bool, explain: bool) -> tuple[LaneRun, Any]:
         run, caller = super()._captured(case, check_stability, explain)
         if not run.found:
             return run, caller
+        # Without tracing, the search for the entry is a hundred times as fast, and layouts play no part.
+        is_hang = run.found[0].difference.kind == "hang"
+        if not is_hang and _fails_alike(run, (untraced := self._untraced(case))[0]):
+            return _naming(_culprit(*untraced, self._untraced), run, caller), caller
         # Another layout can make a later `view` fail, or a later `reshape` copy.
         if not run.found[0].difference.is_excused and run.found[0].phase is not Phase.PASS:
             restrided = self._traced(case, restrides=True)[0]
             if not restrided.stop and all(each.difference.is_excused for each in restrided.found):
                 stop = NoVerdict(Outcome.UNDECIDED, "it depends on the layout of an entry's result")
                 return replace(run, found=[], stop=stop), caller
-        return _with_culprit(run, caller, functools.partial(self._traced, case)), caller
+        return _naming(_culprit(run, caller, self._traced), run, caller), caller
 
     def shrink_judges(self, suspect: Suspect) -> tuple[ShrinkJudge, ShrinkJudge]:
         """Some faults show only in tracing, such as an entry that branches on a value."""
