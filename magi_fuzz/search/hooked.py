@@ -24,6 +24,7 @@ from magi_fuzz.program.tensors import materialise
 from magi_fuzz.search.guided import GuidedSource
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.source import Candidate
+from magi_fuzz.search.themes import MIXED
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.subjects.tables import Decomposing
@@ -121,7 +122,7 @@ class TableSource(GuidedSource):
                     return replace(candidate, is_captured=True, parent=None)
         is_due = self.number % self._contract.stage.capture_every == 0
         if self._names and not is_due and self.choices.chance(TUNING.table_key_share) and (program := self._aimed()):
-            return Candidate(self._case(order, program))
+            return Candidate(self._case(order, program), MIXED)
         return super().next(order)
 
     def feedback(self, candidate: Candidate, verdict: Verdict, reached: Set[int]) -> None:

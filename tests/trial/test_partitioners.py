@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -24,12 +25,12 @@ def trained():
 def test_a_fault_is_shrunk_saved_shown_and_seen_to_be_gone(project, repository, command):
     source = shutil.copy(repository / PARTITIONERS, project / "partitioners.py")
     (project / "one.py").write_text(PROGRAM)
-    result = command("check one.py --backend eager --pass partitioners.py:Doubling")
+    result = command("check one.py --backend eager --pass partitioners.py:Doubling --json summary.json")
     assert (result.code, "the gradient of x" in result.out) == (1, True)
     (script,) = project.glob("corpus/*/gradient-*.py")
     assert "magi_fuzz" not in script.read_text()
     assert "Backward graph after the pass" in command("show", script.with_suffix(".json")).out
-    assert subprocess.run([sys.executable, script]).returncode == 1
+    assert json.loads((project / "summary.json").read_text())["findings"][0]["repro_exit_code"] == 1
     source.write_text(source.read_text() + "Doubling = Scaling\n")
     assert subprocess.run([sys.executable, script]).returncode == 0
 

@@ -25,7 +25,8 @@ from magi_fuzz.targets.target import Target
 from magi_fuzz.trial.context import Context
 from magi_fuzz.trial.contract import Hooked
 from magi_fuzz.trial.subjects.hooked import Caller, HookedSubject
-from magi_fuzz.trial.verdict import Case, Change, TargetName, Verdict
+from magi_fuzz.trial.subjects.subject import ShrinkJudge
+from magi_fuzz.trial.verdict import Case, Change, Suspect, TargetName, Verdict
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 
@@ -153,6 +154,12 @@ class Partitioners(HookedSubject):
 
     def _direct(self, case: Case, check_stability: bool, trace: bool) -> Verdict | None:
         return None
+
+    def shrink_judges(self, suspect: Suspect) -> tuple[ShrinkJudge, ShrinkJudge]:
+        """The quick one spares the compile that shows torch's own partitioner to be right."""
+        exact = super().shrink_judges(suspect)[1]
+        quick = ShrinkJudge(lambda cases: [self._attempt(case)[0].verdict(compiles=False) for case in cases])
+        return exact if suspect.case.is_compiled or suspect.failure.kind == "guard" else quick, exact
 
     def _caller(self, context: Context) -> Caller:
         return _PartitionerCaller(context)

@@ -25,7 +25,7 @@ from torch.utils._pytree import tree_leaves
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.behaviour import Comparison, differences
-from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.oracles.difference import Difference, Undecided
 from magi_fuzz.oracles.envelope import as_tensor
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.twins import same_values
@@ -36,7 +36,7 @@ from magi_fuzz.stages.stage import Stage
 from magi_fuzz.targets.dictionary import Dictionary, read_dictionary
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.targets.target import Target
-from magi_fuzz.trial.context import Context, Failed, NoVerdict
+from magi_fuzz.trial.context import Context, Failed, NoVerdict, screen
 from magi_fuzz.trial.contract import Hooked
 from magi_fuzz.trial.lane_run import LaneRun, run_lane
 from magi_fuzz.trial.subjects.hooked import Caller, HookedSubject
@@ -44,6 +44,8 @@ from magi_fuzz.trial.subjects.subject import CAPTURE_ALLOWANCE, ShrinkJudge
 from magi_fuzz.trial.verdict import Case, Change, Outcome, Phase, Suspect, Verdict, is_same_failure
 
 Entries = Mapping[Any, Callable[..., Any]]
+# Rounding that moves a result by less than this share of its error does not explain the error.
+_STEADY = 0.02
 
 
 # Repro scripts hold a copy of this function and the next, so they need only torch.
@@ -301,9 +303,20 @@ class _TableCaller(Caller):
         reverse = Comparison(
             actual, expected, names, lambda: self.observe_directly(entries), waived=self.stage.unobserved
         )
-        if found := next((each for each in differences(reverse) if each.place == place), None):
-            return found.is_excused
         wanted, got = as_tensor(expected.at(place)).double(), as_tensor(actual.at(place)).double()
+        try:
+            # Most wrong entries give the same wrong result in float64, and need no more samples than these.
+            samples = torch.stack([reverse.rounding.sample(number, place) for number in range(3)]).double()
+            distance = (got - wanted).abs()
+            is_steady = ((samples - got).abs().amax(0) < _STEADY * distance) & (distance > difference.tolerance)
+            if is_steady.any() and not reverse.rounding.reads_zero_signs:
+                return False
+            found = next((each for each in differences(reverse) if each.place == place), None)
+        except (Undecided, RuntimeError) as error:  # as where an entry resizes a tensor
+            screen(error)
+            found = None
+        if found:
+            return found.is_excused
         return bool((same_values(wanted, got) | (wanted.isfinite() & got.isfinite())).all())
 
     def change(self) -> Change:
