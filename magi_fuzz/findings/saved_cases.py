@@ -15,20 +15,17 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.findings.index import Finding, FindingIndex, is_own_failure
 from magi_fuzz.oracles.kinds import family
 from magi_fuzz.settings import Settings
-from magi_fuzz.trial.verdict import Case, Failure, Phase, Suspect
+from magi_fuzz.trial.verdict import Case, Failure, Suspect
 from magi_fuzz.workers.worker import Worker
 
 # Once a pass is known to hang, waiting out the full timeout for each smaller program would eat the budget.
 SHORT_TIMEOUT = 0.25
 
 
-def timeout_for(kind: str, phase: Phase, settings: Settings) -> float:
-    return SHORT_TIMEOUT if kind == "hang" and phase is Phase.PASS else settings.timeout
-
-
 def _could_be(saved: SavedCase, suspect: Suspect) -> bool:
     if suspect.failure.blame == "compiler":
         same_compiler = saved.case.target.compiler == suspect.case.target.compiler
+        same_compiler &= backend_named(saved.case.backend).is_users == backend_named(suspect.case.backend).is_users
         return saved.blame == "compiler" and family(saved.kind) == family(suspect.failure.kind) and same_compiler
     is_worth_the_wait = saved.kind != "hang" or suspect.failure.kind == "hang"
     return saved.blame == "pass" and saved.case.target == suspect.case.target and is_worth_the_wait

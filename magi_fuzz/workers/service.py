@@ -26,16 +26,19 @@ from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.domains import domain_of
 from magi_fuzz.domains.files.loading import file_spec, import_file
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, classified
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.program import placement
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.reducer import reduce
 from magi_fuzz.reduce.stale_state import shortest_history
 from magi_fuzz.search.orders import SearchOrder, SearchResult
 from magi_fuzz.search.scheduler import Scheduler
+from magi_fuzz.search.silence import explain_silence
 from magi_fuzz.search.staging import require_right_stage
 from magi_fuzz.settings import Settings
 from magi_fuzz.stages.importing import NotImportable
 from magi_fuzz.targets.loading import define_all_ops, load_pass
+from magi_fuzz.targets.reached import Silence
 from magi_fuzz.trial.context import Watch, unwatched
 from magi_fuzz.trial.contract import contract_of
 from magi_fuzz.trial.history import HISTORY
@@ -91,7 +94,7 @@ class Service:
     def prepare(self, backend: str, device: str) -> Backend:
         """Raises Unavailable if it cannot run here."""
         registry.load_backend(backend, device, self._root).self_check()
-        return registry.backend_named(backend)
+        return replace(registry.backend_named(backend), load=None)  # which may not be picklable
 
     def search(self, order: SearchOrder) -> SearchResult:
         judge, key = self._judge(order.timeout, order.device), (order.target, order.seed)
@@ -115,6 +118,15 @@ class Service:
 
     def judge(self, case: Case, timeout: float, explain: bool) -> Verdict:
         return self._judge_for(case, timeout).real(case, explain=explain)
+
+    def silence(self, example: str, case: Case, timeout: float) -> Silence | None:
+        return explain_silence(example, case, self._judge_for(case, timeout))
+
+    def kinds(self, case: Case) -> list[str]:
+        """With those that the case's own files register."""
+        self._judge_for(case, 0)
+        registry.find_backend(case.backend, self._root)
+        return list(KINDS)
 
     def suspicion(self, case: Case, timeout: float) -> Failure | None:
         """The failure on a directly built graph, which takes a tenth of the time of a real capture."""
