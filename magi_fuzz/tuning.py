@@ -70,6 +70,9 @@ class Tuning:
     table_probe_tries: int = 20
     # Until each entry has been traced once, captures are this many times as frequent.
     table_capture_boost: int = 8
+    # For a partitioner each step of shrinking is a capture, so programs are short, and the first have static sizes.
+    partitioned_ops: int = 8
+    partitioned_static_first: int = 15
 
     # With no pass. A compile is dear, so an example gets most cases, and then programs that a rare rewrite fired on.
     compiler_example_share: float = 0.6

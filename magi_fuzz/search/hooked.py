@@ -38,9 +38,15 @@ _MOST_STEPS = 6
 class GradientSource(GuidedSource):
     """Throws away programs with no backward pass, since making one costs a hundredth of judging one."""
 
+    def __init__(self, order: SearchOrder, passes: list[Pass], dictionary: Dictionary, root: Path) -> None:
+        super().__init__(order, passes, dictionary, root)
+        self._options = replace(self._options, min_ops=2, max_ops=TUNING.partitioned_ops)
+
     def next(self, order: SearchOrder) -> Candidate:
+        is_static = self.number <= TUNING.partitioned_static_first
         for _ in range(_TRIES):
-            if (candidate := super().next(order)).is_given or _has_backward(candidate.case.program):
+            program = (candidate := super().next(order)).case.program
+            if candidate.is_given or (not (is_static and program.dynamic) and _has_backward(program)):
                 break
         return candidate
 

@@ -80,6 +80,13 @@ def test_the_table_of_torch_export_is_a_table():
     assert magi_fuzz.check(program, torch.export.default_decompositions(), stage="export", backend="aot-eager")
 
 
+def test_a_reduction_that_does_not_exist_is_outside_the_contract():
+    loss = torch.ops.aten.soft_margin_loss.default
+    program = magi_fuzz.import_program(lambda x: loss(x, x, 3), torch.ones(1))
+    with pytest.raises(UsageError, match="no such reduction"):
+        magi_fuzz.check(program, {loss: torch._decomp.decomposition_table[loss]})
+
+
 def test_check_judges_a_file(tables, project, command):
     (project / "one.py").write_text(
         "import torch\n"

@@ -76,6 +76,12 @@ def _is_composite(op: OpOverload) -> bool:
     return bool(op._can_decompose() and autograd_would_have_decomposed(op, [torch.empty(0, device="cpu")]))
 
 
+@functools.cache
+def _position_of_reduction(op: Any) -> int | None:
+    names = [each.name for each in op._schema.arguments] if getattr(op, "namespace", "") == "aten" else []
+    return names.index("reduction") if "reduction" in names else None
+
+
 _export_keeps = functools.cache(_is_preservable_cia_op)
 
 
@@ -254,6 +260,8 @@ class _TableCaller(Caller):
         return self._restrided(op, args, kwargs, result) if self._restrides and not self._depth else result
 
     def _apply(self, op: Any, args: Any, kwargs: Any) -> Any:
+        if (at := _position_of_reduction(op)) is not None and at < len(args) and args[at] not in range(3):
+            raise NoVerdict(Outcome.INVALID, "a loss has no such reduction, though eager does not check")
         try:
             return self._table.entries[op](*args, **kwargs)
         except Exception as error:
