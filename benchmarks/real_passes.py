@@ -53,7 +53,7 @@ def environment(folder: Path) -> Path:
         own = Path(sysconfig.get_path("purelib", vars={"base": folder}))
         borrowed = "; ".join(f"site.addsitedir({each!r})" for each in site.getsitepackages())
         (own / "borrowed.pth").write_text(f"import site; {borrowed}\n")
-        for packages in (("--no-deps", *_WITHOUT_DEPENDENCIES), _OTHERS):
+        for packages in (_OTHERS, ("--no-deps", *_WITHOUT_DEPENDENCIES)):
             subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
         (folder / "installed").touch()
     return python

@@ -7,7 +7,7 @@ import typer
 from magi_fuzz.fields import plain_name
 from magi_fuzz.settings import Settings, load_settings
 
-_STAGES = "dynamo, aten, pre-grad, joint, post-grad, export, kernel"
+_STAGES = "dynamo, aten, pre-grad, joint, post-grad, symbolic-trace, export, core-aten, edge, unlifted, frozen, kernel"
 _BACKENDS = "eager, aot-eager, inductor, emulated-gpu, triton, torchscript-onednn or module:attr"
 
 
@@ -28,7 +28,7 @@ Pass = Annotated[
 ]
 Pipeline = Annotated[Texts, option("--pipeline", "A,B", "Several passes in order, as one target. Repeatable.")]
 NoPass = Annotated[bool, option("--no-pass", None, "Test the compiler itself.")]
-Stage = Annotated[Text, option("--stage", "S", f"The graphs that the pass expects: {_STAGES}.")]
+Stage = Annotated[Text, option("--stage", "S", f"The graphs that the pass expects: {_STAGES}. Default: found.")]
 Budget = Annotated[Text, option("--budget", "T", "Wall time: 90, 10m, 1h30m. Default: 60s")]
 Backend = Annotated[Text, option("--backend", "B", f"{_BACKENDS}. Default: inductor on a GPU, else emulated-gpu.")]
 NoShrink = Annotated[bool, option("--no-shrink", None, "Save failing cases as they are.")]

@@ -22,6 +22,7 @@ from magi_fuzz.trial.verdict import Suspect, TargetName, stopped_midway
 _TRIAL_COST, _FEWEST_CASES = 1200, 8
 _MOST_CRASHES, _MOST_STAGES = 8, 5
 _INDUCTORS = ("post-grad", "joint", "pre-grad")
+_SETTERS = {"setattr", "delattr", "register_buffer", "register_parameter", "_assign_attr", "Parameter"}
 _WITHOUT_EVIDENCE = ("aten", "dynamo", "symbolic-trace", "export")
 
 
@@ -44,6 +45,7 @@ def _is_from(package: str, function: object) -> bool:
 def _suggested(passes: Sequence[Pass], found: Dictionary) -> Iterator[tuple[str, ...]]:
     """The likeliest first."""
     functions, words = [each.function for each in passes], found.words
+    sets_weights = "get_attr" in words and bool(words & _SETTERS)
     if "edge" in found.dialects:
         yield ("edge",)
     if any(_is_from("executorch.", each) for each in functions):
@@ -52,16 +54,16 @@ def _suggested(passes: Sequence[Pass], found: Dictionary) -> Iterator[tuple[str,
         yield ("export", "core-aten")
     if found.patterns or any(isinstance(each, CustomGraphPass | CustomGraphModulePass) for each in functions):
         yield _INDUCTORS
-    if found.layers or words & {"symbolic_trace", "named_modules", "get_submodule", "named_children"}:
+    if found.layers or words & {"symbolic_trace", "named_children"} or {"call_module", "get_submodule"} <= words:
         yield ("symbolic-trace",)
     if "example_value" in words and "val" not in words:
         yield ("dynamo", "pre-grad")
     if "aten" in found.dialects:
-        yield ("unlifted", "frozen") if "get_attr" in words else ()
+        yield ("unlifted",) if sets_weights else ()
         yield ("aten", "export", "unlifted", "post-grad")
     if "python" in found.dialects or "call_method" in words:
         yield ("dynamo", "symbolic-trace")
-    yield ("symbolic-trace", "unlifted") if words & {"get_attr", "call_module"} else ()
+    yield ("symbolic-trace", "unlifted") if sets_weights else ()
     yield _WITHOUT_EVIDENCE
 
 

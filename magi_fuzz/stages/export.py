@@ -176,9 +176,8 @@ class Frozen(Export):
     unobserved = ("stride",)
 
     def decompositions(self) -> Any:
-        table = torch.export.default_decompositions()
-        table.update(select_decomp_table())
-        return table
+        composite = {op: each for op, each in torch.export.default_decompositions().items() if op._can_decompose()}
+        return composite | select_decomp_table()
 
     def graph_of(self, program: Any) -> Any:
         module = unlifted(module_of(program))

@@ -39,7 +39,7 @@ class _Decomposing(Recorder):
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         # Indexing by a mask is the only sort whose size depends on values.
         is_index = op is aten.index.Tensor and all(each is None or each.dtype == torch.int64 for each in args[1])
-        if op._schema.is_mutable or op.namespace == "prims" or (_DEPENDS_ON_VALUES & {*op.tags} and not is_index):
+        if op._schema.is_mutable or (_DEPENDS_ON_VALUES & {*op.tags} and not is_index):
             raise NeedsRealCapture
         decompose = self._table.get(op) or (None if _is_preservable_cia_op(op) else op.decompose)
         if decompose is not None and op is not aten.lift_fresh.default:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import traceback
+from magi_fuzz.targets.ownership import framework_names, may_hold_pass
 import contextlib
 import os
 import re
@@ -52,7 +54,10 @@ def _cpu_limit(seconds: float) -> Iterator[None]:
 
 
 def _pass_crash(error: BaseException) -> Difference:
-    own = raised_at(error, lambda name: not name.startswith(_LIBRARIES + _CALLERS))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    framework = {each.f_code.co_filename for each in frames if "" in framework_names(each.f_globals)}
+    own = raised_at(error, lambda name: not name.startswith(_LIBRARIES + _CALLERS) and name not in framework)
+    own = own or raised_at(error, may_hold_pass)
     frame = own or raised_at(error, lambda name: not name.startswith((*_CALLERS, "<")))
     where = f"{os.path.basename(frame.filename)}:{frame.lineno}" if frame else ""
     return crash(f"the pass, at {where}," if where else "the pass", error, where)

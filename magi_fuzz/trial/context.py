@@ -67,9 +67,9 @@ def first_line(message: object) -> str:
 def crash(subject: str, error: BaseException, cause: str = "") -> Difference:
     kind = type(error).__name__
     title = f"{subject} raises {kind}: {first_line(error)}".removesuffix(": ")
-    return Difference(
-        "crash", title, "no error", f"{kind}: {str(error).strip()[:600]}", cause=f"{kind} {cause}".strip()
-    )
+    # An interpreter adds where the node was traced, which is in our code.
+    said = str(error).partition("\nOriginal traceback:")[0].strip()[:600]
+    return Difference("crash", title, "no error", f"{kind}: {said}", cause=f"{kind} {cause}".strip())
 
 
 def raised_at(error: BaseException, wanted: Callable[[str], bool]) -> traceback.FrameSummary | None:

@@ -14,7 +14,7 @@ from magi_fuzz.program.placement import synchronize
 from magi_fuzz.program.snapshot import Snapshot
 from magi_fuzz.program.tensors import duplicate, materialise
 from magi_fuzz.stages.stage import NeedsRealCapture, recompiled
-from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, screen
+from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, first_line, screen
 from magi_fuzz.trial.rewriting import Rewrite, Rewriter
 from magi_fuzz.trial.verdict import NEEDS_LOWERING, Outcome, Phase
 
@@ -154,7 +154,7 @@ def judge_captured(context: Context, rewriter: Rewriter) -> None:
             screen(error)
             if rewriter.fired and _can_be_captured(context):
                 raise Failed(crash(f"after the pass, {capturer}", error), Phase.REWRITTEN) from None
-            raise NoVerdict(Outcome.REFUSED, f"{capturer} cannot capture it: {error}") from error
+            raise NoVerdict(Outcome.REFUSED, f"{capturer} cannot capture it: {first_line(error)}") from error
         if rewriter.fired and not stage.follows_eager:
             context.require_same_meaning(eager, expected, rerun)
         if rewriter.fired or not can_switch:
