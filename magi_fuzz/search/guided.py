@@ -61,7 +61,7 @@ class GuidedSource(Source):
         if stage.holds_weights:
             self._promising += list(LAYER_THEMES)[:3] if self._options.layers else []
             self._promising += ["chain"] * len(self._promising) if len(self._options.favoured) > 1 else []
-            self._promising += ["computed-weight"] if _READS_WEIGHTS & dictionary.words else []
+            self._promising += ["computed-weight", "layer-block"] if _READS_WEIGHTS & dictionary.words else []
         unguarded = reads_traced_sizes(dictionary) or any(each.target.drops_guards for each in passes)
         self._symbolic_tries = TUNING.unguarded_symbolic_tries if unguarded else TUNING.symbolic_tries
         examples, self._imports = load_examples(order.target, order.examples, root)
