@@ -20,9 +20,11 @@ from magi_fuzz.program import interpreter
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DIFFERENTIABLE
+from magi_fuzz.program.tensors import materialise
 from magi_fuzz.search.guided import GuidedSource
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.source import Candidate
+from magi_fuzz.search.themes import MIXED
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.subjects.tables import Decomposing
@@ -36,15 +38,21 @@ _MOST_STEPS = 6
 class GradientSource(GuidedSource):
     """Throws away programs with no backward pass, since making one costs a hundredth of judging one."""
 
+    def __init__(self, order: SearchOrder, passes: list[Pass], dictionary: Dictionary, root: Path) -> None:
+        super().__init__(order, passes, dictionary, root)
+        self._options = replace(self._options, min_ops=2, max_ops=TUNING.partitioned_ops)
+
     def next(self, order: SearchOrder) -> Candidate:
+        is_static = self.number <= TUNING.partitioned_static_first
         for _ in range(_TRIES):
-            if (candidate := super().next(order)).is_given or _has_backward(candidate.case.program):
+            program = (candidate := super().next(order)).case.program
+            if candidate.is_given or (not (is_static and program.dynamic) and _has_backward(program)):
                 break
         return candidate
 
 
 def _run(program: Program) -> Any:
-    return observe(lambda *inputs: interpreter.run(program, inputs), program.example_inputs())
+    return observe(lambda *inputs: interpreter.run(program, inputs), materialise(program.calls[-1]))
 
 
 def _has_backward(program: Program) -> bool:
@@ -90,7 +98,7 @@ class TableSource(GuidedSource):
         programs = filter(None, (self._program(choices, [motif], True) for _ in range(TUNING.table_probe_tries)))
         entries = self._table.through(note)
         for _, program in zip(range(TUNING.table_probes), programs, strict=False):
-            inputs = program.example_inputs()
+            inputs = materialise(program.calls[-1])
             with contextlib.suppress(Exception), Decomposing(entries, self._contract.stage).running():
                 observe(functools.partial(_forward, program, asked), inputs)
             forward = asked.index(None) if None in asked else len(asked)
@@ -120,7 +128,7 @@ class TableSource(GuidedSource):
                     return replace(candidate, is_captured=True, parent=None)
         is_due = self.number % self._contract.stage.capture_every == 0
         if self._names and not is_due and self.choices.chance(TUNING.table_key_share) and (program := self._aimed()):
-            return Candidate(self._case(order, program))
+            return Candidate(self._case(order, program), MIXED)
         return super().next(order)
 
     def feedback(self, candidate: Candidate, verdict: Verdict, reached: Set[int]) -> None:

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.structure import instability
 from magi_fuzz.targets.edits import EditWatch
 from magi_fuzz.targets.loading import PreparationFailed
+from magi_fuzz.targets.ownership import framework_names, may_hold_pass
 from magi_fuzz.trial import global_state
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, raised_at, screen
 from magi_fuzz.trial.verdict import Case, Change, Outcome, Phase
@@ -52,7 +54,10 @@ def _cpu_limit(seconds: float) -> Iterator[None]:
 
 
 def _pass_crash(error: BaseException) -> Difference:
-    own = raised_at(error, lambda name: not name.startswith(_LIBRARIES + _CALLERS))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    framework = {each.f_code.co_filename for each in frames if "" in framework_names(each.f_globals)}
+    own = raised_at(error, lambda name: not name.startswith(_LIBRARIES + _CALLERS) and name not in framework)
+    own = own or raised_at(error, may_hold_pass)
     frame = own or raised_at(error, lambda name: not name.startswith((*_CALLERS, "<")))
     where = f"{os.path.basename(frame.filename)}:{frame.lineno}" if frame else ""
     return crash(f"the pass, at {where}," if where else "the pass", error, where)
