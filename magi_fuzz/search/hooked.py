@@ -12,6 +12,7 @@ from typing import Any
 
 from magi_fuzz.generators.builder import Builder
 from magi_fuzz.generators.choices import SeededChoices
+from magi_fuzz.generators.motifs import SIZE_THEMES
 from magi_fuzz.generators.motifs.basic import Motif, one_of
 from magi_fuzz.generators.motifs.given_ops import motifs_for
 from magi_fuzz.generators.programs import attempt, draw_style
@@ -46,9 +47,15 @@ class GradientSource(GuidedSource):
         is_static = self.number <= TUNING.partitioned_static_first
         for _ in range(_TRIES):
             program = (candidate := super().next(order)).case.program
-            if candidate.is_given or (not (is_static and program.dynamic) and _has_backward(program)):
+            has_symbols = program.dynamic or candidate.theme in SIZE_THEMES
+            if candidate.is_given or (not (is_static and has_symbols) and _has_backward(program)):
                 break
         return candidate
+
+    def feedback(self, candidate: Candidate, verdict: Verdict, reached: Set[int]) -> None:
+        """Every program fires, and variations of one that could not be judged would mostly waste their captures."""
+        if verdict.is_decided:
+            super().feedback(candidate, verdict, reached)
 
 
 def _run(program: Program) -> Any:

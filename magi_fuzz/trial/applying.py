@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import traceback
-from magi_fuzz.targets.ownership import framework_names, may_hold_pass
 import contextlib
 import os
 import re
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -19,6 +18,7 @@ from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.oracles.structure import instability
 from magi_fuzz.targets.edits import EditWatch
 from magi_fuzz.targets.loading import PreparationFailed
+from magi_fuzz.targets.ownership import framework_names, may_hold_pass
 from magi_fuzz.trial import global_state
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, raised_at, screen
 from magi_fuzz.trial.verdict import Case, Change, Outcome, Phase

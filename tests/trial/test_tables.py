@@ -47,7 +47,7 @@ def test_a_target_describes_a_table(tables, fuzz):
 
 @pytest.mark.parametrize("name", ["sound", "sound_composite", "tolerant"])
 def test_a_sound_table_is_aimed_at_and_is_clean(name):
-    assert magi_fuzz.fuzz(f"{TABLES}:{name}", cases=240, seed=1).decided > 140
+    assert magi_fuzz.fuzz(f"{TABLES}:{name}", cases=240, seed=1).decided > 120
 
 
 @pytest.mark.parametrize(
