@@ -205,3 +205,15 @@ def test_format_1_keeps_its_cotangents_and_format_2_its_hash_seed_and_earlier_ca
     old, new = read_case(FROZEN / "numbers.json").case, read_case(FROZEN.parent / "format-2/earlier-calls.json").case
     assert (old.ramp_cotangents, old.hash_seed, old.earlier) == (True, None, ())
     assert (new.ramp_cotangents, new.hash_seed, [each.calls for each in new.earlier]) == (False, 7, [(30,)])
+
+
+def test_format_3_keeps_its_layers_weights_and_modes(command):
+    folder = FROZEN.parent / "format-3"
+    tied, training = (read_case(folder / name).case.program for name in ("layers-and-weights.json", "training.json"))
+    assert [each.tolist() for each in run(tied, materialise(tied.calls[0]))[:2]] == [[[[[4.5, 9.0]]]], [4.5]]
+    assert 'self.twin.weight = self.block["0"].weight' in str(tied)
+    assert [spec.role for spec in tied.state.values()][:3] == ["buffer", "constant", "parameter"]
+    run(training, inputs := materialise(training.calls[0]))
+    written = {spec.attribute: each.tolist() for spec, each in zip(training.state.values(), inputs[1:], strict=True)}
+    assert (written["total"], written["norm.running_mean"]) == ([5, 9, 5], pytest.approx([0.2, 0.4, 0.2]))
+    assert "1 xfailed, 1 passed" in command("replay", folder).out
