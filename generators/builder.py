@@ -18,7 +18,7 @@ from magi_fuzz.program import interpreter
 from magi_fuzz.program.checked import check_restructuring, checked_call
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
-from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, dtype_name
+from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, USUAL, dtype_name
 from magi_fuzz.program.form import check_layer
 from magi_fuzz.program.inputs import BUFFER, CONSTANT, EXPLICIT_LIMIT, PARAMETER, Scalar, Shared, TensorInput
 from magi_fuzz.program.ops import is_in_place, writes
@@ -33,7 +33,7 @@ _name_of = functools.cache(dtype_name)
 class Options:
     min_ops: int = 2
     max_ops: int = 12
-    dtypes: Sequence[str] = field(default_factory=lambda: DTYPES)
+    dtypes: Sequence[str] = field(default_factory=lambda: USUAL)
     gradients: bool = True
     # The dtypes that `.item()` is called on.
     item_dtypes: Sequence[str] = field(default_factory=lambda: DTYPES)
@@ -65,6 +65,10 @@ class Options:
     weight_gradients: bool = True
     writes: bool = True
     strided_inputs: bool = True
+    # The dtypes to which programs quantise with a computed scale.
+    quantised: tuple[str, ...] = ()
+    # With more than one, programs hold collectives.
+    ranks: int = 1
 
 
 @dataclass(frozen=True)

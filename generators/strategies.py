@@ -12,7 +12,7 @@ from magi_fuzz.generators.kernels.launches import generate_launch
 from magi_fuzz.generators.programs import Options, generate
 from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import DTYPES, checked_names, dtype_name
+from magi_fuzz.program.dtypes import USUAL, checked_names, dtype_name
 
 
 class _DrawnChoices(Choices):
@@ -45,7 +45,7 @@ def programs(
     """
     if not 1 <= min_ops <= max_ops:
         raise ValueError(f"need 1 <= min_ops <= max_ops, but they are {min_ops} and {max_ops}")
-    names = checked_names(DTYPES if dtypes is None else map(dtype_name, dtypes))
+    names = checked_names(USUAL if dtypes is None else map(dtype_name, dtypes))
     options = Options(min_ops, max_ops, names, gradients, dynamic=dynamic, control_flow=control_flow)
     return _generated(lambda choices: generate(choices, options))
 

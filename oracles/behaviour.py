@@ -14,7 +14,7 @@ from torch import Tensor
 
 from magi_fuzz.oracles.comparisons import are_close, share_storage, value_change
 from magi_fuzz.oracles.difference import Difference, Place, Undecided
-from magi_fuzz.oracles.envelope import Envelope, Fit, as_tensor
+from magi_fuzz.oracles.envelope import Envelope, Fit, Sides, as_tensor
 from magi_fuzz.oracles.kinds import KINDS, Compare
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.twins import is_inexact, same_values
@@ -45,11 +45,56 @@ class Comparison:
 
     @cached_property
     def rounding(self) -> Envelope:
-        return Envelope(self.rerun, self.fused)
+        return Envelope(self.rerun, self.fused, self._differing)
 
     @cached_property
     def rounding_and_zero_signs(self) -> Envelope:
-        return Envelope(self.rerun, self.fused, flip_zeros=True)
+        return Envelope(self.rerun, self.fused, self._differing, flip_zeros=True)
+
+    def sides(self, place: Place) -> tuple[Any, Any]:
+        """As their values are compared. Of a storage, that is only what no input shows."""
+        left, right = self.expected.at(place), self.actual.at(place)
+        if place.part == "storage":
+            right = right.where(self._spare(place.index).to(right.device), left)
+        # The target may waive a change of dtype.
+        return left, right.to(left.dtype) if isinstance(left, Tensor) else right
+
+    def _spare(self, index: int) -> Tensor:
+        whole = self.expected.at(Place("storage", index))
+        is_shown = torch.zeros(whole.untyped_storage().nbytes(), dtype=torch.bool)
+        for view in self.expected.inputs:
+            if isinstance(view, Tensor) and view.numel() and share_storage(view, whole):
+                is_shown[bytes_touched(view)] = True
+        is_spare = ~is_shown[: whole.nbytes].view(-1, whole.element_size()).any(1)
+        # Memory that a user's file never initialised is not the same from one run to the next.
+        return is_spare & same_values(self.expected.storages_before[index], self.actual.storages_before[index]).cpu()
+
+    def storages(self) -> Iterator[Place]:
+        """Those that are larger than their inputs, alike in form on both sides, and not left the same."""
+        for index, before in self.expected.storages_before.items():
+            place = Place("storage", index)
+            if index in self.actual.storages_before:
+                left, right = self.expected.at(place), self.actual.at(place)
+                is_alike = left.shape == right.shape == before.shape and left.dtype == right.dtype
+                yield from [place] if is_alike and not _identical(left, right) else []
+
+    def gradients(self) -> Iterator[Place]:
+        pairs = enumerate(zip(self.expected.gradients, self.actual.gradients, strict=True))
+        return (Place("gradient", at) for at, (left, right) in pairs if left is not None or right is not None)
+
+    @cached_property
+    def _differing(self) -> dict[Place, Sides]:
+        outputs = range(min(len(self.expected.outputs), len(self.actual.outputs)))
+        places = [Place("output", at) for at in outputs] + [
+            Place("input", at) for at in range(len(self.expected.inputs))
+        ]
+        found = {}
+        for place in (*places, *self.storages(), *self.gradients()):
+            if _are_comparable(self.expected.at(place), self.actual.at(place)):
+                left, right = self.sides(place)
+                if not _identical(left, right):
+                    found[place] = Sides(as_tensor(left), as_tensor(right), self.usual_size(place))
+        return found
 
     def usual_size(self, place: Place) -> float:
         """Of the gradients, for a gradient, and otherwise of the inputs."""
@@ -112,6 +157,12 @@ def _number(value: Any, dtype: torch.dtype) -> str:
     return repr(value)
 
 
+def _are_comparable(left: Any, right: Any) -> bool:
+    if isinstance(left, Tensor) and isinstance(right, Tensor):
+        return (left.shape, left.device) == (right.shape, right.device)
+    return isinstance(left, int | float | complex) and type(left) is type(right)
+
+
 def _identical(left: Any, right: Any) -> bool:
     if not isinstance(left, Tensor):
         return repr(left) == repr(right)
@@ -138,12 +189,9 @@ def _worst(comparison: Comparison, kind: str, place: Place, expected: Tensor, ac
     return comparison.difference(kind, place, predicate, **details)
 
 
-def _numbers(comparison: Comparison, kind: str, place: Place, only: Tensor | None = None) -> Iterator[Difference]:
-    """A difference in values that neither rounding nor the sign of a zero explains. `only` masks the elements."""
-    left, right = comparison.expected.at(place), comparison.actual.at(place)
-    right = right if only is None else right.where(only.to(right.device), left)
-    if isinstance(left, Tensor) and left.dtype != right.dtype:  # and the target waives that
-        right = right.to(left.dtype)
+def _numbers(comparison: Comparison, kind: str, place: Place) -> Iterator[Difference]:
+    """A difference in values that neither rounding nor the sign of a zero explains."""
+    left, right = comparison.sides(place)
     if kind in comparison.waived or _identical(left, right):
         return
     if not value_change(left, right):
@@ -155,12 +203,12 @@ def _numbers(comparison: Comparison, kind: str, place: Place, only: Tensor | Non
     if (close := are_close(expected, actual, allowed)).all():
         return
     try:
-        fit = comparison.rounding.fit(place, expected, actual, comparison.usual_size(place))
+        fit = comparison.rounding.fit(place)
         fit = replace(fit, outside=fit.outside & ~close, slack=fit.slack.maximum(allowed))
         if not fit.outside.any():
             if (fit.undecided & ~close).any():
                 raise Undecided(fit.reason)
-        elif _may_follow_from_zero_signs(comparison, place, expected, actual):
+        elif _may_follow_from_zero_signs(comparison, place):
             if not comparison.rounding_and_zero_signs.has_met(place, actual, fit.outside):
                 raise Undecided("the sign of a zero could change the result entirely")
             comparison.zero_signs.append(_worst(comparison, "signed-zero", place, expected, actual, fit))
@@ -170,10 +218,10 @@ def _numbers(comparison: Comparison, kind: str, place: Place, only: Tensor | Non
         comparison.undecided = reason
 
 
-def _may_follow_from_zero_signs(comparison: Comparison, place: Place, expected: Tensor, actual: Tensor) -> bool:
+def _may_follow_from_zero_signs(comparison: Comparison, place: Place) -> bool:
     if not comparison.rounding.reads_zero_signs:
         return False
-    return not comparison.rounding_and_zero_signs.fit(place, expected, actual).outside.any()
+    return not comparison.rounding_and_zero_signs.fit(place).outside.any()
 
 
 def types(comparison: Comparison) -> Iterator[Difference]:
@@ -217,21 +265,8 @@ def mutations(comparison: Comparison) -> Iterator[Difference]:
 
 def stray_writes(comparison: Comparison) -> Iterator[Difference]:
     """To an input's storage, outside every input that views it."""
-    expected, actual = comparison.expected, comparison.actual
-    for index, before in expected.storages_before.items():
-        place, other = Place("storage", index), actual.storages_before.get(index)
-        left, right = expected.at(place), actual.at(place)
-        if other is None or not left.shape == right.shape == before.shape or left.dtype != right.dtype:
-            continue
-        if _identical(left, right):
-            continue
-        is_shown = torch.zeros(left.untyped_storage().nbytes(), dtype=torch.bool)
-        for view in expected.inputs:
-            if isinstance(view, Tensor) and view.numel() and share_storage(view, left):
-                is_shown[bytes_touched(view)] = True
-        is_spare = ~is_shown[: left.nbytes].view(-1, left.element_size()).any(1)
-        # Memory that a user's file never initialised is not the same from one run to the next.
-        yield from _numbers(comparison, "mutation", place, only=is_spare & same_values(before, other).cpu())
+    for place in comparison.storages():
+        yield from _numbers(comparison, "mutation", place)
 
 
 def _storages(observation: Observation) -> dict[Place, int]:
@@ -270,9 +305,9 @@ def gradients(comparison: Comparison) -> Iterator[Difference]:
         if wanted != got and (place := Place("output", index)) not in comparison.faulted:
             predicate = f"{'now' if got else 'no longer'} requires a gradient"
             yield comparison.difference("gradient", place, predicate, fact=f"wants_gradient({place.code})")
-    for index, (left, right) in enumerate(zip(expected.gradients, actual.gradients, strict=True)):
-        if (left is not None or right is not None) and Place("input", index) not in comparison.faulted:
-            yield from _form_or_numbers(comparison, "gradient", Place("gradient", index))
+    for place in comparison.gradients():
+        if Place("input", place.index) not in comparison.faulted:
+            yield from _form_or_numbers(comparison, "gradient", place)
 
 
 def signed_zeros(comparison: Comparison) -> Iterator[Difference]:

@@ -71,7 +71,7 @@ def value_change(expected: Any, actual: Any, tolerance: float = 0.0, element: tu
 
 def zero_sign_change(expected: Any, actual: Any) -> str | None:
     wanted, got = as_tensor(expected), as_tensor(actual)
-    differs = ((wanted == 0) & (got == 0) & (wanted.signbit() != got.signbit())).any()
+    differs = ((wanted == 0) & (got == 0) & (wanted.double().signbit() != got.double().signbit())).any()
     return "has a zero of the other sign" if differs else None
 
 

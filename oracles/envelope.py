@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,9 @@ from magi_fuzz.oracles.noise import MASKING_FACTOR
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.shadow import Shadow
 from magi_fuzz.oracles.twins import same_values
+from magi_fuzz.oracles.unspecified import Unknown
 from magi_fuzz.program import interpreter, placement
+from magi_fuzz.program.tensors import is_quantised
 
 # The envelope grows through these sample counts until it holds the result. The last is for programs with jumps.
 _ROUNDS = (1, 4, 12, 48)
@@ -68,53 +70,104 @@ def _agree(expected: Tensor, actual: Tensor, true: Tensor, usual_size: float) ->
     )
 
 
-def _fit(samples: list[Tensor], expected: Tensor, actual: Tensor, exact: bool, usual_size: float) -> Fit:
-    wanted, got = expected.double(), actual.double()
-    narrow = torch.stack([expected, *(sample.to(expected.dtype) for sample in samples)])
-    seen = same_values(narrow, actual).any(0)
-    agreed = same_values(narrow, expected).all(0)
-    wide = torch.cat([narrow.double(), torch.stack(samples).double()])
-    low, high = wide.amin(0), wide.amax(0)
-    margin, is_near = high - low, same_values(expected, actual)
-    if expected.is_floating_point() and not exact:
-        limits = torch.finfo(expected.dtype)
-        margin = margin + 2 * limits.eps * torch.maximum(low.abs(), high.abs()) + min(limits.tiny, limits.eps**2)
-        is_near |= _agree(expected, actual, samples[0].double(), usual_size)
-    # Samples that disagree about overflow or NaN leave an element free.
-    free = ~agreed & ~margin.isfinite()
-    within = (margin > 0) & margin.isfinite() & (got >= low - margin) & (got <= high + margin)
-    slack = (high - low + margin).nan_to_num(0.0, 0.0).where(~free, math.inf)
-    scales, inside = _scales(expected), seen | free | within
-    says_nothing = (slack > _TOO_WIDE * scales) | ~((got - wanted).abs() <= _TOO_FAR * scales)
-    return Fit(~inside, slack, inside & says_nothing & ~is_near)
+def _step(values: Tensor, limits: torch.finfo) -> Tensor:
+    """From values of this size to the next in their dtype."""
+    return limits.eps * values.abs().clamp(min=limits.tiny).log2().floor().exp2()
+
+
+@dataclass(frozen=True)
+class Sides:
+    expected: Tensor
+    actual: Tensor
+    # That of the values in the tensors beside this one.
+    usual_size: float = 0.0
+
+
+class _Spread:
+    """All that is kept of the samples at one place, however many there are."""
+
+    def __init__(self, sides: Sides, true: Tensor) -> None:
+        self._sides, self._true = sides, true.double()
+        self._low = self._high = sides.expected.double()
+        self._seen = same_values(sides.expected, sides.actual)
+        self._agreed = torch.ones_like(self._seen)
+        self._unknown: Unknown | None = None
+
+    def add(self, sample: Tensor, unknown: Unknown | None) -> None:
+        narrow = sample.to(self._sides.expected.dtype)
+        self._seen |= same_values(narrow, self._sides.actual)
+        self._agreed &= same_values(narrow, self._sides.expected)
+        for values in (narrow.double(), sample.double()):
+            self._low, self._high = self._low.minimum(values), self._high.maximum(values)
+        if unknown:
+            self._unknown = (unknown[0] | self._unknown[0], unknown[1]) if self._unknown else unknown
+
+    def fit(self, plain: Shadow) -> Fit:
+        expected, actual, low, high = self._sides.expected, self._sides.actual, self._low, self._high
+        wanted, got, scales = expected.double(), actual.double(), _scales(expected)
+        margin, is_same = high - low, same_values(expected, actual)
+        # A kernel that rounds less on the way to a quantised value may land on the next one.
+        is_near = is_same | ((got - wanted).abs() < 1.001 * plain.quantum * scales)
+        if expected.is_floating_point() and not plain.exact:
+            limits, size = torch.finfo(expected.dtype), torch.maximum(low.abs(), high.abs())
+            if is_quantised(expected.dtype):
+                margin = margin.maximum(_step(size, limits))
+                is_near |= (got - wanted).abs() <= _step(wanted, limits)
+            else:
+                margin = margin + 2 * limits.eps * size + min(limits.tiny, limits.eps**2)
+                is_near |= _agree(expected, actual, self._true, self._sides.usual_size)
+        # Samples that disagree about overflow or NaN leave an element free.
+        free = ~self._agreed & ~margin.isfinite()
+        within = (margin > 0) & margin.isfinite() & (got >= low - margin) & (got <= high + margin)
+        slack, inside = (high - low + margin).nan_to_num(0.0, 0.0).where(~free, math.inf), self._seen | free | within
+        says_nothing = (slack > _TOO_WIDE * scales) | ~((got - wanted).abs() <= _TOO_FAR * scales)
+        fit = Fit(~inside, slack, inside & says_nothing & ~is_near)
+        return _without(fit, *self._unknown, differs=~is_same) if self._unknown else fit
 
 
 class Envelope:
-    """`rerun` repeats the reference run on fresh inputs. Samples are taken as needed, and shared between places."""
+    """For the places where two runs differ. `rerun` repeats the reference run on fresh inputs.
 
-    def __init__(self, rerun: Callable[[], Observation], fused: bool, flip_zeros: bool = False) -> None:
+    Samples are taken as needed. Each serves every place that is still open, and is then dropped.
+    """
+
+    def __init__(
+        self, rerun: Callable[[], Observation], fused: bool, places: Mapping[Place, Sides], flip_zeros: bool = False
+    ) -> None:
         self._rerun, self._fused, self._flip_zeros = rerun, fused, flip_zeros
-        self._runs: list[tuple[Shadow, Observation]] = []
+        self._open, self._spreads = dict(places), dict[Place, _Spread]()
+        self._fits: dict[Place, Fit | Undecided] = {}
+        self._plain: Shadow | None = None
+        self._taken, self.reads_zero_signs = 0, False
 
-    @property
-    def reads_zero_signs(self) -> bool:
-        return any(shadow.reads_zero_signs for shadow, _ in self._runs)
-
-    def fit(self, place: Place, expected: Tensor, actual: Tensor, usual_size: float = 0.0) -> Fit:
-        """`usual_size` is that of the values in the tensors beside this one."""
-        for count in _ROUNDS:
-            samples = [self.sample(number, place) for number in range(count)]
-            if any(sample.shape != expected.shape for sample in samples):
-                raise Undecided("rounding can change a size")
-            plain = self._runs[0][0]
-            fit = _fit(samples, expected, actual, plain.exact, usual_size)
-            for shadow, observation in self._runs[:count]:
-                if unknown := shadow.unknown(observation.at(place)):
-                    fit = _without(fit, *unknown, differs=~same_values(expected, actual))
-            settled = plain.exact or (count == _ROUNDS[-2] and not plain.jumps)
-            if not fit.outside.any() or (settled and not self._flip_zeros):
-                break
+    def fit(self, place: Place) -> Fit:
+        """Raises Undecided."""
+        while place not in self._fits:
+            self._take_sample()
+        if isinstance(fit := self._fits[place], Undecided):
+            raise fit
         return fit
+
+    def _take_sample(self) -> None:
+        shadow, observation = self._run(self._taken)
+        self._taken += 1
+        plain = self._plain or shadow
+        is_settled = plain.exact or (self._taken == _ROUNDS[-2] and not plain.jumps)
+        is_last = self._taken == _ROUNDS[-1] or (is_settled and not self._flip_zeros)
+        for place, sides in list(self._open.items()):
+            sample = _twin(shadow, observation, place)
+            if sample.shape != sides.expected.shape:
+                self._close(place, Undecided("rounding can change a size"))
+                continue
+            spread = self._spreads[place] = self._spreads.get(place) or _Spread(sides, sample)
+            spread.add(sample, shadow.unknown(observation.at(place)))
+            if self._taken in _ROUNDS and (not (fit := spread.fit(plain)).outside.any() or is_last):
+                self._close(place, fit)
+
+    def _close(self, place: Place, fit: Fit | Undecided) -> None:
+        self._fits[place] = fit
+        del self._open[place]
+        self._spreads.pop(place, None)
 
     def has_met(self, place: Place, actual: Tensor, elements: Tensor) -> bool:
         """Whether each of those elements is close to some sample. A range holds much that no run would give."""
@@ -128,31 +181,36 @@ class Envelope:
     def doubt_about_sizes(self) -> str:
         """Why a result may rightly have another shape, if it may."""
         try:
-            plain = self._run(0)[0]
+            plain = self._plain or self._run(0)[0]
             count = _ROUNDS[-2] if plain.sizes_depend_on_data and not plain.exact else 1
-            return next(filter(None, (self._run(number)[0].lost_track for number in range(count))), "")
+            later = (self._run(number)[0].lost_track for number in range(1, count))
+            return plain.lost_track or next(filter(None, later), "")
         except Undecided:
             return ""
 
     def sample(self, number: int, place: Place) -> Tensor:
-        """The first is the plain float64 run."""
-        shadow, observation = self._run(number)
-        value = observation.at(place)
-        return as_tensor(shadow.twin(value) if isinstance(value, Tensor) else value)
+        """From a run of its own. The first is the plain float64 run."""
+        return _twin(*self._run(number), place)
 
     def _run(self, number: int) -> tuple[Shadow, Observation]:
-        if number == len(self._runs):
-            noisy = number == 0 or not self._runs[0][0].exact
-            shadow = Shadow(number, self._fused, self._flip_zeros and number > 0, noisy)
-            try:
-                with shadow, interpreter.floats_filtered_by(shadow.python_float):
-                    self._runs.append((shadow, self._rerun()))
-            except Undecided:
-                raise
-            except Exception as error:
-                placement.require_usable(error)
-                raise Undecided(f"the float64 run failed: {error}") from error
-        return self._runs[number]
+        noisy = number == 0 or not (self._plain or self._run(0)[0]).exact
+        shadow = Shadow(number, self._fused, self._flip_zeros and number > 0, noisy)
+        try:
+            with shadow, interpreter.floats_filtered_by(shadow.python_float):
+                observation = self._rerun()
+        except Undecided:
+            raise
+        except Exception as error:
+            placement.require_usable(error)
+            raise Undecided(f"the float64 run failed: {error}") from error
+        self._plain = self._plain or shadow
+        self.reads_zero_signs |= shadow.reads_zero_signs
+        return shadow, observation
+
+
+def _twin(shadow: Shadow, observation: Observation, place: Place) -> Tensor:
+    value = observation.at(place)
+    return as_tensor(shadow.twin(value) if isinstance(value, Tensor) else value)
 
 
 def _without(fit: Fit, unknown: Tensor, reason: str, differs: Tensor) -> Fit:

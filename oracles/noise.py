@@ -17,6 +17,8 @@ from magi_fuzz.program.dtypes import DTYPE_INFO, dtype_name
 
 # A factor this large makes a mask of an exact zero. No sound rewrite moves it into the terms that gave the zero.
 MASKING_FACTOR = 1024
+# So many elements at a time, since finding their grains takes several copies.
+_PIECE = 1 << 20
 
 
 class Call(Protocol):
@@ -54,8 +56,8 @@ def _grains(value: Tensor | float) -> Tensor:
 
 def _grain(value: Tensor | float) -> float:
     """At most 1, and for all elements together."""
-    grains = _grains(value)
-    return min(1.0, float(grains.min())) if grains.numel() else 1.0
+    pieces = torch.as_tensor(value, dtype=torch.float64).flatten().split(_PIECE)
+    return min([1.0, *(float(_grains(piece).min()) for piece in pieces if piece.numel())])
 
 
 def _accumulator(dtype: torch.dtype) -> torch.finfo:
@@ -191,7 +193,7 @@ class Noise:
         return torch.tensor(math.prod(grains) if multiplies else min(grains), dtype=torch.float64, device=device)
 
     def approximated(
-        self, call: Call, name: str, args: Any, kwargs: Any, cancelled: Sequence[Tensor | None], dtype: torch.dtype
+        self, call: Call, name: str, args: Any, kwargs: Any, cancelled: Sequence[Tensor | None], dtype: torch.dtype, roundings: int = 1
     ) -> list[Tensor]:
         self.has_rounded = True
         if not self._is_on:
@@ -200,7 +202,7 @@ class Noise:
         args = [a if more is None else a + self.signs(a) * more * eps for a, more in zip(args, cancelled, strict=True)]
         is_elementary = name in semantics.ELEMENTARY and not kwargs.get("rounding_mode") and not dtype.is_complex
         if not is_elementary:
-            args = map_arguments(args, lambda a: a + self.signs(a) * _size(a) * eps if is_inexact(a) else a)
+            args = map_arguments(args, lambda a: a + self.signs(a) * _size(a) * (roundings * eps) if is_inexact(a) else a)
         operands = list(filter(is_inexact, tensors_in(args[: semantics.sized_operands(name)])))
         sizes = [_size(each) if call.is_pointwise else _largest(each) for each in ([] if is_elementary else operands)]
         scale = torch.as_tensor(sum(sizes) if call.is_pointwise else max(sizes, default=0.0), dtype=torch.float64)

@@ -17,12 +17,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from magi_fuzz.oracles.difference import Undecided
-from magi_fuzz.oracles.noise import Noise, is_float, map_arguments
+from magi_fuzz.oracles.noise import Call, Noise, is_float, map_arguments
 from magi_fuzz.oracles.twins import Twins, distinct_elements, is_inexact, same_values, widened
 from magi_fuzz.oracles.unspecified import Unknown, everywhere, reached, unspecified
 from magi_fuzz.program import semantics
 from magi_fuzz.program.defined import PlainDispatchMode, tensors_in, written_by
-from magi_fuzz.program.tensors import is_plain_tensor, random_states
+from magi_fuzz.program.tensors import is_plain_tensor, is_quantised, random_states
 
 _SIZE_CHANGES = "rounding can change a size"
 
@@ -71,6 +71,27 @@ class _Call:
         return results if self._like is None else list(map(widened, results))
 
 
+class _ScaledProduct:
+    """`_scaled_mm` has no float64 kernel."""
+
+    is_pointwise = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> list[Tensor]:
+        left, right, left_scale, right_scale, bias = (*args, None)[:5]
+        product = (left * left_scale) @ (right * right_scale)
+        return [product if bias is None else product + bias]
+
+
+def _has_plain_scales(args: Any) -> bool:
+    """One for each operand, or for each row and column, and none for the result."""
+    return all(max(scale.shape, default=1) == scale.numel() for scale in args[2:4]) and (*args, None, None)[5] is None
+
+
+def _working(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which a result of this dtype is computed."""
+    return torch.float32 if is_quantised(dtype) else dtype
+
+
 class Shadow(PlainDispatchMode):
     """Sample 0 is the plain float64 run, 1 and 2 push every error one way, and the rest are random.
 
@@ -84,6 +105,8 @@ class Shadow(PlainDispatchMode):
         self.jumps = self.reads_zero_signs = self.sizes_depend_on_data = False
         # Why nothing is known from some point on: an unknown value became a size or a Python number.
         self.lost_track = ""
+        # The widest step of the quantised dtypes that results were rounded to, as a share of a value.
+        self.quantum = 0.0
 
     @property
     def exact(self) -> bool:
@@ -114,7 +137,7 @@ class Shadow(PlainDispatchMode):
             return self._zero_signs(self.twin(args[0])).item()
         written = _written(op, name, args, kwargs)
         for tensor in written:
-            self.twin(tensor)  # made now, while the tensor still holds its old values
+            self._twins.keep(tensor)
         # Attention has the tag too, and draws nothing without dropout.
         states = random_states() if not name or torch.Tag.nondeterministic_seeded in op.tags else None
         real = op(*args, **kwargs)
@@ -142,7 +165,7 @@ class Shadow(PlainDispatchMode):
             reason = "the program draws random numbers"
         elif not reason:
             try:
-                computed, cancelled = self._compute(op, name, args, kwargs, results[0])
+                computed, cancelled = self._compute(op, name, args, kwargs, results)
             except Exception as error:  # as where a nudged value has become an index out of range
                 reason = f"the float64 run of {op} failed: {error}"
             else:
@@ -151,10 +174,20 @@ class Shadow(PlainDispatchMode):
                 else:
                     reason = self.lost_track = _SIZE_CHANGES
         for position, (result, shadow) in enumerate(zip(results, shadows, strict=True)):
+            if name in semantics.UNINITIALISED:  # or garbage would set the size of errors in the op that fills it
+                shadow = torch.zeros_like(shadow)
+            elif is_quantised(result.dtype):
+                shadow = self._quantised(shadow, result.dtype)
             if self._sample == 0 and "empty" not in name and not same_values(shadow, widened(result)).all():
                 self._noise.has_rounded = True
             doubt = everywhere(reason, result) if reason else unknown.get(position)
             self._twins.set(result, self._zero_signs(shadow), None if reason else cancelled, doubt)
+
+    def _quantised(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        """No compiler skips this rounding."""
+        limits = torch.finfo(dtype)
+        self.jumps, self.quantum = True, max(self.quantum, limits.eps)
+        return widened(values.where(values.isinf(), values.clamp(limits.min, limits.max)).to(dtype))
 
     def python_float(self, name: str, operands: Sequence[float], result: float) -> float:
         """torch.compile simplifies Python arithmetic as algebra, so `v - (v + 0.1)` becomes -0.1."""
@@ -169,19 +202,20 @@ class Shadow(PlainDispatchMode):
         is_zero = ((widened(value) == 0) | (self.twin(value) == 0)).any() if isinstance(value, Tensor) else value == 0
         return bool(is_zero)
 
-    def _compute(self, op: Any, name: str, args: Any, kwargs: Any, like: Tensor) -> tuple[list[Tensor], Tensor | None]:
+    def _compute(self, op: Any, name: str, args: Any, kwargs: Any, real: list[Tensor]) -> tuple[list[Tensor], Tensor | None]:
         """The results, and for the first what has cancelled on the way to it."""
         noise, originals = self._noise, map_arguments((args, kwargs), lambda value: value)
         in_own_dtypes = _Call(op, name, originals)
         cancelled = [self._twins.cancelled(each) if is_float(each) else None for each in args]
-        tensors = [like, *tensors_in(args)]
-        dtypes = [tensor.dtype for tensor in tensors if is_inexact(tensor)]
+        like = real[0]
+        tensors, dtype = [like, *tensors_in(args)], _working(like.dtype)
+        dtypes = [_working(tensor.dtype) for tensor in tensors if is_inexact(tensor)]
         args, kwargs = map_arguments((args, kwargs), self._widen)
         if noise.runs_as_eager() and name not in semantics.EXTREMES:
             return in_own_dtypes(*args, **kwargs), None
         if name in ("softmax", "log_softmax"):
             args[2] = False  # half_to_float
-        call = _Call(op, name)
+        call: Call = _Call(op, name)
         if name in semantics.COMPARISONS and dtypes:
             args[0] = noise.snapped(args[0], args[1], max(torch.finfo(dtype).eps for dtype in dtypes))
         if name and (not is_inexact(like) or name in semantics.SELECTIONS):
@@ -191,15 +225,20 @@ class Shadow(PlainDispatchMode):
             keeps_terms = name in semantics.CASTS or name in ("clone", "neg")
             return results, cancelled[name == "copy"] if keeps_terms else None
         accumulates = name in semantics.ADDITIONS | semantics.PRODUCT_SUMS | semantics.SUMS
+        if name == "scaled_mm":
+            call, accumulates = _ScaledProduct(), _has_plain_scales(args)
         if accumulates and not any(tensor.is_complex() for tensor in tensors):
-            result, left = noise.accumulated(call, name, args, kwargs, cancelled, like.dtype)
+            result, left = noise.accumulated(call, name, args, kwargs, cancelled, dtype)
             return [result], left
         # A custom op may have no float64 kernel, and can round to its narrowest dtype anywhere inside.
         narrowest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float64)
         if name:
             with contextlib.suppress(RuntimeError):  # so may one of torch's, such as CUDA's fused attention
-                return noise.approximated(call, name, args, kwargs, cancelled, like.dtype), None
-        return noise.approximated(in_own_dtypes, name, args, kwargs, cancelled, narrowest), None
+                return noise.approximated(_Call(op, name), name, args, kwargs, cancelled, dtype), None
+        # Those roundings may push a quantised result to its next value, which no error added afterwards would.
+        quantises = any(is_quantised(each.dtype) or not is_inexact(each) for each in real)
+        roundings = noise.random.choice((1, 2, 4)) if quantises else 1
+        return noise.approximated(in_own_dtypes, name, args, kwargs, cancelled, narrowest, roundings), None
 
     def _widen(self, value: Any) -> Any:
         if isinstance(value, torch.dtype) and value.is_floating_point:
@@ -207,7 +246,7 @@ class Shadow(PlainDispatchMode):
         if isinstance(value, float) and value == 0 and self._flip_zeros:
             return self._noise.random.choice((0.0, -0.0))
         if isinstance(value, Tensor):
-            return self._noise.flushed(self._zero_signs(self.twin(value).clone()), value.dtype)
+            return self._noise.flushed(self._zero_signs(self.twin(value)), value.dtype)
         return value
 
     def _zero_signs(self, values: Tensor) -> Tensor:

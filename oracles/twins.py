@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from magi_fuzz.program.tensors import storage_key, whole_storage
+from magi_fuzz.program.tensors import whole_storage
 
 REINTERPRETED = "rounded floats are read as another dtype"
 
@@ -38,8 +39,7 @@ def _like(flat: Tensor, tensor: Tensor) -> Tensor:
 
 @dataclass
 class _Storage:
-    # Held, so that its key is not given to another.
-    real: Tensor
+    dtype: torch.dtype
     values: Tensor
     # The magnitude of the terms that cancelled, exactly, on the way to an element. Another order may round them.
     cancelled: Tensor | None = None
@@ -50,63 +50,72 @@ class _Storage:
     def read_as(self, tensor: Tensor) -> _Storage:
         """With the dtype of `tensor`. The bits of a rounded value say nothing about those of its twin."""
         real = whole_storage(tensor)
-        if real.dtype.to_real() == self.real.dtype.to_real():  # a complex number's parts, or the reverse
+        earlier = real.new_empty(0, dtype=self.dtype).set_(real.untyped_storage())
+        if real.dtype.to_real() == self.dtype.to_real():  # a complex number's parts, or the reverse
             values, is_rounded = self.values.view(widened(real[:0]).dtype), False
-        elif not (is_inexact(real) or is_inexact(self.real)):
+        elif not (is_inexact(real) or is_inexact(earlier)):
             values, is_rounded = self.values.view(real.dtype), False
         else:
-            values, is_rounded = widened(real), not same_values(self.values, widened(self.real)).all()
+            values, is_rounded = widened(real), not same_values(self.values, widened(earlier)).all()
         if not is_rounded and (self.unknown is None or not self.unknown.any()):
-            return _Storage(real, values)
-        return _Storage(real, values, None, torch.ones_like(real, dtype=torch.bool), self.reason or REINTERPRETED)
+            return _Storage(real.dtype, values)
+        unknown = torch.ones_like(real, dtype=torch.bool)
+        return _Storage(real.dtype, values, None, unknown, self.reason or REINTERPRETED)
 
 
 class Twins:
-    def __init__(self) -> None:
-        self._storages: dict[int, _Storage] = {}
+    """Only a storage that has been written to has a twin, and only while it lives. A model's weights need none."""
 
-    def _of(self, tensor: Tensor) -> _Storage:
-        if tensor._is_zerotensor():
-            count = 1 + sum(size * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-            zeros = torch.zeros(count + int(tensor.storage_offset()), dtype=tensor.dtype, device=tensor.device)
-            return _Storage(zeros, widened(zeros))
-        key = storage_key(tensor)
-        found = self._storages.get(key)
-        if found is None or found.real.dtype != tensor.dtype:
-            real = whole_storage(tensor)
-            found = self._storages[key] = _Storage(real, widened(real)) if found is None else found.read_as(tensor)
-        elif found.values.numel() < found.real.untyped_storage().nbytes() // tensor.element_size():  # it was resized
+    def __init__(self) -> None:
+        self._storages = weakref.WeakKeyDictionary[torch.UntypedStorage, _Storage]()
+
+    def _of(self, tensor: Tensor) -> _Storage | None:
+        if tensor._is_zerotensor() or (found := self._storages.get(key := tensor.untyped_storage())) is None:
+            return None
+        if found.dtype != tensor.dtype:
+            found = self._storages[key] = found.read_as(tensor)
+        elif found.values.numel() < key.nbytes() // tensor.element_size():  # it was resized
             real = whole_storage(tensor)
             values = torch.cat([found.values, widened(real)[found.values.numel() :]])
             unknown = torch.ones_like(real, dtype=torch.bool) if found.reason else None
-            found = self._storages[key] = _Storage(real, values, None, unknown, found.reason)
+            found = self._storages[key] = _Storage(real.dtype, values, None, unknown, found.reason)
+        return found
+
+    def keep(self, tensor: Tensor) -> _Storage:
+        """Before a write, while the tensor still holds its old values."""
+        if (found := self._of(tensor)) is None:
+            found = self._storages[tensor.untyped_storage()] = _Storage(tensor.dtype, widened(whole_storage(tensor)))
         return found
 
     def values(self, tensor: Tensor) -> Tensor:
-        """In float64, if they are floats."""
-        values = _like(self._of(tensor).values, tensor)
+        """A copy, in float64 if they are floats."""
+        if (storage := self._of(tensor)) is None:
+            return widened(tensor.detach()).resolve_conj().resolve_neg()
+        values = _like(storage.values, tensor).clone()
         values = values.conj().resolve_conj() if tensor.is_conj() else values
         return -values if tensor.is_neg() else values
 
     def cancelled(self, tensor: Tensor) -> Tensor | None:
-        flat = self._of(tensor).cancelled
-        return None if flat is None else _like(flat, tensor)
+        storage = self._of(tensor)
+        return None if storage is None or storage.cancelled is None else _like(storage.cancelled, tensor)
 
     def unknown(self, tensor: Tensor) -> tuple[Tensor, str] | None:
         """A mask and its reason, if any element is unknown."""
         storage = self._of(tensor)
-        if storage.unknown is None or not (mask := _like(storage.unknown, tensor)).any():
+        if storage is None or storage.unknown is None or not (mask := _like(storage.unknown, tensor)).any():
             return None
         return mask, storage.reason
 
     def set(self, tensor: Tensor, values: Tensor, cancelled: Tensor | None, unknown: tuple[Tensor, str] | None) -> None:
-        storage = self._of(tensor)
+        if tensor._is_zerotensor():
+            return
+        storage = self.keep(tensor)
         if cancelled is not None and storage.cancelled is None:
-            storage.cancelled = torch.zeros_like(storage.real, dtype=torch.float64)
+            storage.cancelled = torch.zeros_like(storage.values, dtype=torch.float64)
         if unknown is not None:
             storage.reason = unknown[1]
             if storage.unknown is None:
-                storage.unknown = torch.zeros_like(storage.real, dtype=torch.bool)
+                storage.unknown = torch.zeros_like(storage.values, dtype=torch.bool)
         distinct = distinct_elements(tensor)
         layers = (storage.values, values), (storage.cancelled, cancelled), (storage.unknown, unknown and unknown[0])
         for flat, new in layers:

@@ -8,15 +8,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from magi_fuzz.program.ops import written_parameters
-from magi_fuzz.program.semantics import UNDEFINED, Undefined
-from magi_fuzz.program.tensors import bytes_touched, significant_strides, storage_key
+from magi_fuzz.program.semantics import UNDEFINED, UNINITIALISED, Undefined
+from magi_fuzz.program.tensors import bytes_touched, is_quantised, significant_strides, storage_key
 
 _MOST_ELEMENTS = 1 << 23
-_UNINITIALISED = frozenset({"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"})
 
 
 class UndefinedBehaviour(Exception):
@@ -82,6 +83,10 @@ def _unsafe_write(op: Any, target: Tensor, operands: list[Tensor]) -> str | None
 
 
 def _out_of_range_cast(source: Any, dtype: torch.dtype | None) -> bool:
+    if dtype is not None and is_quantised(dtype) and isinstance(source, Tensor | float):
+        # Kernels saturate, and so does eager for some dtypes and releases.
+        wide = torch.as_tensor(source).detach().double()
+        return bool((~wide.to(dtype).double().isfinite() & ~wide.isnan()).any())
     if dtype is None or dtype.is_floating_point or dtype == torch.bool or not isinstance(source, Tensor | float):
         return False
     if isinstance(source, Tensor) and not source.is_floating_point():
@@ -121,7 +126,11 @@ def _put_repeats(self: Tensor, indices: list[Tensor | None], _: Any, accumulate:
     return not accumulate and _repeats(torch.ops.aten.index(positions, indices))
 
 
-_BAD_CAST, _BAD_DIVISION = "an out-of-range cast to an integer", "an integer division by zero, or one that overflows"
+def _is_only_for_host(left: Tensor, right: Tensor, *_: Any, **__: Any) -> bool:
+    return bool(right.shape[0] % 16 or right.shape[1] % 16 or not (left.is_contiguous() and right.t().is_contiguous()))
+
+
+_BAD_CAST, _BAD_DIVISION = "an out-of-range cast", "an integer division by zero, or one that overflows"
 _DUPLICATES = "duplicate indices in a scatter"
 for _ops, _reason, _when in (
     ("copy fill", _BAD_CAST, _cast_into),
@@ -129,6 +138,7 @@ for _ops, _reason, _when in (
     ("floor_divide remainder fmod", _BAD_DIVISION, _integer_division),
     ("div", _BAD_DIVISION, lambda left, right, rounding_mode=None, **_: _integer_division(left, right, rounding_mode)),
     ("bitwise_left_shift bitwise_right_shift lshift rshift ilshift irshift", "an oversized shift", _oversized_shift),
+    ("scaled_mm", "sizes or layouts that no GPU's _scaled_mm takes", _is_only_for_host),
     ("scatter", _DUPLICATES, _scatter_repeats),
     ("index_put index_put_impl", _DUPLICATES, _put_repeats),
     ("index_copy", _DUPLICATES, lambda self, dim, index, *_, **__: _repeats(index)),
@@ -136,34 +146,55 @@ for _ops, _reason, _when in (
     UNDEFINED.update(dict.fromkeys(_ops.split(), Undefined(_reason, _when)))
 
 
-def _on_meta(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor] | None:
-    """The op's results without their values, or None if it needs values."""
+def on_meta(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The op's result without its values. Raises what its fake kernel does."""
 
     def to_meta(tensor: Tensor) -> Tensor:
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
     args, kwargs = tree_map_only(Tensor, to_meta, (args, kwargs))
+    return op(*args, **kwargs)
+
+
+def promised_results(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor] | None:
+    """None if the op cannot say without values."""
     try:
-        return list(tensors_in((op(*args, **kwargs),)))
+        return list(tensors_in((on_meta(op, args, kwargs),)))
     except Exception:
         return None
+
+
+def _fake_kernel_refuses(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """As against one that is absent or needs values, and so may fail on any call."""
+    if not torch._library.simple_registry.singleton.find(op._name).fake_impl.kernel:
+        return False
+    mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)
+    args, kwargs = tree_map_only(Tensor, lambda each: mode.from_tensor(each.detach()), (args, kwargs))
+    try:
+        with mode:
+            op(*args, **kwargs)
+    except Exception as error:
+        return "no fake impl" not in str(error)
+    return False
 
 
 def _is_as_promised(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> bool:
     def form(tensor: Tensor) -> tuple[Any, ...]:
         return tensor.shape, tensor.dtype, significant_strides(tensor)
 
-    promised = _on_meta(op, args, kwargs)
-    return promised is None or list(map(form, promised)) == list(map(form, tensors_in((result,))))
+    if (promised := promised_results(op, args, kwargs)) is None:
+        return not _fake_kernel_refuses(op, args, kwargs)
+    return list(map(form, promised)) == list(map(form, tensors_in((result,))))
 
 
 def _explodes(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """A long column times a long row would take gigabytes, so such a result is sized before it is made."""
-    if math.prod(tensor.numel() for tensor in tensors_in(args)) <= _MOST_ELEMENTS:
+    sizes = [tensor.numel() for tensor in tensors_in(args)]
+    if math.prod(sizes) <= _MOST_ELEMENTS:
         return False
     if op._opname.startswith("_scaled_dot_product") and "backward" not in op._opname:  # its scores are no result
         return bool(args[0].shape[-2] * args[1].shape[-2] > _MOST_ELEMENTS)
-    return any(tensor.numel() > _MOST_ELEMENTS for tensor in _on_meta(op, args, kwargs) or ())
+    return any(tensor.numel() > max(_MOST_ELEMENTS, *sizes) for tensor in promised_results(op, args, kwargs) or ())
 
 
 class DefinedOnly(PlainDispatchMode):
@@ -177,7 +208,7 @@ class DefinedOnly(PlainDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = op._opname.strip("_") if op.namespace == "aten" else ""
-        if name in _UNINITIALISED:
+        if name in UNINITIALISED:
             self.made_garbage = True
             return op(*args, **kwargs).fill_(self._garbage)
         if _explodes(op, args, kwargs):
@@ -192,7 +223,7 @@ class DefinedOnly(PlainDispatchMode):
             raise UndefinedBehaviour(_BAD_CAST)
         result = op(*args, **kwargs)
         if not name and not _is_as_promised(op, args, kwargs, result):
-            raise UndefinedBehaviour(f"{op} gives another shape, dtype or layout than its fake kernel says")
+            raise UndefinedBehaviour(f"the fake kernel of {op} refuses the call, or promises another shape, dtype or layout")
         return result
 
 
@@ -203,7 +234,7 @@ def run_defined(run: Callable[[], Sequence[Any]]) -> None:
     if mode.made_garbage:
         with DefinedOnly(garbage=1):
             second = list(tensors_in(run()))
-        if not all(a.allclose(b, 0, 0, equal_nan=True) for a, b in zip(first, second, strict=True)):
+        if not all(((a == b) | (a.isnan() & b.isnan())).all() for a, b in zip(first, second, strict=True)):
             raise UndefinedBehaviour("a result depends on uninitialised memory")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Dtype:
     beyond_float16: float | None = None
     # How often it is a program's main dtype.
     weight: int = 1
+    # If not, programs hold it only for a target that shows some interest in it.
+    is_usual: bool = True
     # The shrinker moves towards the lowest.
     complexity: float = math.inf
 
@@ -51,6 +53,9 @@ def _names(*kinds: type, where: Callable[[Dtype], bool] = lambda dtype: dtype.ha
 
 # Hold on to these lists themselves: a copy made at import would miss a dtype that is added later.
 DTYPES = _names(where=lambda dtype: True)
+USUAL = _names(where=lambda dtype: dtype.is_usual)
+# Floats that hold quantised values: a result is computed in a wider dtype, and then rounded to them.
+QUANTISED = _names(float, where=lambda dtype: not dtype.has_arithmetic)
 DIFFERENTIABLE = _names(float, where=lambda dtype: dtype.has_gradient)
 FLOAT_VALUED = _names(float, where=lambda dtype: True)
 # These have arithmetic, and say which ops apply.
@@ -89,3 +94,6 @@ add_dtype(Dtype("int16", int, -(2**15), 2**15 - 1, complexity=6))
 add_dtype(Dtype("int8", int, -128, 127, complexity=7))
 add_dtype(Dtype("uint8", int, 0, 255, complexity=8))
 add_dtype(Dtype("bool", bool, False, True, complexity=9))
+_FP8 = Dtype("", float, 0, 0, has_arithmetic=False, has_gradient=False, specials=(math.nan, -0.0, 0.0), is_usual=False)
+add_dtype(replace(_FP8, name="float8_e4m3fn", lowest=-448, highest=448, complexity=10))
+add_dtype(replace(_FP8, name="float8_e5m2", lowest=-57344, highest=57344, complexity=11))

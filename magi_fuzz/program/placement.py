@@ -65,7 +65,7 @@ def _run_on_device(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         raise
     # A custom op need not say that it has written.
     for tensor, copy, version in moved.values():
-        if copy._version != version or not torch.equal(tensor.nan_to_num(), copy.cpu().nan_to_num()):
+        if copy._version != version or not ((tensor == (new := copy.cpu())) | (tensor.isnan() & new.isnan())).all():
             tensor.copy_(copy)
     return tree_map(back, results)
 

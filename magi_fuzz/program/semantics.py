@@ -27,6 +27,7 @@ UNDISPATCHED = names(
     """tensor float double half bfloat16 long int short char byte bool softmin softsign tanhshrink normalize numel dim
     cpu new_tensor as_tensor"""
 )
+UNINITIALISED = names("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
 # They take no tensor to learn their device from.
 FACTORIES = names(
     """zeros ones empty empty_strided empty_permuted full arange range eye linspace logspace tensor as_tensor
@@ -50,7 +51,7 @@ SELECTIONS = CASTS | names(
 )
 # Their error is relative to the sum of their terms' magnitudes, in whatever order those are added.
 ADDITIONS = names("add sub rsub")
-PRODUCT_SUMS = names("mul addcmul mm bmm addmm baddbmm mv addmv dot convolution")
+PRODUCT_SUMS = names("mul addcmul mm bmm addmm baddbmm mv addmv dot convolution scaled_mm")
 SUMS = names(
     """sum mean cumsum scatter_add scatter_reduce index_add index_put index_put_impl unfold_backward
     embedding_dense_backward"""

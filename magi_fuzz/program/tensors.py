@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._mode_utils import no_dispatch
 
-from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.dtypes import DTYPES, QUANTISED
 from magi_fuzz.program.dtypes import dtype_name as dtype_name
 from magi_fuzz.program.inputs import PARAMETER, Call, Fill, Input, Scalar, Shared, TensorInput, dense_strides, row_major
 
@@ -109,6 +109,10 @@ def as_inputs(arguments: Mapping[str, Any]) -> Call:
             value.requires_grad,
         )
     return call
+
+
+def is_quantised(dtype: torch.dtype) -> bool:
+    return dtype_name(dtype) in QUANTISED
 
 
 def significant_strides(tensor: torch.Tensor) -> list[int]:

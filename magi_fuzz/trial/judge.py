@@ -48,6 +48,6 @@ class Judge(TrialOptions):
             return ""
         context = Context(suspect.case, self)
         try:
-            return describe(Envelope(lambda: context.run_eagerly(suspect.failure.call), fused=True).sample(0, place))
+            return describe(Envelope(lambda: context.run_eagerly(suspect.failure.call), True, {}).sample(0, place))
         except Undecided as reason:
             return f"none, since {reason}"

@@ -203,5 +203,5 @@ def test_only_what_a_flipped_zero_gives_is_put_down_to_its_sign():
 
 def test_rounding_never_makes_a_nan_of_a_maximums_gradient():
     inputs = [each.bfloat16().requires_grad_() for each in (wave(10, 20), wave(10, 20).cos())]
-    envelope = Envelope(lambda: observe(lambda x, y: (x * y + x).amax(1), duplicate(inputs)), fused=True)
+    envelope = Envelope(lambda: observe(lambda x, y: (x * y + x).amax(1), duplicate(inputs)), True, {})
     assert not any(envelope.sample(number, Place("gradient", 0)).isnan().any() for number in range(48))
