@@ -53,8 +53,9 @@ class Draw:
         info, pick = DTYPE_INFO[dtype or "int64"], self.builder.choices.pick
         if info.kind is bool:
             return self.chance(0.5)
-        if info.kind is float and self.builder.options.numbers and self.chance(0.2):
-            return pick(self.builder.options.numbers)
+        mentioned, is_module = self.builder.options.numbers, self.builder.style.state
+        if info.kind is float and mentioned and self.chance(0.5 if is_module else 0.2):
+            return pick(mentioned)
         if info.kind is int or self.chance(0.4):
             return pick((1, 2, 0, 1, 2, 3, 4, 7, 100) + ((-1, -2, -3) if info.lowest < 0 else ()))
         if self.chance(0.06):

@@ -9,6 +9,10 @@ from dataclasses import dataclass
 class Tuning:
     """A share is of the cases that the shares above it in its group have left."""
 
+    # At the stages of `torch.export`, so many calls that a pass looks for get each of their arguments changed in turn.
+    most_sweeps: int = 12
+    sweep_share: float = 0.7
+
     # Where a pass's next case comes from. Faults lie near the author's example, and near programs that fired.
     example_share: float = 0.4
     near_miss_share: float = 0.5
@@ -37,6 +41,7 @@ class Tuning:
 
     # Of fresh programs, those with weights and layers: where a pass is given weights, and of the captures elsewhere.
     module_share: float = 0.6
+    weight_reader_module_share: float = 0.95
     captured_module_share: float = 0.15
 
     # Of the cases for the compiled lane. It needs new ops more than near-misses, and beside it a capture is cheap.

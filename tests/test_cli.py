@@ -16,7 +16,6 @@ import torch
         ("--pass missing.py:run --stage dynamo", "there is no file"),
         ("--pass planted.py:vlaue --stage dynamo", "has no 'vlaue'. Did you mean value?"),
         ("--pass broken.py:run --stage dynamo", "No module named 'no_such_module'"),
-        ("--pass planted.py:value", "--stage dynamo or --stage aten"),
         ("--stage late", "there is no stage 'late'"),
         ("--backend indutcor", "Did you mean inductor?"),
         ("--no-pass --backend eager", "--backend eager has none"),

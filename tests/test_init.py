@@ -67,7 +67,6 @@ def test_nothing_is_overwritten_and_what_is_missing_is_written(project, command)
     [
         ("", "", "say which pass to fuzz"),
         ("--pass planted.py:vlaue --stage dynamo", "", "Did you mean value?"),
-        ("--pass planted.py:sound", "", "--stage dynamo or --stage aten"),
         ("--pass planted.py:sound --stage late", "", "there is no stage 'late'"),
         ("--pass exits.py:run --stage dynamo", "", "while loading exits.py:run"),
         ("--pass ../mine.py:run --stage dynamo", "", "a checkout of the project would not have it"),

@@ -60,6 +60,7 @@ LAYER_THEMES: dict[str, tuple[Motif, int]] = {
     "parallel-layers": (networks.parallel, 5),
     "computed-weight": (networks.computed_weight, 6),
     "running-state": (networks.running_state, 2),
+    "favoured-chain": (networks.favoured_chain, 4),
 }
 # For hunting in the compiler itself, which is when the weights apply.
 COMPILER_THEMES: dict[str, tuple[Motif, int]] = {

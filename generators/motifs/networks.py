@@ -11,6 +11,7 @@ from magi_fuzz.generators.motifs.basic import apply, consume
 from magi_fuzz.generators.motifs.near_misses import near_miss
 from magi_fuzz.generators.motifs.structures import join, on
 from magi_fuzz.generators.samplers import Draw
+from magi_fuzz.generators.table import OPS, Op
 from magi_fuzz.program.dtypes import FLOATS
 from magi_fuzz.program.inputs import BUFFER, PARAMETER
 from magi_fuzz.program.modules.layers import ACTIVATIONS, LAYERS, NAME, TRAINING
@@ -215,6 +216,21 @@ def block(builder: Builder) -> None:
         builder.focus = None
     near_miss(builder, made, 0.15)
     _perhaps_shared(builder, start, x)
+
+
+def favoured_chain(builder: Builder) -> None:
+    """Two or three of the ops that a pass looks for, one after another, and as layers where there are such."""
+    choices, x = builder.choices, None
+    names = choices.shuffled(sorted(builder.options.favoured))[: choices.pick((2, 2, 3))]
+    for name in names + names[: choices.chance(0.2)]:
+        layers = [kind for kind in _SAMPLERS if kind.lower().startswith(name.replace("_", ""))]
+        with contextlib.suppress(Rejected):
+            is_layer = layers and LAYERS[layers[0]].slots and choices.chance(0.7)
+            x = layer(builder, x, layers) if is_layer else on(builder, x, choices.pick(_rows_named(name)))
+
+
+def _rows_named(name: str) -> list[Op]:
+    return [row for row in OPS if row.name == name and row.spellings]
 
 
 def parallel(builder: Builder) -> None:

@@ -41,7 +41,7 @@ _DECOMPOSED_FROM = {
 _MOST_ROWS_FOR_AN_OP = 3
 
 
-def _plain_name(op: str) -> str:
+def plain_name_of(op: str) -> str:
     """`view` for `view_copy`, `layer_norm` for `native_layer_norm`."""
     name = op.strip("_").removeprefix("native_")
     return _SAME_AS.get(name) or (name if name in _COPIES else name.removesuffix("_copy"))
@@ -49,7 +49,7 @@ def _plain_name(op: str) -> str:
 
 def _rows_for(ops: Iterable[str], is_decomposed: bool) -> set[str]:
     rows = set()
-    for name in filter(None, map(_plain_name, ops)):
+    for name in filter(None, map(plain_name_of, ops)):
         named = [op.name for op in OPS if name in (op.name, (op.operator or "").strip("_"))]
         traced = [op.name for op in sorted(OPS, key=lambda op: -op.weight) if name in op.traces_to.split()]
         decomposed = _DECOMPOSED_FROM.get(name, ()) if is_decomposed else ()

@@ -23,6 +23,7 @@ from magi_fuzz.search.examples import load_examples
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.seeds import Seeds
 from magi_fuzz.search.source import Candidate, Source
+from magi_fuzz.search.sweeps import Sweeps
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import Pass, overloads
 from magi_fuzz.trial.contract import contract_of
@@ -54,19 +55,23 @@ class GuidedSource(Source):
         options = Options(3, 13, contract.dtypes, bool(contract.gradients), custom_ops=custom_ops)
         options = replace(options, shared_inputs=stage.trains, training=contract.training, **stage.generator_options)
         if stage.holds_weights:
-            options = replace(options, modules=TUNING.module_share, weight_gradients=False, min_ops=2, max_ops=8)
+            modules = TUNING.weight_reader_module_share if _READS_WEIGHTS & dictionary.words else TUNING.module_share
+            options = replace(options, modules=modules, weight_gradients=False, min_ops=2, max_ops=8)
         self._options = aimed(options, dictionary)
         self._themes = themes.DIRECT + (tuple(LAYER_THEMES) if stage.holds_weights else ())
         self._promising = promising_themes(self._options, dictionary)
         if stage.holds_weights:
             self._promising += list(LAYER_THEMES)[:3] if self._options.layers else []
-            self._promising += ["chain"] * len(self._promising) if len(self._options.favoured) > 1 else []
+            self._promising += (
+                ["favoured-chain"] * (2 + len(self._promising)) if len(self._options.favoured) > 1 else []
+            )
             self._promising += ["computed-weight", "layer-block"] if _READS_WEIGHTS & dictionary.words else []
         unguarded = reads_traced_sizes(dictionary) or any(each.target.drops_guards for each in passes)
         self._symbolic_tries = TUNING.unguarded_symbolic_tries if unguarded else TUNING.symbolic_tries
         examples, self._imports = load_examples(order.target, order.examples, root)
         self._examples = [domain_of(each).with_gradients(each, contract.gradients) for each in examples]
         self._seeds, self._waited = Seeds(self.choices), 0
+        self._sweeps = Sweeps(self.choices, stage, dictionary)
         # Programs to try as they are, before any other.
         self._waiting: Iterator[Program] = iter([*self._examples, *filter(self._still_fits, order.remembered)])
 
@@ -178,7 +183,10 @@ class GuidedSource(Source):
     def next(self, order: SearchOrder) -> Candidate:
         choices, program, parent, theme = self.choices, self._next_waiting(), None, None
         is_given, may_capture = program is not None, program in self._examples
-        is_varied = not (is_given or (order.for_compiler and choices.chance(TUNING.compiled_fresh_share)))
+        if not is_given and self._sweeps and choices.chance(TUNING.sweep_share):
+            program = self._sweeps.next()
+            program = program if program and self._still_fits(program) else None
+        is_varied = not (program or (order.for_compiler and choices.chance(TUNING.compiled_fresh_share)))
         if is_varied and (found := self._parent()):
             parent, may_capture = found
             may_capture |= self._stage.holds_weights and choices.chance(2 / self._stage.capture_every)
@@ -195,6 +203,8 @@ class GuidedSource(Source):
 
     def feedback(self, candidate: Candidate, verdict: Verdict, reached: Set[int]) -> None:
         super().feedback(candidate, verdict, reached)
+        if verdict.fired and (candidate.theme or candidate.parent or candidate.is_given):
+            self._sweeps.note_firing(candidate.case.program)
         # Variations of a failing program would mostly fail in the same way.
         if verdict.failure is not None:
             return

@@ -16,7 +16,7 @@ from torch.fx import GraphModule
 from magi_fuzz.errors import Unavailable
 from magi_fuzz.oracles.observation import Cotangent, Observation, observe
 from magi_fuzz.program.data import Program
-from magi_fuzz.stages.recorded_export import recorded_export
+from magi_fuzz.stages.recorded_export import recorded_export, recorded_program
 from magi_fuzz.stages.stage import DirectGraphs, NeedsRealCapture, as_module
 from magi_fuzz.stages.weights import HoldsWeights, frozen
 from magi_fuzz.targets.exported import module_of, program_of
@@ -123,6 +123,9 @@ class Export(HoldsWeights):
             return observe(lambda *given: graphs[0](*[given[at] for at in positions]), arguments, make)
 
         return DirectGraphs([self.graph_of(lowered)], run)
+
+    def in_aten(self, program: Program) -> Program | None:
+        return recorded_program(program, self.name, self.decompositions)
 
 
 class CoreAten(Export):

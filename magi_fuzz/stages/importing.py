@@ -31,7 +31,7 @@ class NotImportable(UsageError):
 
 
 def _value(node: Any) -> Any:
-    return node.meta.get("example_value") if isinstance(node, Node) else node
+    return node.meta.get("example_value", node.meta.get("val")) if isinstance(node, Node) else node
 
 
 def as_literal(leaf: Any) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,12 +14,15 @@ from torch.export import graph_signature as specs
 from torch.utils._pytree import tree_leaves, tree_structure
 
 from magi_fuzz.program import interpreter
+from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.inputs import BUFFER, CONSTANT, PARAMETER, ROLES
 from magi_fuzz.program.modules.layers import LAYERS, TRAINING
 from magi_fuzz.program.modules.source import ModuleSource
+from magi_fuzz.program.steps import Ref
 from magi_fuzz.program.tensors import materialise
 from magi_fuzz.stages.fakes import Fakes
+from magi_fuzz.stages.importing import NodeReader, NotImportable
 from magi_fuzz.stages.recorder import Entry, Recorder, aten, live, module_from
 from magi_fuzz.stages.stage import NeedsRealCapture, require_static
 
@@ -57,27 +62,49 @@ def _signature(inputs: list[specs.InputSpec], graph: torch.fx.Graph) -> tuple[An
     return specs.ExportGraphSignature(inputs, outputs), ModuleCallEntry("", call)
 
 
-def recorded_export(program: Program, device: str, stage: str, decompositions: Callable[[], Any]) -> Any:
-    """Raises NeedsRealCapture for a program that writes to anything, or whose sizes depend on values."""
+def _recorded(
+    program: Program, device: str, stage: str, decompositions: Callable[[], Any]
+) -> tuple[dict[str, Entry], list[Entry], list[Entry]]:
+    """The inputs by name, the calls that matter, and the outputs."""
     require_static(program, layers=True)
     if any(step.is_layer and LAYERS[step.name].buffers and step.kwargs.get(TRAINING) for step in program.steps):
         raise NeedsRealCapture
     if stage not in _tables:
         _tables[stage] = dict(decompositions().items())
-    recorder, paths = _Decomposing(_tables[stage]), ModuleSource(program).paths if program.is_module else {}
-    arguments = dict(zip(program.parameters, materialise(program.calls[0], device), strict=True))
-    # role, name in the module, value
-    lifted: dict[Entry, tuple[str, str, torch.Tensor]] = {}
-    for name, value in arguments.items():
-        role = program.state[name].role if name in paths else ""
-        lifted[recorder.add("placeholder", None, (), {}, value.detach())] = role, paths.get(name, name), value
+    recorder = _Decomposing(_tables[stage])
+    arguments = zip(program.parameters, materialise(program.calls[0], device), strict=True)
+    inputs = {name: recorder.add("placeholder", None, (), {}, value.detach()) for name, value in arguments}
     with torch._C._AutoDispatchBelowAutograd(), recorder:
-        results = interpreter.run(program.on(device), [entry.value for entry in lifted])
+        results = interpreter.run(program.on(device), [entry.value for entry in inputs.values()])
     if not results or not all(isinstance(each, torch.Tensor) for each in results):
         raise NeedsRealCapture
     outputs = list(map(recorder.entry_of, results))
     needed = live([*outputs, *(entry for entry in recorder.entries if entry.target is aten._assert_async.msg)])
-    body = [entry for entry in recorder.entries if entry in needed]
+    return inputs, [entry for entry in recorder.entries if entry in needed and entry.op != "placeholder"], outputs
+
+
+def recorded_program(program: Program, stage: str, decompositions: Callable[[], Any]) -> Program | None:
+    """The same program, with a step for each call. None if only a real capture can tell them."""
+    try:
+        inputs, body, outputs = _recorded(program, "cpu", stage, decompositions)
+        module = module_from(inputs, body, outputs, Fakes())
+        reader = NodeReader(module, list(map(Ref, inputs)), (f"call{number}" for number in itertools.count()))
+    except (NeedsRealCapture, NotImportable):
+        return None
+    spelled = replace(program, steps=tuple(reader.steps), outputs=reader.outputs)
+    return spelled if is_defined(spelled) else None
+
+
+def recorded_export(program: Program, device: str, stage: str, decompositions: Callable[[], Any]) -> Any:
+    """Raises NeedsRealCapture for a program that writes to anything, or whose sizes depend on values."""
+    given, body, outputs = _recorded(program, device, stage, decompositions)
+    state, paths = program.state, ModuleSource(program).paths if program.is_module else {}
+    # role, name in the module, value
+    lifted: dict[Entry, tuple[str, str, torch.Tensor]] = {}
+    for name, entry in given.items():
+        role = state[name].role if name in paths else ""
+        value = torch.nn.Parameter(entry.value, requires_grad=False) if role == PARAMETER else entry.value
+        lifted[entry] = role, paths.get(name, name), value
     for entry in (entry for entry in body if entry.op == "get_attr"):
         lifted[entry] = CONSTANT, f"lifted_tensor_{len(lifted)}", entry.value
     inputs, input_specs = {}, []

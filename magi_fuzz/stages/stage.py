@@ -90,6 +90,10 @@ class Stage(ABC):
         """Raises NeedsRealCapture, or whatever eager does."""
         raise NeedsRealCapture
 
+    def in_aten(self, program: Program) -> Program | None:
+        """With a step for each ATen call in its graph, if this stage can tell those cheaply."""
+        return None
+
     @abstractmethod
     def hook(self, compiler: Compiler) -> Compiler:
         """A backend that hands this stage's graphs to `compiler`."""

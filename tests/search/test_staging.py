@@ -33,7 +33,8 @@ def test_the_code_says_which_stage_to_try_first(function, first):
 
 
 def test_a_later_candidate_is_taken_if_the_pass_fires_only_there(judge):
-    assert find_stage_of(("tests/support/weighted.py:halves_constants",), "cpu", (), judge)[0] != "aten"
+    assert candidates([as_pass(weighted.drops_bias_input)])[0] == "aten"  # where `linear` is decomposed
+    assert find_stage_of(("tests/support/weighted.py:drops_bias_input",), "cpu", (), judge)[0] == "export"
 
 
 def test_a_pass_that_fails_everywhere_has_no_stage(judge):

@@ -43,7 +43,7 @@ def agree(left, right):
 
 def pairs(name, count, **options):
     stage = STAGES[name]
-    for program in generated(count, f"fidelity/{name}", item_dtypes=stage.direct_item_dtypes, **options):
+    for program in generated(count, f"fidelity/{name}", **stage.direct_options, **options):
         try:
             direct = [Snapshot(module, stage.meta_key) for module in stage.build(program, "cpu").modules]
         except NeedsRealCapture:
@@ -79,7 +79,7 @@ def test_most_graphs_are_the_same_node_for_node(stage):
 @pytest.mark.parametrize("stage", ["dynamo", "aten"])
 def test_a_direct_graph_computes_what_the_program_does(stage):
     built = 0
-    for program in generated(150, "behaviour", item_dtypes=STAGES[stage].direct_item_dtypes):
+    for program in generated(150, "behaviour", **STAGES[stage].direct_options):
         try:
             graphs = STAGES[stage].build(program, "cpu")
         except NeedsRealCapture:

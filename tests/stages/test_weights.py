@@ -14,6 +14,7 @@ import magi_fuzz
 from magi_fuzz import FaultFound, NothingTested, Target, UsageError
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.programs import Options, generate
+from magi_fuzz.generators.variation.sweep import swept
 from magi_fuzz.stages import STAGES
 from magi_fuzz.stages.stage import NeedsRealCapture
 
@@ -183,3 +184,17 @@ def test_found_unaided_at_its_own_stage_saved_and_replayed(project, repository, 
     (project / "weighted.py").write_text(mended)
     assert "magi_fuzz" not in (project / finding["repro"]).read_text()
     assert subprocess.run([sys.executable, finding["repro"]], capture_output=True).returncode == 0
+
+
+def test_a_sweep_changes_each_argument_of_a_call_in_turn():
+    layered = magi_fuzz.import_program(nn.Linear(3, 2, bias=False), torch.ones(2, 3)).without_gradients()
+    kept, decomposed = (STAGES[name].in_aten(layered) for name in ("export", "core-aten"))
+    assert [[step.name for step in each.steps] for each in (kept, decomposed)] == [["linear"], ["permute", "mm"]]
+    assert any("bias=self.weight" in str(each) for each in swept(SeededChoices(1), kept, [0]))
+    assert [0, 1] in [each.steps[0].args[1] for each in swept(SeededChoices(1), decomposed, [0])]
+
+    mean = STAGES["core-aten"].in_aten(magi_fuzz.import_program(lambda x: x.mean(1), torch.ones(2, 3)))
+    others = list(swept(SeededChoices(1), mean, [0]))
+    calls = {(repr(each.steps[0].args[1]), *each.steps[0].kwargs) for each in others}
+    assert calls >= {("None",), ("[]",), ("[-1]",), ("[1]", "keepdim"), ("[1]", "dtype")}
+    assert {len(each.tensor_inputs[0].shape) for each in others} == {0, 1, 2}

@@ -65,6 +65,16 @@ def _results(program: Program) -> dict[str, Any]:
     return found
 
 
+def part_of(program: Program, positions: Sequence[int]) -> Program:
+    """Only these steps. What the others gave them becomes inputs, and what they do not use themselves is returned."""
+    steps, results = tuple(program.steps[at] for at in positions), _results(program)
+    made, read = [name for step in steps for name in step.defines], [name for step in steps for name in step.reads]
+    part = replace(program, steps=steps, outputs=tuple(name for name in made if name not in read))
+    for name in dict.fromkeys(read):
+        part = _frozen(part, name, results[name]) if name in results and name not in made else part
+    return without_unused_inputs(part)
+
+
 def cut_long_programs(program: Program) -> Iterator[Program]:
     """Keeps a half, or all but a smaller share, at either end. What the dropped start computed becomes inputs."""
     length = len(program.steps)
