@@ -70,13 +70,9 @@ def _reshaped(choices: Choices, program: Program) -> Iterator[Program]:
     """With all sizes equal, so that a wrong axis still fits, and then with every input a vector, or a number."""
     for rank in (None, 1, 0):
         with contextlib.suppress(Rejected):
-            call = {
-                name: with_shape(choices, spec, (2,) * len(spec.shape[:rank]))
-                if isinstance(spec, TensorInput)
-                else spec
-                for name, spec in program.calls[0].items()
-            }
-            yield replace(program, calls=(call,))
+            specs = {name: spec for name, spec in program.calls[0].items() if isinstance(spec, TensorInput)}
+            changed = {name: with_shape(choices, spec, (2,) * len(spec.shape[:rank])) for name, spec in specs.items()}
+            yield replace(program, calls=({**program.calls[0], **changed},))
 
 
 def _with_vector(choices: Choices, program: Program) -> Iterator[Program]:

@@ -62,9 +62,8 @@ class GuidedSource(Source):
         self._promising = promising_themes(self._options, dictionary)
         if stage.holds_weights:
             self._promising += list(LAYER_THEMES)[:3] if self._options.layers else []
-            self._promising += (
-                ["favoured-chain"] * (2 + len(self._promising)) if len(self._options.favoured) > 1 else []
-            )
+            if len(self._options.favoured) > 1:
+                self._promising += ["favoured-chain"] * (2 + len(self._promising))
             self._promising += ["computed-weight", "layer-block"] if _READS_WEIGHTS & dictionary.words else []
         unguarded = reads_traced_sizes(dictionary) or any(each.target.drops_guards for each in passes)
         self._symbolic_tries = TUNING.unguarded_symbolic_tries if unguarded else TUNING.symbolic_tries

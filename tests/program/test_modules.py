@@ -29,7 +29,7 @@ X = torch.tensor([[1.0, 2.0, 4.0], [0.5, -1.0, 3.0]])
 @pytest.fixture(scope="module")
 def programs():
     choices, found = SeededChoices(1), []
-    for _ in range(120):
+    for _ in range(200):
         options = Options(1, 4, modules=1.0, spare_ops=10, theme=choices.pick(list(LAYER_THEMES)))
         found += [
             program := generate(choices, options),
