@@ -118,7 +118,7 @@ _SAMPLERS: dict[str, tuple[tuple[int, ...], Callable[[Draw, Value], Keywords], i
     "GroupNorm": ((3, 4), _group_norm, 3),
     "Embedding": ((), lambda draw, x: _weights(draw, x, weight=(4, draw.pick((2, 3, 4)))), 5),
     "PReLU": ((2, 3, 4), lambda draw, x: _weights(draw, x, weight=(draw.pick((1, x.shape[1])),)), 1),
-    "MultiheadAttention": ((3, 2), _attention, 3),
+    "MultiheadAttention": ((3, 2), _attention, 8),
     "Dropout": ((2, 1, 3, 4, 5), _dropout, 8),
     "Dropout2d": ((4,), _dropout, 1),
     **dict.fromkeys((*ACTIVATIONS, "Identity", "Flatten"), ((2, 3, 4, 1, 5), _activation, 1)),
