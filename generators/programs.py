@@ -10,7 +10,15 @@ from dataclasses import replace
 from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.builder import Options as Options
 from magi_fuzz.generators.choices import Choices
-from magi_fuzz.generators.motifs import COMPILER_THEMES, LAYER_THEMES, PRODUCTION, SIZE_THEMES, THEMES, control_flow
+from magi_fuzz.generators.motifs import (
+    COMPILER_THEMES,
+    ENGINE_THEMES,
+    LAYER_THEMES,
+    PRODUCTION,
+    SIZE_THEMES,
+    THEMES,
+    control_flow,
+)
 from magi_fuzz.generators.motifs.basic import Motif
 from magi_fuzz.generators.motifs.custom_ops import custom_op
 from magi_fuzz.generators.motifs.patterns import registered_pattern
@@ -20,7 +28,7 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO
 
 _WRITING_THEMES = ("write", "write-to-out", "write-through-view", "read-then-write", "restructure")
-_ALL_THEMES = THEMES | SIZE_THEMES | COMPILER_THEMES | LAYER_THEMES
+_ALL_THEMES = THEMES | SIZE_THEMES | COMPILER_THEMES | LAYER_THEMES | ENGINE_THEMES
 _MOTIFS = [motif for motif, _ in _ALL_THEMES.values()]
 _DEEPEST = 3
 PATTERN = "registered-pattern"
@@ -47,6 +55,11 @@ def draw_style(choices: Choices, options: Options) -> Style:
     return style
 
 
+def engine_themes(options: Options) -> list[str]:
+    wanted = {"scaled-quantisation": bool(options.quantised), "collectives": options.ranks > 1}
+    return [name for name in ENGINE_THEMES if wanted[name]]
+
+
 def _theme_weights(choices: Choices, options: Options, is_module: bool) -> list[int]:
     """Leaves out some themes, so that the rest meet more often. Many passes skip any graph that mutates."""
     writes = choices.chance(0.5)
@@ -59,9 +72,10 @@ def _theme_weights(choices: Choices, options: Options, is_module: bool) -> list[
     weights |= {name: weight if options.hunting else 0 for name, (_, weight) in COMPILER_THEMES.items()}
     boost = 8 if options.layers else 1
     weights |= {name: boost * weight if is_module else 0 for name, (_, weight) in LAYER_THEMES.items()}
+    weights |= {name: weight if name in engine_themes(options) else 0 for name, (_, weight) in ENGINE_THEMES.items()}
     for group, rows in GROUPS.items() if options.favoured else ():
         weights[group] += max(12, 100 // len(options.favoured)) * sum(row.name in options.favoured for row in rows)
-    if options.theme in weights and options.theme not in PRODUCTION | LAYER_THEMES:
+    if options.theme in weights and options.theme not in PRODUCTION | LAYER_THEMES | ENGINE_THEMES:
         weights[options.theme] += sum(weights.values()) // 2
     return list(weights.values())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,7 +10,7 @@ from itertools import cycle, islice
 
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices, Rejected
-from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.checked import check_defined, is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Call, Input, TensorInput, dense_strides, row_major
 from magi_fuzz.program.modules.source import plain_inputs
@@ -34,6 +35,23 @@ def resized(choices: Choices, spec: Input, sizes: Mapping[int, int]) -> Input:
     if not isinstance(spec, TensorInput) or not set(spec.shape) & set(sizes):
         return spec
     return with_shape(choices, spec, tuple(sizes.get(size, size) for size in spec.shape))
+
+
+def with_tokens(choices: Choices, program: Program, tokens: int) -> Program | None:
+    """The inputs that lead with the same size as the first matrix get this many rows, if eager accepts that."""
+    specs = {name: spec for name, spec in plain_inputs(program.calls[-1]).items() if isinstance(spec, TensorInput)}
+    old = next(
+        (spec.shape[0] for spec in sorted(specs.values(), key=lambda spec: len(spec.shape) < 2) if spec.shape), 0
+    )
+    leading = [name for name, spec in specs.items() if spec.shape[:1] == (old,)]
+    for names in (leading, [name for name in leading if len(specs[name].shape) > 1], leading[:1]):
+        with contextlib.suppress(Rejected):
+            rows = {name: with_shape(choices, specs[name], (tokens, *specs[name].shape[1:])) for name in names}
+            changed = replace(program, calls=({**program.calls[-1], **rows},))
+            for candidate in (changed, changed.with_literals({old: tokens})):
+                if is_defined(candidate):
+                    return with_other_sizes(choices, candidate) if program.dynamic else candidate
+    return None
 
 
 def _changes(choices: Choices, call: Call) -> Iterator[dict[int, int]]:

@@ -9,6 +9,16 @@ from dataclasses import dataclass
 class Tuning:
     """A share is of the cases that the shares above it in its group have left."""
 
+    # A large example is cut down first. Once that has given a seed, it gets only this share.
+    cutting_share: float = 0.35
+    sites_in_a_window: int = 3
+    most_neighbourhoods: int = 10
+    # A model with more elements than this is never run whole in a search.
+    most_elements_run: int = 1 << 20
+    # For a pass with a compile range: cases with a number of tokens that it takes, if it takes few tokens or not.
+    ranged_share: float = 0.15
+    ranged_share_if_needed: float = 0.9
+
     # At the stages of `torch.export`, so many calls that a pass looks for get each of their arguments changed in turn.
     most_sweeps: int = 12
     sweep_share: float = 0.7

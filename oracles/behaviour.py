@@ -38,6 +38,8 @@ class Comparison:
     atol: float = 0.0
     # The positions of the inputs that the graph has a copy of, so that it shares storage with none of them.
     copied: Collection[int] = ()
+    # Whether a share of the largest value stands in for what rounding explains.
+    is_rough: bool = False
     undecided: Undecided | None = None
     zero_signs: list[Difference] = field(default_factory=list)
     # Places that already have a difference, which later oracles pass over.
@@ -201,6 +203,11 @@ def _numbers(comparison: Comparison, kind: str, place: Place) -> Iterator[Differ
     expected, actual = as_tensor(left), as_tensor(right)
     allowed = (comparison.atol + comparison.rtol * expected.double().abs()).nan_to_num(0.0, 0.0)
     if (close := are_close(expected, actual, allowed)).all():
+        return
+    if comparison.is_rough:
+        allowed = allowed + _SLIGHT * expected.double().abs().nan_to_num(0.0, 0.0).max()
+        if (outside := ~are_close(expected, actual, allowed)).any():
+            yield _worst(comparison, kind, place, expected, actual, Fit(outside, allowed, ~outside))
         return
     try:
         fit = comparison.rounding.fit(place)

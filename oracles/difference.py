@@ -39,6 +39,10 @@ class Difference:
     cause: str = ""
     # For a `guard` fault, the kind that the wrong call shows.
     symptom: str = ""
+    # Whether it is between a custom op's kernel and its reference. `cause` is then the op.
+    in_kernel: bool = False
+    # With several ranks, the one that shows it.
+    rank: int | None = None
 
     @property
     def is_excused(self) -> bool:

@@ -193,7 +193,14 @@ class Noise:
         return torch.tensor(math.prod(grains) if multiplies else min(grains), dtype=torch.float64, device=device)
 
     def approximated(
-        self, call: Call, name: str, args: Any, kwargs: Any, cancelled: Sequence[Tensor | None], dtype: torch.dtype, roundings: int = 1
+        self,
+        call: Call,
+        name: str,
+        args: Any,
+        kwargs: Any,
+        cancelled: Sequence[Tensor | None],
+        dtype: torch.dtype,
+        roundings: int = 1,
     ) -> list[Tensor]:
         self.has_rounded = True
         if not self._is_on:
@@ -202,7 +209,9 @@ class Noise:
         args = [a if more is None else a + self.signs(a) * more * eps for a, more in zip(args, cancelled, strict=True)]
         is_elementary = name in semantics.ELEMENTARY and not kwargs.get("rounding_mode") and not dtype.is_complex
         if not is_elementary:
-            args = map_arguments(args, lambda a: a + self.signs(a) * _size(a) * (roundings * eps) if is_inexact(a) else a)
+            args = map_arguments(
+                args, lambda a: a + self.signs(a) * _size(a) * (roundings * eps) if is_inexact(a) else a
+            )
         operands = list(filter(is_inexact, tensors_in(args[: semantics.sized_operands(name)])))
         sizes = [_size(each) if call.is_pointwise else _largest(each) for each in ([] if is_elementary else operands)]
         scale = torch.as_tensor(sum(sizes) if call.is_pointwise else max(sizes, default=0.0), dtype=torch.float64)

@@ -77,9 +77,9 @@ class _ScaledProduct:
     is_pointwise = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> list[Tensor]:
-        left, right, left_scale, right_scale, bias = (*args, None)[:5]
+        left, right, left_scale, right_scale, *others = args
         product = (left * left_scale) @ (right * right_scale)
-        return [product if bias is None else product + bias]
+        return [product + others[0] if others and others[0] is not None else product]
 
 
 def _has_plain_scales(args: Any) -> bool:
@@ -202,7 +202,9 @@ class Shadow(PlainDispatchMode):
         is_zero = ((widened(value) == 0) | (self.twin(value) == 0)).any() if isinstance(value, Tensor) else value == 0
         return bool(is_zero)
 
-    def _compute(self, op: Any, name: str, args: Any, kwargs: Any, real: list[Tensor]) -> tuple[list[Tensor], Tensor | None]:
+    def _compute(
+        self, op: Any, name: str, args: Any, kwargs: Any, real: list[Tensor]
+    ) -> tuple[list[Tensor], Tensor | None]:
         """The results, and for the first what has cancelled on the way to it."""
         noise, originals = self._noise, map_arguments((args, kwargs), lambda value: value)
         in_own_dtypes = _Call(op, name, originals)

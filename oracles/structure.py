@@ -9,6 +9,7 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch.fx import Graph, Node, map_arg
 
+from magi_fuzz.oracles.collectives import collective_fault
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.program.snapshot import Row, Snapshot
 from magi_fuzz.program.tensors import dtype_name, is_plain_tensor
@@ -52,7 +53,7 @@ def interface(before: Snapshot, after: Snapshot) -> Difference | None:
     is_shuffled = old_messages != new_messages and sorted(old_messages) == sorted(new_messages)
     if is_shuffled or kept != [row.node for row in wanted if row.node in kept]:
         return _invalid(f"calls of {wanted[0].name} were reordered", "effects")
-    return None
+    return _invalid(title, "collectives") if (title := collective_fault(before, after)) else None
 
 
 def _message(row: Row) -> str:

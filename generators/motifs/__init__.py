@@ -6,6 +6,7 @@ from magi_fuzz.generators.motifs import (
     aliasing,
     basic,
     constants,
+    engines,
     near_misses,
     networks,
     production,
@@ -61,6 +62,11 @@ LAYER_THEMES: dict[str, tuple[Motif, int]] = {
     "computed-weight": (networks.computed_weight, 6),
     "running-state": (networks.running_state, 2),
     "favoured-chain": (networks.favoured_chain, 4),
+}
+# For a target that shows interest in them, which is when the weights apply.
+ENGINE_THEMES: dict[str, tuple[Motif, int]] = {
+    "scaled-quantisation": (engines.scaled_quantisation, 12),
+    "collectives": (engines.collectives, 20),
 }
 # For hunting in the compiler itself, which is when the weights apply.
 COMPILER_THEMES: dict[str, tuple[Motif, int]] = {

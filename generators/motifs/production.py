@@ -14,7 +14,7 @@ from magi_fuzz.program.dtypes import FLOATS
 from magi_fuzz.program.steps import Constant
 
 
-class _Model:
+class Model:
     def __init__(self, builder: Builder) -> None:
         self.builder, self.pick, self.chance = builder, builder.choices.pick, builder.choices.chance
         self.dtype, self.call = builder.dtype(FLOATS), functools.partial(call, builder)
@@ -62,7 +62,7 @@ class _Model:
 
 
 def rms_norm(builder: Builder) -> None:
-    m = _Model(builder)
+    m = Model(builder)
     x = m.hidden(2, 3, 1)
     x = x + m.new(*x.shape) if m.chance(0.2) else x
     wide = x.float() if m.dtype != "float32" and m.chance(0.5) else x
@@ -72,7 +72,7 @@ def rms_norm(builder: Builder) -> None:
 
 
 def layer_norm(builder: Builder) -> None:
-    m = _Model(builder)
+    m = Model(builder)
     x = m.hidden(2, 3)
     dim = m.axis(x)
     centred = x - x.mean(dim, keepdim=True)
@@ -85,7 +85,7 @@ def layer_norm(builder: Builder) -> None:
 
 
 def softmax(builder: Builder) -> None:
-    m = _Model(builder)
+    m = Model(builder)
     x = m.hidden(2, 3, 2, 1)
     dim = m.axis(x)
     peak = m.either(*(lambda: x.amax(dim, keepdim=True),) * 2, lambda: x.max(dim, keepdim=True)[0], lambda: None)
@@ -101,7 +101,7 @@ def softmax(builder: Builder) -> None:
 
 
 def attention(builder: Builder) -> None:
-    m = _Model(builder)
+    m = Model(builder)
     query = m.hidden(3, 4, 2, 4)
     key, value, length = m.new(*query.shape), m.new(*query.shape), query.shape[-2]
     root = m.pick((math.sqrt(query.shape[-1]), 2.0, 8.0))
@@ -118,7 +118,7 @@ def attention(builder: Builder) -> None:
 
 
 def rotary_embedding(builder: Builder) -> None:
-    m = _Model(builder)
+    m = Model(builder)
     x = m.hidden(2, 3, 4)
     length, width = x.shape[-2:]
     if m.chance(0.6):
@@ -133,7 +133,7 @@ def rotary_embedding(builder: Builder) -> None:
 
 
 def gated_mlp(builder: Builder) -> None:
-    m = _Model(builder)
+    m = Model(builder)
     x, features, biased = m.hidden(2, 3), m.pick((2, 3, 4)), m.chance(0.25)
     gate, up = m.halves(x) if m.chance(0.45) else (m.linear(x, features, biased), m.linear(x, features, biased))
     y = m.activated(gate) * up
@@ -141,7 +141,7 @@ def gated_mlp(builder: Builder) -> None:
 
 
 def activation(builder: Builder) -> None:
-    m = _Model(builder)
+    m = Model(builder)
     x = m.hidden(2, 1, 3)
 
     def gelu(gate: Any) -> Any:
@@ -160,7 +160,7 @@ def activation(builder: Builder) -> None:
 
 
 def dense_layer(builder: Builder) -> None:
-    m = _Model(builder)
+    m = Model(builder)
     x = m.hidden(2, 2, 3)
     x = x * m.pick((0.5, 2.0)) if m.chance(0.15) else x
     y = m.linear(x, m.pick((x.shape[-1], 2, 3)), m.chance(0.6))
@@ -174,7 +174,7 @@ def dense_layer(builder: Builder) -> None:
 
 
 def convolution_block(builder: Builder) -> None:
-    m = _Model(builder)
+    m = Model(builder)
     spatial, size = m.pick((2, 2, 2, 1)), m.pick((3, 4))
     x = m.new(m.pick((1, 2)), m.pick((2, 1, 3)), *[size] * spatial)
     x = m.call("F.pad", x, (1, 1) * spatial) if m.chance(0.2) else x
@@ -201,7 +201,7 @@ def convolution_block(builder: Builder) -> None:
 
 
 def quantisation(builder: Builder) -> None:
-    m = _Model(builder)
+    m = Model(builder)
     x, (dtype, low, high) = m.hidden(2, 1), m.pick((("int8", -128, 127), ("uint8", 0, 255), ("int8", -127, 127)))
     if dtype not in builder.options.dtypes:
         raise Rejected

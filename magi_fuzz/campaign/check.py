@@ -56,9 +56,11 @@ class _FileCheck(Driver):
     def run(self, path: str, target: TargetName, backend: str) -> Tally:
         progress, device, jobs = self._campaign.progress, self._campaign.plan.devices[0], self._worker.jobs()
         try:
-            imported = jobs.read(path, target, device)
+            imported = jobs.read(path, target, device, self._campaign.settings.timeout)
         except WorkerDied as death:
-            raise UsageError(f"{path} {death}, with no compiler at all") from None
+            if death.suspect is None:
+                raise UsageError(f"{path} {death}, with no compiler at all") from None
+            imported = death.suspect.case
         failing = progress.index.failing()
         if isinstance(imported, Case):
             (verdict,) = self.judge(target, [(replace(imported, backend=backend), None)])

@@ -19,8 +19,8 @@ from magi_fuzz.fields import conflict_in, one_of, plain_name, record, typed
 from magi_fuzz.oracles.kinds import checked_kind
 from magi_fuzz.trial.verdict import Case, EarlierCalls, Origin, TargetName
 
-# Format 2 adds `hash_seed` and `earlier`, and has other cotangents. Format 3 adds weights and layers, and is written
-# only for a case that has them. A case stays in the format that it was saved in.
+# Format 2 adds `hash_seed` and `earlier`, and has other cotangents. Format 3 adds weights, layers and fp8, and is
+# written only for a case that has them. A case stays in the format that it was saved in.
 FORMAT = 3
 STATUSES = ("new", "known", "fixed", "ignored")
 _TEXTS = ("id", "title", "expected", "actual", "note", "confirmed_on")

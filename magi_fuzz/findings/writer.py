@@ -91,7 +91,7 @@ class FindingWriter:
 
     def _file(
         self, suspect: Suspect, signatures: Sequence[Signature], worker: Worker, is_final: bool, cut_short: bool
-    ) -> Finding:
+    ) -> Finding | None:
         portable = replace(suspect, case=suspect.case.on_any_gpu().with_needed_imports())
         # A script's paths depend only on its folder.
         place = store.folder_for(self._settings.corpus, portable.case, suspect.failure.blame) / "script.py"
@@ -101,6 +101,9 @@ class FindingWriter:
         if self._index.match(signatures) in (None, self.draft):
             with contextlib.suppress(Abandoned):  # a confirmed finding is saved even so
                 exit_code = self._try_script(portable, script, place, worker)
+        # In one process every rank gets the graph of rank 0, which a pass that asks for its rank does not mean.
+        if exit_code == 0 and suspect.failure.difference.rank is not None:
+            return None
         with self._corpus.up_to_date(suspect, worker):
             finding = self._index.match(signatures)
             if finding is None or finding is self.draft:

@@ -134,7 +134,7 @@ def is_defined(program: Program) -> bool:
     return True
 
 
-def _dtypes_in(program: Program) -> set[str]:
+def dtypes_in(program: Program) -> set[str]:
     every_name = (*program.parameters, *(name for step in program.steps for name in step.defines))
     values = interpreter.run(replace(program, outputs=every_name), materialise(program.calls[-1]))
     return {dtype_name(tensor.dtype) for tensor in tensors_in(values)}
@@ -144,4 +144,4 @@ def keeps_to(program: Program, dtypes: Collection[str], origin: Program | None =
     """Whether a valid program has no dtype beyond these, masks, and those of the program that it was made from."""
     if len(dtypes) == len(DTYPES):
         return True
-    return _dtypes_in(program) <= {*dtypes, "bool", *(_dtypes_in(origin) if origin else ())}
+    return dtypes_in(program) <= {*dtypes, "bool", *(dtypes_in(origin) if origin else ())}

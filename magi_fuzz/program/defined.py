@@ -82,17 +82,25 @@ def _unsafe_write(op: Any, target: Tensor, operands: list[Tensor]) -> str | None
     return None
 
 
-def _out_of_range_cast(source: Any, dtype: torch.dtype | None) -> bool:
-    if dtype is not None and is_quantised(dtype) and isinstance(source, Tensor | float):
-        # Kernels saturate, and so does eager for some dtypes and releases.
-        wide = torch.as_tensor(source).detach().double()
-        return bool((~wide.to(dtype).double().isfinite() & ~wide.isnan()).any())
-    if dtype is None or dtype.is_floating_point or dtype == torch.bool or not isinstance(source, Tensor | float):
-        return False
-    if isinstance(source, Tensor) and not source.is_floating_point():
-        return False
+def _out_of_range(source: Any, dtype: torch.dtype | None) -> Tensor | None:
+    """The elements that have no defined cast to `dtype`, if it is a cast that can fail."""
+    if dtype is None or not isinstance(source, Tensor | float):
+        return None
+    if is_quantised(dtype):  # kernels saturate, and so does eager for some dtypes and releases
+        wide = torch.as_tensor(source, dtype=torch.float64).detach()
+        return ~wide.to(dtype).double().isfinite() & ~wide.isnan()
+    if (
+        dtype.is_floating_point
+        or dtype == torch.bool
+        or (isinstance(source, Tensor) and not source.is_floating_point())
+    ):
+        return None
     wide, limits = torch.as_tensor(source, dtype=torch.float64), torch.iinfo(dtype)
-    return not ((wide >= limits.min) & (wide < float(limits.max + 1))).all()
+    return ~((wide >= limits.min) & (wide < float(limits.max + 1)))
+
+
+def _out_of_range_cast(source: Any, dtype: torch.dtype | None) -> bool:
+    return (found := _out_of_range(source, dtype)) is not None and bool(found.any())
 
 
 def _cast_into(self: Tensor, source: Any, *_: Any, **__: Any) -> bool:
@@ -198,44 +206,55 @@ def _explodes(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 
 class DefinedOnly(PlainDispatchMode):
-    """Raises UndefinedBehaviour before the offending op runs. Uninitialised memory is made to hold `garbage`."""
+    """Raises UndefinedBehaviour before the offending op runs. Uninitialised memory is made to hold `garbage`.
 
-    def __init__(self, garbage: int = 0) -> None:
+    With `masks_casts`, so is what a cast to a wide integer leaves undefined. Models compute that, and then mask it.
+    """
+
+    def __init__(self, garbage: int = 0, masks_casts: bool = False) -> None:
         super().__init__()
-        self._garbage = garbage
-        self.made_garbage = False
+        self._garbage, self._masks_casts = garbage, masks_casts
+        # What has been given garbage.
+        self.unspecified = ""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = op._opname.strip("_") if op.namespace == "aten" else ""
         if name in UNINITIALISED:
-            self.made_garbage = True
+            self.unspecified = self.unspecified or "uninitialised memory"
             return op(*args, **kwargs).fill_(self._garbage)
         if _explodes(op, args, kwargs):
             raise MemoryError(f"{name} would make more than {_MOST_ELEMENTS:,} elements")
         for target in written_by(op, args, kwargs):
             if reason := _unsafe_write(op, target, list(tensors_in((*args, *kwargs.values())))):
                 raise UndefinedBehaviour(reason)
-        if name in UNDEFINED and UNDEFINED[name].when(*args, **kwargs):
-            raise UndefinedBehaviour(UNDEFINED[name].reason)
+        if (rule := UNDEFINED.get(name or op._schema.name)) and rule.when(*args, **kwargs):
+            raise UndefinedBehaviour(rule.reason)
         reads_values = not name.endswith("_like") and not name.startswith("new_")
         if reads_values and args and _out_of_range_cast(args[0], kwargs.get("dtype")):
-            raise UndefinedBehaviour(_BAD_CAST)
+            if not (self._masks_casts and name == "to_copy" and kwargs["dtype"] in (torch.int32, torch.int64)):
+                raise UndefinedBehaviour(_BAD_CAST)
+            # Real hardware gives one of these three.
+            self.unspecified, limits = _BAD_CAST, torch.iinfo(kwargs["dtype"])
+            garbage = (0, limits.min, limits.max)[self._garbage]
+            return op(*args, **kwargs).masked_fill_(_out_of_range(args[0], kwargs["dtype"]), garbage)
         result = op(*args, **kwargs)
         if not name and not _is_as_promised(op, args, kwargs, result):
-            raise UndefinedBehaviour(f"the fake kernel of {op} refuses the call, or promises another shape, dtype or layout")
+            raise UndefinedBehaviour(
+                f"the fake kernel of {op} refuses the call, or promises another shape, dtype or layout"
+            )
         return result
 
 
 def run_defined(run: Callable[[], Sequence[Any]]) -> None:
     """`run` gives all that a call leaves behind. Raises UndefinedBehaviour, or whatever it does."""
-    with (mode := DefinedOnly()):
+    with (mode := DefinedOnly(masks_casts=True)):
         first = list(tensors_in(run()))
-    if mode.made_garbage:
-        with DefinedOnly(garbage=1):
-            second = list(tensors_in(run()))
-        if not all(((a == b) | (a.isnan() & b.isnan())).all() for a, b in zip(first, second, strict=True)):
-            raise UndefinedBehaviour("a result depends on uninitialised memory")
+    for garbage in (1, 2) if mode.unspecified else ():
+        with DefinedOnly(garbage, masks_casts=True):
+            pairs = zip(first, tensors_in(run()), strict=True)
+        if not all(a.shape == b.shape and ((a == b) | (a.isnan() & b.isnan())).all() for a, b in pairs):
+            raise UndefinedBehaviour(f"a result depends on {mode.unspecified}")
 
 
 def check_scalar(value: Any) -> None:

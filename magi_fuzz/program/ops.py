@@ -38,7 +38,11 @@ def registered() -> set[str]:
 
 def trust(names: Iterable[str]) -> None:
     """Lets programs call these custom ops, which the user's own code has defined or named."""
-    _custom.update(name for name in names if not name.startswith(_NEVER_TRUSTED))
+    allow(name for name in names if not name.startswith(_NEVER_TRUSTED))
+
+
+def allow(names: Iterable[str]) -> None:
+    _custom.update(names)
 
 
 @functools.cache
@@ -122,6 +126,11 @@ def writes(step: Step) -> list[str]:
         return [step.destination] if step.mutates else []
     given = [step.args[at] if at < len(step.args) else step.kwargs.get(p.name) for at, p in written_parameters(schema)]
     return [leaf.name for leaf in leaves(given) if isinstance(leaf, Ref)]
+
+
+def may_write(step: Step) -> bool:
+    """For a step that calls an op of the dispatcher."""
+    return getattr(_schema_of(step.op), "is_mutable", True)
 
 
 def is_in_place(step: Step) -> bool:

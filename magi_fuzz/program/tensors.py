@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,13 @@ from magi_fuzz.program.inputs import PARAMETER, Call, Fill, Input, Scalar, Share
 
 # Up to this many elements, an imported tensor keeps its values until the shrinker finds that it can do without them.
 _MOST_KEPT = 1 << 16
+# If all of a call's tensors have more elements than the first, only those with up to the second keep theirs.
+_LARGE_CALL, _MOST_KEPT_IN_LARGE_CALL = 1 << 19, 1 << 10
+# A fill is made so many elements at a time, since each takes several of eight bytes.
+_PIECE = 1 << 16
+# A model's weights are made again for each run, and copying is far quicker than the formula.
+_weights: dict[tuple[Fill, torch.dtype], torch.Tensor] = {}
+_MOST_WEIGHT_BYTES = 1 << 29
 
 
 def fill(count: int, seed: int, low: int, high: int, divisor: int) -> torch.Tensor:
@@ -25,6 +33,23 @@ def fill(count: int, seed: int, low: int, high: int, divisor: int) -> torch.Tens
     return numerators if divisor == 1 else numerators.double() / divisor
 
 
+def _filled(data: Fill, dtype: torch.dtype) -> torch.Tensor:
+    flat = torch.empty(data.count, dtype=dtype)
+    for start in range(0, data.count, _PIECE):
+        count, seed = min(_PIECE, data.count - start), data.seed + 40503 * start
+        flat[start : start + count] = fill(count, seed, data.low, data.high, data.divisor).to(dtype)
+    return flat
+
+
+def _weight(data: Fill, dtype: torch.dtype) -> torch.Tensor:
+    if (flat := _weights.pop((data, dtype), None)) is None:
+        flat = _filled(data, dtype)
+        while _weights and flat.nbytes + sum(each.nbytes for each in _weights.values()) > _MOST_WEIGHT_BYTES:
+            del _weights[next(iter(_weights))]
+    _weights[data, dtype] = flat
+    return flat.clone()
+
+
 def storage_of(spec: TensorInput, earlier: dict[str, torch.Tensor], device: str = "cpu") -> torch.Tensor:
     """The flat tensor that `spec` views. It is made on the host, so that it is the same on every device."""
     dtype = getattr(torch, spec.dtype)
@@ -32,7 +57,7 @@ def storage_of(spec: TensorInput, earlier: dict[str, torch.Tensor], device: str 
         owner = earlier[spec.data.name]
         return owner if owner.dtype == dtype else owner.view(dtype)
     if isinstance(spec.data, Fill):
-        flat = fill(spec.data.count, spec.data.seed, spec.data.low, spec.data.high, spec.data.divisor).to(dtype)
+        flat = (_weight if spec.role and spec.data.count > _MOST_KEPT_IN_LARGE_CALL else _filled)(spec.data, dtype)
     else:
         flat = torch.tensor(spec.data, dtype=dtype)
     return flat if device == "cpu" else flat.to(device)
@@ -72,25 +97,32 @@ def as_input(tensor: torch.Tensor, keep_order: bool = False) -> TensorInput:
     return TensorInput(
         dtype_name(tensor.dtype),
         shape,
-        tuple(stored.flatten().tolist()),
+        _stored(stored.flatten(), _MOST_KEPT),
         None if strides == row_major(shape) else strides,
         requires_grad=tensor.requires_grad,
     )
 
 
-def _stored(tensor: torch.Tensor) -> tuple[Scalar, ...] | Fill:
-    flat = whole_storage(tensor)
-    if flat.numel() <= _MOST_KEPT:
+def _stored(flat: torch.Tensor, most_kept: int, seed: int = 0) -> tuple[Scalar, ...] | Fill:
+    if flat.numel() <= most_kept:
         return tuple(flat.tolist())
-    low, high = (float(limit.nan_to_num(0, 0, 0)) for limit in flat.double().aminmax())
-    divisor = 1024 if flat.is_floating_point() else 1
-    return Fill(flat.numel(), 0, int(low * divisor), int(high * divisor), divisor)
+    sample = flat.detach()[:: max(flat.numel() // _MOST_KEPT, 1)].double().nan_to_num(0, 0, 0)
+    low, high = map(float, sample.aminmax())
+    if not flat.is_floating_point():
+        return Fill(flat.numel(), seed, int(low), int(high))
+    # With the same mean and spread: a few outliers would otherwise make a model's activations explode.
+    middle, reach = float(sample.mean()), math.sqrt(3) * float(sample.std())
+    low, high = (min(max(each, low, -1e9), high, 1e9) for each in (middle - reach, middle + reach))
+    divisor = 2 ** min(max(10 - math.frexp(max(abs(low), abs(high)))[1], 0), 40)
+    return Fill(flat.numel(), seed, round(low * divisor), round(high * divisor), divisor)
 
 
 def as_inputs(arguments: Mapping[str, Any]) -> Call:
-    """With their layouts and shared storages. A very large tensor gets other values in the same range."""
+    """With their layouts and shared storages. A very large tensor gets other values of the same size."""
     call: dict[str, Input] = {}
     owners: dict[int, str] = {}
+    total = sum(value.numel() for value in arguments.values() if isinstance(value, torch.Tensor))
+    most_kept = _MOST_KEPT if total <= _LARGE_CALL else _MOST_KEPT_IN_LARGE_CALL
     for name, value in arguments.items():
         if not isinstance(value, torch.Tensor):
             if not isinstance(value, Scalar):
@@ -103,7 +135,7 @@ def as_inputs(arguments: Mapping[str, Any]) -> Call:
         call[name] = TensorInput(
             dtype_name(value.dtype),
             shape,
-            _stored(value) if owner == name else Shared(owner),
+            _stored(whole_storage(value), most_kept, len(call)) if owner == name else Shared(owner),
             None if value.stride() == row_major(shape) else value.stride(),
             int(value.storage_offset()),
             value.requires_grad,

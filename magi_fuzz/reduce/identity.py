@@ -57,7 +57,7 @@ def signature(suspect: Suspect) -> Signature:
         return replace(_compiler_signature(suspect), backend=backend.name if backend.is_users else "")
     if change.entry:  # one wrong entry shows as many kinds, and at each stage
         return Signature(replace(target, stage=None), kind if failure.is_excused else "", change.entry)
-    if stopped_midway(failure) or failure.fatal:
+    if stopped_midway(failure) or failure.fatal or failure.difference.in_kernel:
         return Signature(target, kind, cause)
     rule = frozenset({*(change.lines - change.tidying), *change.added})
     mutates = suspect.case.domain.mutates(program)

@@ -10,6 +10,8 @@ from magi_fuzz.reduce.bisection import Probe, find_origin, is_cured
 from magi_fuzz.reduce.identity import signature
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.shrinker import OnBest, Shrinker, unheard
+from magi_fuzz.targets.loading import load_pass, references_of
+from magi_fuzz.targets.op_contracts import OpContracts
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.subjects.subject import ShrinkJudge
 from magi_fuzz.trial.verdict import Case, Origin, Outcome, Suspect, Verdict, is_same_failure
@@ -23,6 +25,9 @@ class _Reducer:
     def __init__(self, order: ReduceOrder, judge: Judge, on_best: OnBest) -> None:
         self._order, self._on_best, case = order, on_best, order.suspect.case
         self._rules, self._dtypes = case.domain.rules, judge.contract(case).dtypes
+        # A custom op keeps the sort of arguments that it had, since no others are known to suit its kernel.
+        references = [op for spec in case.target.passes for op in references_of(load_pass(spec, judge.root).target)]
+        self._contracts = OpContracts(references, [case.program] if case.domain.has_custom_ops(case.program) else [])
         self._quick, self._exact = judge.subject(case.target).shrink_judges(order.suspect)
 
     def _is_known(self, suspect: Suspect) -> bool:
@@ -31,7 +36,8 @@ class _Reducer:
     def _is_allowed(self, case: Case) -> bool:
         avoid, original = self._order.avoid, self._order.suspect.case.program
         is_avoided = bool(avoid) and repr(case.program) in avoid
-        return not is_avoided and self._rules.keeps_to(case.program, self._dtypes, original)
+        is_within = self._rules.keeps_to(case.program, self._dtypes, original) and self._contracts.allow(case.program)
+        return is_within and not is_avoided
 
     def _screen(self, judge: ShrinkJudge, cases: Sequence[Case]) -> list[Verdict]:
         allowed = {at: case for at, case in enumerate(cases) if self._is_allowed(case)}

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from magi_fuzz.generators.builder import Builder
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.motifs import PRODUCTION
 from magi_fuzz.generators.programs import Options, attempt, draw_style
 from magi_fuzz.generators.table import OPS, ROW_OF
+from magi_fuzz.program.checked import dtypes_in
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import QUANTISED, USUAL
 from magi_fuzz.targets.dictionary import Dictionary
+from magi_fuzz.targets.loading import Pass, overloads, references_of
 from magi_fuzz.targets.mentions import Use
 
 # Ops that are no row of the table, and the theme that makes each.
@@ -20,6 +26,7 @@ _THEME_FOR = {"item": "python-scalar", "_local_scalar_dense": "python-scalar", "
 _ALSO_PYTHON = frozenset({"all", "any", "int", "bool", "float", "tensor"})
 _HINTS = frozenset({"hint", "_hint", "hint_int", "size_hint", "size_hints", "optimization_hint", "suppress_guards"})
 _MOST_NUMBERS = 40
+_FP8, _INT8 = re.compile("fp8|float8|scaled_mm"), re.compile(r"\bint8\b|_int_mm")
 # Edge's own ops, and variants of an op that no row traces to by name.
 _SAME_AS = {"to_dim_order_copy": "to_copy", "clone_dim_order": "clone", "empty_dim_order": "empty"}
 _SAME_AS |= {f"batch_norm_legit{end}": "batch_norm" for end in ("", "_functional", "_no_stats")}
@@ -68,6 +75,27 @@ def _favoured(dictionary: Dictionary) -> tuple[set[str], set[str]]:
         return (matched, listed - matched) if matched else (listed, set())
     # It may look for an op in a way that reading does not recognise.
     return set(), _rows_for((dictionary.ops[Use.CALLED] | dictionary.ops[Use.EMITTED]) - _ALSO_PYTHON, False)
+
+
+def custom_ops_for(passes: Sequence[Pass], dictionary: Dictionary) -> tuple[Any, ...]:
+    """Those that the targets name, and those with a reference that a pass looks for."""
+    named = [op for each in passes for given in each.target.custom_ops for op in overloads(given)]
+    sought = dictionary.ops[Use.MATCHED] | dictionary.ops[Use.LISTED]
+    referenced = [op for each in passes for op in references_of(each.target) if op._opname in sought]
+    return tuple(dict.fromkeys([*named, *referenced]))
+
+
+def with_dtypes_of_interest(
+    options: Options, passes: Sequence[Pass], dictionary: Dictionary, examples: Sequence[Program]
+) -> Options:
+    """Programs quantise, and hold fp8, only if a pass, its Target or an example speaks of that."""
+    declared = [name for each in passes if each.target.dtypes is not None for name in each.target.dtype_names]
+    held = [name for each in examples for name in dtypes_in(each) if name not in USUAL]
+    said = " ".join([*dictionary.words, *declared, *held, *map(str, options.custom_ops)]).lower()
+    named = [name for name in QUANTISED if name in said] or (QUANTISED if _FP8.search(said) else [])
+    wanted = [*named, *(["int8"] if _INT8.search(said) else [])]
+    dtypes = [name for name in options.dtypes if name in USUAL or name in wanted] or options.dtypes
+    return replace(options, dtypes=tuple(dtypes), quantised=tuple(name for name in wanted if name in dtypes))
 
 
 def aimed(options: Options, dictionary: Dictionary) -> Options:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +10,14 @@ from pathlib import Path
 from magi_fuzz.backends import inductor_settings
 from magi_fuzz.backends.backend import INDUCTOR, Part, PartKind
 from magi_fuzz.backends.pattern_tables import inductor_patterns
+from magi_fuzz.domains.tensor_programs.cutting import Windows, downsized, is_large
 from magi_fuzz.generators.calls import with_more_calls, with_scalar_arguments
 from magi_fuzz.generators.motifs import COMPILER_THEMES, PRODUCTION
 from magi_fuzz.generators.programs import PATTERN, generate
 from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.program.data import Program
 from magi_fuzz.search.guided import GuidedSource
+from magi_fuzz.search.neighbourhoods import is_light
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.source import Candidate, Source
 from magi_fuzz.search.themes import ALL, MIXED, choose_among
@@ -25,6 +28,8 @@ from magi_fuzz.trial.verdict import Outcome, Verdict
 from magi_fuzz.tuning import TUNING
 
 _NEED_SYMBOLS = ("size-query", "size-arithmetic", "size-formula")
+# Of a model, so many steps are compiled at a time.
+_COMPILED_WIDTH = 16
 
 
 class CompilerSource(GuidedSource):
@@ -33,6 +38,11 @@ class CompilerSource(GuidedSource):
         self._users_patterns = self._options.patterns
         self._options = replace(
             self._options, min_ops=2, max_ops=8, spare_ops=4, shared_inputs=False, hunting=True, patterns=()
+        )
+        for windows in map(Windows, filter(is_large, self._given)):
+            self._examples += [downsized(windows.part(window)) for window in windows.covering(_COMPILED_WIDTH)]
+        self._waiting = itertools.chain(
+            self._waiting, (each for each in self._given if is_large(each) and is_light(each))
         )
         has_inductor, is_cpp = self._backend.layer == INDUCTOR, self._backend.builds_cpp(order.device)
         self._patterns = inductor_patterns() if has_inductor else {}
@@ -49,7 +59,7 @@ class CompilerSource(GuidedSource):
         ):
             program = self._varied(seed.program, dynamic=False)
         theme, program = (None, program) if program else self._themed(order)
-        case = self._case(order, program if program in self._examples else self._with_calls(program))
+        case = self._case(order, program if program in (*self._examples, *self._given) else self._with_calls(program))
         count = choices.pick((1, 2, 4)) if self._variations and choices.chance(TUNING.settings_share) else 0
         settings = dict(sorted(choices.pick(self._variations) for _ in range(count)))
         return Candidate(replace(case, torch_config={**case.torch_config, **settings}), theme, parent=program)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 from magi_fuzz.domains.files.loading import file_spec, import_file
+from magi_fuzz.domains.files.whole import WholeProgram
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
 from magi_fuzz.stages import STAGES
@@ -26,10 +29,15 @@ def _read(example: Example, root: Path, layers: bool) -> tuple[Program, tuple[st
         return example, ()
     if isinstance(example, str | os.PathLike):
         path = portable(root / example, root)
-        return _import_file(path, root, layers), (file_spec(path),)
+        return _import_file(path, root, layers, as_seed=True), (file_spec(path),)
     if not (isinstance(example, tuple) and len(example) == 2 and callable(example[0])):
         raise UsageError(f"the example {example!r:.60} is not a file, a Program or a pair (function, inputs)")
-    return import_calls(example[0], [example[1]], dynamic=False, layers=layers), ()
+    function = example[0]
+    inputs: Any = example[1]
+    if isinstance(inputs, Mapping):
+        whole = WholeProgram(SimpleNamespace(program=function, example_inputs=lambda: example[1]), gradients=True)
+        function, inputs = whole.by_position(function), whole.calls()[-1]
+    return import_calls(function, [inputs], dynamic=False, layers=layers, as_seed=True), ()
 
 
 def load_examples(target: TargetName, files: Sequence[str], root: Path) -> tuple[list[Program], tuple[str, ...]]:

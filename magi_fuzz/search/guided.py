@@ -9,23 +9,26 @@ from pathlib import Path
 from magi_fuzz.backends.precision import settings_for
 from magi_fuzz.backends.registry import EAGER, find_backend
 from magi_fuzz.domains import domain_of
+from magi_fuzz.domains.tensor_programs.cutting import is_large
 from magi_fuzz.domains.tensor_programs.rules import is_valid
 from magi_fuzz.domains.tensor_programs.steps import without_unused_inputs
-from magi_fuzz.generators.motifs import LAYER_THEMES, PRODUCTION, SIZE_THEMES
-from magi_fuzz.generators.programs import PATTERN, Options, generate
-from magi_fuzz.generators.resizing import with_other_sizes
+from magi_fuzz.generators.motifs import ENGINE_THEMES, LAYER_THEMES, PRODUCTION, SIZE_THEMES
+from magi_fuzz.generators.programs import PATTERN, Options, engine_themes, generate
+from magi_fuzz.generators.resizing import with_other_sizes, with_tokens
 from magi_fuzz.generators.variation import grow, vary
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program
 from magi_fuzz.search import themes
-from magi_fuzz.search.aim import aimed, promising_themes, reads_traced_sizes
+from magi_fuzz.search.aim import aimed, custom_ops_for, promising_themes, reads_traced_sizes, with_dtypes_of_interest
 from magi_fuzz.search.examples import load_examples
+from magi_fuzz.search.neighbourhoods import Neighbourhoods
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.seeds import Seeds
 from magi_fuzz.search.source import Candidate, Source
 from magi_fuzz.search.sweeps import Sweeps
 from magi_fuzz.targets.dictionary import Dictionary
-from magi_fuzz.targets.loading import Pass, overloads
+from magi_fuzz.targets.loading import Pass, references_of
+from magi_fuzz.targets.op_contracts import OpContracts
 from magi_fuzz.trial.contract import contract_of
 from magi_fuzz.trial.verdict import Case, Verdict
 from magi_fuzz.tuning import TUNING
@@ -41,6 +44,8 @@ _FORMS = {
     "data-dependent-size": (0.2, 0.15),
 }
 _OTHER_FORMS = (0.12, 0.12)
+# Limits on tokens are nearly always powers of two.
+_TOKEN_COUNTS = sorted({*range(1, 13), *(2**power + step for power in range(4, 14) for step in (0, 1, 2))})
 
 
 class GuidedSource(Source):
@@ -51,15 +56,23 @@ class GuidedSource(Source):
         self._contract = contract = contract_of(passes, order.target.stage)
         self._stage = stage = contract.stage
         self._always_captured = stage.capture_every == 1
-        custom_ops = tuple(op for each in passes for given in each.target.custom_ops for op in overloads(given))
-        options = Options(3, 13, contract.dtypes, bool(contract.gradients), custom_ops=custom_ops)
+        examples, self._imports = load_examples(order.target, order.examples, root)
+        self._given = [domain_of(each).with_gradients(each, contract.gradients) for each in examples]
+        self._op_contracts = OpContracts([op for each in passes for op in references_of(each.target)], self._given)
+        options = Options(3, 13, contract.dtypes, bool(contract.gradients), ranks=contract.ranks)
+        options = replace(options, custom_ops=custom_ops_for(passes, dictionary))
+        options = with_dtypes_of_interest(options, passes, dictionary, self._given)
         options = replace(options, shared_inputs=stage.trains, training=contract.training, **stage.generator_options)
         if stage.holds_weights:
             modules = TUNING.weight_reader_module_share if _READS_WEIGHTS & dictionary.words else TUNING.module_share
             options = replace(options, modules=modules, weight_gradients=False, min_ops=2, max_ops=8)
         self._options = aimed(options, dictionary)
         self._themes = themes.DIRECT + (tuple(LAYER_THEMES) if stage.holds_weights else ())
+        self._themes += tuple(engine_themes(options))
         self._promising = promising_themes(self._options, dictionary)
+        self._promising += engine_themes(options) * (1 + len(self._promising))
+        self._token_counts = [count for count in _TOKEN_COUNTS if all(each.applies_to(count) for each in passes)]
+        self._has_range = any(each.has_range for each in passes) and bool(self._token_counts)
         if stage.holds_weights:
             self._promising += list(LAYER_THEMES)[:3] if self._options.layers else []
             if len(self._options.favoured) > 1:
@@ -67,8 +80,10 @@ class GuidedSource(Source):
             self._promising += ["computed-weight", "layer-block"] if _READS_WEIGHTS & dictionary.words else []
         unguarded = reads_traced_sizes(dictionary) or any(each.target.drops_guards for each in passes)
         self._symbolic_tries = TUNING.unguarded_symbolic_tries if unguarded else TUNING.symbolic_tries
-        examples, self._imports = load_examples(order.target, order.examples, root)
-        self._examples = [domain_of(each).with_gradients(each, contract.gradients) for each in examples]
+        # Those that are varied. A model's neighbourhoods join them as they are found.
+        self._examples = [each for each in self._given if not is_large(each)]
+        self._has_model = len(self._examples) < len(self._given)
+        self._neighbourhoods = Neighbourhoods(list(filter(is_large, self._given)), self._examples.append)
         self._seeds, self._waited = Seeds(self.choices), 0
         self._sweeps = Sweeps(self.choices, stage, dictionary)
         # Programs to try as they are, before any other.
@@ -76,13 +91,16 @@ class GuidedSource(Source):
 
     @property
     def examples(self) -> list[Program]:
-        return self._examples
+        return self._given
 
     def _still_fits(self, program: Program) -> bool:
         contract = self._contract
         is_within = domain_of(program).with_gradients(program, contract.gradients) == program
         is_within = is_within and (contract.training or not program.is_training)
-        return is_within and is_valid(program) and keeps_to(program, contract.dtypes)
+        return is_within and is_valid(program) and self._is_within(program)
+
+    def _is_within(self, program: Program, parent: Program | None = None) -> bool:
+        return keeps_to(program, self._contract.dtypes, parent) and self._op_contracts.allow(program)
 
     def kept(self) -> tuple[Program, ...]:
         rarest = sorted(self._seeds.kept, key=lambda seed: (not seed.fired, seed.visits))
@@ -106,11 +124,11 @@ class GuidedSource(Source):
                 options = replace(options, max_ops=6)
         else:
             options = replace(options, **self._stage.direct_options)
-        if inner in PRODUCTION | LAYER_THEMES or inner == PATTERN:
+        if inner in PRODUCTION | LAYER_THEMES | ENGINE_THEMES or inner == PATTERN:
             options = replace(options, min_ops=1, max_ops=4, spare_ops=40 if inner == PATTERN else 20)
         if order.for_compiler and self._backend.generator_options and choices.chance(TUNING.backend_options_share):
             options = replace(options, **self._backend.generator_options)
-        while not keeps_to(program := generate(choices, options), self._contract.dtypes):
+        while not self._is_within(program := generate(choices, options)):
             pass
         return program
 
@@ -126,7 +144,7 @@ class GuidedSource(Source):
                 change = grow if not dynamic and choices.chance(0.1 if self.has_fired else 0.7) else vary
                 program = change(choices, parent, options)
             # A capture with symbolic sizes is wasted on a program that runs at only one size.
-            if program and len(program.calls) > dynamic and keeps_to(program, self._contract.dtypes, parent):
+            if program and len(program.calls) > dynamic and self._is_within(program, parent):
                 alive = without_unused_inputs(program.without_dead_steps())
                 return alive if alive.steps and choices.chance(0.85) else program
         return None
@@ -172,16 +190,34 @@ class GuidedSource(Source):
         # A dear stage's captures are dearer still, so direct graphs get longer to fire the pass.
         number = self.number // 4 if self._stage.holds_weights else self.number
         theme = themes.choose_theme(choices, self.themes, number, capture)
-        is_redrawn = self._stage.holds_weights and theme not in themes.CAPTURED
+        is_redrawn = self._themes != themes.DIRECT and theme not in themes.CAPTURED
         return themes.choose_among(choices, self.themes, self._themes) if is_redrawn else theme
 
     def _next_waiting(self) -> Program | None:
         takes_offer = self.offered and self.number % TUNING.offer_every == 0
         return self.offered.pop() if takes_offer else next(self._waiting, None)
 
+    def _next_part(self) -> Program | None:
+        """Of a model."""
+        is_due = self._has_model and (not self._examples or self.choices.chance(TUNING.cutting_share))
+        return self._neighbourhoods.next() if is_due else None
+
+    def _in_range(self, program: Program) -> Program:
+        """Often with a number of tokens that the pass takes, and then mostly the least or the most."""
+        counts, choices = self._token_counts, self.choices
+        if not choices.chance(TUNING.ranged_share if counts[0] <= 4 else TUNING.ranged_share_if_needed):
+            return program
+        resized = with_tokens(
+            choices, program, choices.pick((counts[0], *counts[:3], counts[-1], choices.pick(counts)))
+        )
+        return resized if resized and self._is_within(resized, program) else program
+
     def next(self, order: SearchOrder) -> Candidate:
         choices, program, parent, theme = self.choices, self._next_waiting(), None, None
-        is_given, may_capture = program is not None, program in self._examples
+        may_capture = program in self._examples
+        if program is None and (program := self._next_part()):
+            may_capture = True
+        is_given = program is not None
         if not is_given and self._sweeps and choices.chance(TUNING.sweep_share):
             program = self._sweeps.next()
             program = program if program and self._still_fits(program) else None
@@ -197,11 +233,15 @@ class GuidedSource(Source):
             parent, theme = None, self._choose_theme(order)
             program = self._fresh(order, theme, theme in themes.CAPTURED or self._always_captured)
             may_capture = program.has_custom_ops
+        program = self._in_range(program) if self._has_range and not is_given else program
         captured = self._always_captured or program.dynamic or theme in themes.CAPTURED
         return Candidate(self._case(order, program), theme, parent, captured, may_capture, is_given)
 
     def feedback(self, candidate: Candidate, verdict: Verdict, reached: Set[int]) -> None:
         super().feedback(candidate, verdict, reached)
+        self._neighbourhoods.note(candidate.case.program, verdict.fired)
+        if is_large(candidate.case.program) and candidate.is_given:
+            return
         if verdict.fired and (candidate.theme or candidate.parent or candidate.is_given):
             self._sweeps.note_firing(candidate.case.program)
         # Variations of a failing program would mostly fail in the same way.

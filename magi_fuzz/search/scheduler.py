@@ -44,8 +44,8 @@ class Scheduler:
         self._compiled: set[frozenset[str]] = set()
         # Those that went to the compiled lane unjudged. Their verdicts come with the next order.
         self._handed_on: list[Candidate] = []
-        # The examples that have yet to be tried, with their names.
-        self._untried = list(zip(self._source.examples, example_names(order.examples, passes), strict=False))
+        # The examples that have yet to be tried, by their ids, with their names.
+        self._untried = dict(zip(map(id, self._source.examples), example_names(order.examples, passes), strict=False))
         self._silences: list[Silence] = []
 
     def run(self, order: SearchOrder, judge: Judge) -> SearchResult:
@@ -103,10 +103,9 @@ class Scheduler:
         if verdict.outcome not in (Outcome.UNBUILT, Outcome.INVALID):
             self._source.feedback(candidate, verdict, self._coverage.features)
         self._source.has_fired |= verdict.fired
-        if self._untried and candidate.case.program is self._untried[0][0]:
-            _, name = self._untried.pop(0)
-            if verdict.outcome is Outcome.IDLE and (silence := explain_silence(name, candidate.case, judge)):
-                self._silences.append(silence)
+        name = self._untried.pop(id(candidate.case.program), None)
+        if name and verdict.outcome is Outcome.IDLE and (silence := explain_silence(name, candidate.case, judge)):
+            self._silences.append(silence)
         return verdict
 
     def _traced_share(self) -> float:

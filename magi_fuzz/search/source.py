@@ -53,7 +53,7 @@ class Source:
 
     @property
     def examples(self) -> Sequence[Program]:
-        """The user's own, which come first and in this order."""
+        """The user's own, in the order in which they were given."""
         return ()
 
     def kept(self) -> tuple[Program, ...]:

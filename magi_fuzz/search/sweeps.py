@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 
-from magi_fuzz.domains.tensor_programs.steps import part_of
+from magi_fuzz.domains.tensor_programs.steps import Results, part_of
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.variation.sweep import swept
 from magi_fuzz.program.data import Program
@@ -42,7 +41,7 @@ class Sweeps:
             key = tuple(steps[each].op for each in (*feeders, at))
             if key not in self._done and (feeders or not is_fed_on):
                 self._done.add(key)
-                part = part_of(replace(spelled, calls=spelled.calls[-1:]), [*feeders, at])
+                part = part_of(spelled, Results(spelled), [*feeders, at])
                 positions = list(range(len(part.steps)))[::-1]
                 self._open.append(itertools.chain([part], swept(self._choices, part, positions)))
 

@@ -15,7 +15,7 @@ from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import INTEGERS
 from magi_fuzz.program.inputs import Shared
-from magi_fuzz.program.ops import resolve
+from magi_fuzz.program.ops import may_write, resolve
 from magi_fuzz.program.steps import Step, leaves
 from magi_fuzz.program.tensors import materialise, storage_key
 from magi_fuzz.stages.fakes import Fakes
@@ -131,10 +131,14 @@ class _Trace:
         self.gradients = [None if gradient is None else self._entry(gradient) for gradient in gradients]
 
 
+def _is_wait(target: Any) -> bool:
+    return str(target) == "_c10d_functional.wait_tensor.default"
+
+
 def _modules(trace: _Trace) -> list[GraphModule]:
     entries = trace.recorder.entries
     forward, backward = entries[: trace.forward_length], entries[trace.forward_length :]
-    effects = [entry for entry in forward if entry.target is aten._assert_async.msg]
+    effects = [entry for entry in forward if entry.target is aten._assert_async.msg or _is_wait(entry.target)]
     gradients = [entry for entry in trace.gradients if entry is not None]
     needed = live([*trace.outputs, *trace.writes, *effects, *gradients])
     forward_body, backward_body = (
@@ -162,7 +166,7 @@ class Aten(Stage):
 
     def build(self, program: Program, device: str) -> DirectGraphs:
         require_static(program)
-        if program.has_custom_ops:
+        if any(step.is_custom and (program.has_gradients or may_write(step)) for step in program.steps):
             raise NeedsRealCapture  # only AOTAutograd wraps those that write in `auto_functionalized`
         if any(isinstance(spec.data, Shared) for spec in program.tensor_inputs) and program.mutates:
             raise NeedsRealCapture  # AOTAutograd merges such inputs into one base

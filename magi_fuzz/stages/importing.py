@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
+from torch.utils._pytree import tree_leaves
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program import ops, placement
 from magi_fuzz.program.checked import check_defined, is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.form import check_form
-from magi_fuzz.program.inputs import BUFFER, CONSTANT, PARAMETER, Call, TensorInput
+from magi_fuzz.program.inputs import BUFFER, CONSTANT, PARAMETER, Call, Shared, TensorInput
 from magi_fuzz.program.steps import COND, WHILE_LOOP, Block, Constant, Ref, Step, map_leaves
 from magi_fuzz.program.tensors import as_inputs, duplicate, random_states
 from magi_fuzz.stages.pipeline import compile_function
@@ -24,6 +26,7 @@ from magi_fuzz.stages.pipeline import compile_function
 _IN_PLACE_ON_NUMBERS = {getattr(operator, f"i{name}"): getattr(operator, name) for name in ("add", "sub", "mul")}
 # Dynamo adds these for the sizes that depend on data, and adds them again when the Program is compiled.
 _BOOKKEEPING = frozenset({"_assert_scalar", "sym_constrain_range_for_size", "_check_is_size"})
+_LOGGING = frozenset({"_log_api_usage_once", "_record_function_enter_new", "_record_function_exit", "_check"})
 
 
 class NotImportable(UsageError):
@@ -53,6 +56,20 @@ def _plain(argument: Any) -> Any:
     return argument
 
 
+def _gives_unaided(node: Node, dtype: torch.dtype) -> bool:
+    """Whether the call has a result of this dtype without autocast."""
+    args, kwargs = map_arg((node.args, node.kwargs), _value)
+    function: Any = getattr(torch.Tensor, str(node.target)) if node.op == "call_method" else node.target
+    try:
+        with next(each for each in tree_leaves(args) if isinstance(each, torch.Tensor)).fake_mode:  # type: ignore[attr-defined]
+            result = tree_leaves(function(*args, **kwargs))[0]
+    except Exception:
+        return False
+    # A fake product lets mixed dtypes through.
+    is_product = re.search("mm|matmul|linear|conv|attention|einsum", str(node.target))
+    return bool(result.dtype == dtype and not is_product)
+
+
 class NodeReader:
     """Turns one graph's nodes into steps. `known` holds a Ref, or a tuple of them, for each node."""
 
@@ -64,12 +81,49 @@ class NodeReader:
         self.known |= attributes or {}
         self.steps: list[Step] = []
         self.outputs: tuple[str, ...] = ()
+        self._has_gradients, self._autocasts = True, [False]
         for node in module.graph.nodes:
             if node.op == "output":
                 returned = node.args[0] if isinstance(node.args[0], list | tuple) else (node.args[0],)
                 self.outputs = tuple(self.known[each].name for each in returned)
-            elif node.op.startswith("call") and getattr(node.target, "_opname", None) not in _BOOKKEEPING:
+            elif node.op.startswith("call") and not self._changes_mode(node):
                 self._read(node)
+
+    def _changes_mode(self, node: Node) -> bool:
+        """Or does nothing that a result shows."""
+        name = getattr(node.target, "_opname", None) or getattr(node.target, "__name__", "")
+        if name == "_set_grad_enabled":
+            self._has_gradients = bool(node.args[0])
+        elif name == "_enter_autocast":
+            self._autocasts.append(bool((*node.args, True, True)[2]))
+        elif name == "_exit_autocast":
+            self._autocasts.pop()
+        else:
+            return name in _BOOKKEEPING | _LOGGING
+        return True
+
+    def _converted(self, operand: Ref, method: str, *arguments: Any) -> Ref:
+        self.steps.append(Step(f"Tensor.{method}", (operand, *arguments), {}, name := next(self._names)))
+        return Ref(name)
+
+    def _operands_in_mode(self, node: Node) -> dict[str, Ref]:
+        """As `no_grad` and autocast leave them. Whatever its rule for an op, autocast casts to the result's dtype."""
+        if self._has_gradients and not self._autocasts[-1]:
+            return {}
+        result = next(iter(tree_leaves(_value(node))), None)
+        tensors = {each: value for each in node.all_input_nodes if isinstance(value := _value(each), torch.Tensor)}
+        if not isinstance(result, torch.Tensor):
+            return {}
+        is_cast = self._autocasts[-1] and result.is_floating_point() and not _gives_unaided(node, result.dtype)
+        found = {}
+        for each, value in tensors.items():
+            operand = self.known[each]
+            if value.requires_grad and not self._has_gradients:
+                operand = self._converted(operand, "detach")
+            if is_cast and value.is_floating_point() and value.dtype != result.dtype:
+                operand = self._converted(operand, "to", as_literal(result.dtype))
+            found[self.known[each].name] = operand
+        return found
 
     def _argument(self, argument: Any) -> Any:
         def leaf(each: Any) -> Any:
@@ -116,6 +170,7 @@ class NodeReader:
             self.known[node] = source[self._argument(node.args[1])]
             return
         step, value = self._call(node), _value(node)
+        step = step.substituted(self._operands_in_mode(node))
         if value is None:
             self.steps.append(step)
         elif ops.is_in_place(replace(step, result="any")) and not isinstance(value, list | tuple):
@@ -141,10 +196,10 @@ def _size_queries(module: GraphModule) -> dict[int, tuple[int, int]]:
     return {at: places[str(v)] for at, v in enumerate(values) if isinstance(v, torch.SymInt) and str(v) in places}
 
 
-def _program(module: GraphModule, calls: Sequence[Sequence[Any]], dynamic: bool) -> Program:
+def _program(module: GraphModule, calls: Sequence[Call], dynamic: bool, prefix: str) -> Program:
     inputs, sizes = module.graph.find_nodes(op="placeholder"), _size_queries(module)
-    names = [f"x{position}" for position in range(len(inputs))]
-    reader = NodeReader(module, list(map(Ref, names)), (f"v{number}" for number in itertools.count()))
+    names = [f"{prefix}x{position}" for position in range(len(inputs))]
+    reader = NodeReader(module, list(map(Ref, names)), (f"{prefix}v{number}" for number in itertools.count()))
     needed = {name for step in reader.steps for name in step.reads} | set(reader.outputs)
     queries = [
         Step("Tensor.size", (Ref(names[owner]), dim), {}, names[at])
@@ -153,10 +208,10 @@ def _program(module: GraphModule, calls: Sequence[Sequence[Any]], dynamic: bool)
     ]
     needed = (needed | {query.reads[0] for query in queries}) - {names[at] for at in sizes}
 
-    def call(arguments: Sequence[Any]) -> Call:
-        return as_inputs({name: value for name, value in zip(names, arguments, strict=True) if name in needed})
-
-    return Program(tuple(map(call, calls)), (*queries, *reader.steps), reader.outputs, dynamic)
+    stored = [spec.data for call in calls for spec in call.values() if isinstance(spec, TensorInput)]
+    needed |= {each.name for each in stored if isinstance(each, Shared)}
+    kept = tuple({name: spec for name, spec in call.items() if name in needed} for call in calls)
+    return Program(kept, (*queries, *reader.steps), reader.outputs, dynamic)
 
 
 def roles_in(model: Any) -> dict[int, tuple[str, str]]:
@@ -187,19 +242,35 @@ def _with_state(program: Program, roles: dict[str, tuple[str, str]]) -> Program:
         check_form(stateful)
     except UsageError:
         return program
-    return stateful if not state or is_defined(stateful) else program
+    return stateful if not (state and program.mutates) or is_defined(stateful) else program
 
 
-def import_with_dynamo(function: Callable[..., Any], calls: Sequence[Sequence[Any]], dynamic: bool) -> Program:
-    """Of the calls, it keeps those that Dynamo runs on the same graph as the last. Raises NotImportable."""
-    seen: list[tuple[GraphModule, list[Any]]] = []
+def _side_by_side(parts: Sequence[Program]) -> Program:
+    call = {name: spec for part in parts for name, spec in part.calls[-1].items()}
+    steps = tuple(step for part in parts for step in part.steps)
+    return Program((call,), steps, tuple(name for part in parts for name in part.outputs))
+
+
+def import_with_dynamo(
+    function: Callable[..., Any], calls: Sequence[Sequence[Any]], dynamic: bool, in_pieces: bool = False
+) -> Program:
+    """Of the calls, it keeps those that Dynamo runs on the same graph as the last. Raises NotImportable.
+
+    With `in_pieces` the function may break the graph. The Program then holds its graphs side by side.
+    """
+    # For each graph, with the one that ran last at the end: the prefix of its names, and its calls.
+    seen: dict[GraphModule, tuple[str, list[Call]]] = {}
     held, roles = roles_in(function), dict[str, tuple[str, str]]()
 
     def record(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         def run(*arguments: Any) -> Any:
-            seen.append((module, duplicate(arguments)))
-            roles.clear()
-            roles.update({f"x{at}": held[id(each)] for at, each in enumerate(arguments) if id(each) in held})
+            new = f"g{len(seen)}" if in_pieces else "", list[Call]()
+            prefix, earlier = seen.pop(module, new)
+            named = {f"{prefix}x{at}": each for at, each in enumerate(arguments)}
+            seen[module] = prefix, [*earlier, as_inputs(named)]
+            if not in_pieces:
+                roles.clear()
+            roles.update({name: held[id(each)] for name, each in named.items() if id(each) in held})
             before, results = random_states(), module(*duplicate(arguments))
             if random_states() != before:
                 raise NotImportable("it draws random numbers")
@@ -209,13 +280,14 @@ def import_with_dynamo(function: Callable[..., Any], calls: Sequence[Sequence[An
 
     try:
         torch._dynamo.reset()
-        compiled = compile_function(function, record, dynamic)
+        compiled = compile_function(function, record, dynamic, fullgraph=not in_pieces)
         for arguments in calls:
             compiled(*arguments)
         if not seen:
             raise NotImportable("it has no tensor operation")
-        module = seen[-1][0]
-        program = _program(module, [arguments for graph, arguments in seen if graph is module], dynamic)
+        graphs = list(seen.items())[0 if in_pieces else -1 :]
+        parts = [_program(module, given, dynamic, prefix) for module, (prefix, given) in graphs]
+        program = _side_by_side(parts) if in_pieces else parts[0]
         check_form(program)
         check_defined(program)
     except NotImportable:

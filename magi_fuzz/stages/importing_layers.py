@@ -126,12 +126,21 @@ def _with_layers(original: torch.nn.Module, calls: Sequence[Sequence[Any]], dyna
 
 
 def import_calls(
-    function: Callable[..., Any], calls: Sequence[Sequence[Any]], dynamic: bool, layers: bool = True
+    function: Callable[..., Any],
+    calls: Sequence[Sequence[Any]],
+    dynamic: bool,
+    layers: bool = True,
+    as_seed: bool = False,
 ) -> Program:
-    """With `layers`, a module keeps them where it can. Raises NotImportable."""
+    """With `layers`, a module keeps them where it can. A seed may have graph breaks. Raises NotImportable."""
     if layers and isinstance(function, torch.nn.Module):
         try:
             return _with_layers(function, calls, dynamic)
         except Exception as error:
             placement.require_usable(error)
-    return import_with_dynamo(function, calls, dynamic)
+    try:
+        return import_with_dynamo(function, calls, dynamic)
+    except NotImportable:
+        if not as_seed:
+            raise
+    return import_with_dynamo(function, calls[-1:], dynamic=False, in_pieces=True)

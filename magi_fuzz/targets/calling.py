@@ -15,6 +15,7 @@ from torch.fx.passes.infra.pass_manager import PassManager
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.targets.exported import in_place_of, module_of, program_of
+from magi_fuzz.targets.ranges import range_for
 
 _MODULE_PARAMETERS = ("gm", "graph_module", "module", "mod", "model")
 
@@ -83,7 +84,10 @@ def wrapped(result: Any, graph: Any) -> Any:
 
 def call_pass(function: Any, takes: str, module: Any, *args: Any, **kwargs: Any) -> Any:
     graph, program = module.graph, program_of(module)
-    if hasattr(function, "is_applicable"):
+    if hasattr(function, "is_applicable_for_range"):
+        if range_for(function, module) is None:
+            return module
+    elif hasattr(function, "is_applicable"):
         names = list(inspect.signature(function.is_applicable).parameters)
         if not function.is_applicable(*[None if name == "shape" else graph for name in names[:2]]):
             return module

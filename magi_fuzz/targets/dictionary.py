@@ -199,6 +199,8 @@ class _Reader:
             self._note_op(name.partition(".")[0], dialect, item)
         elif kind is str:
             self._note_text(value, item)
+        elif kind is torch.dtype:
+            self._found.words.add(str(value).removeprefix("torch."))
         elif kind in (int, float):
             self._found.numbers.update([value] if math.isfinite(value) else [])
         elif issubclass(kind, type) and value in _LAYERS.values():

@@ -17,10 +17,13 @@ from torch.fx import GraphModule
 from magi_fuzz.errors import UsageError
 from magi_fuzz.fields import plain_name
 from magi_fuzz.kir.kernel import Kernel
+from magi_fuzz.oracles.references import add_reference
 from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
 from magi_fuzz.program import ops
 from magi_fuzz.program.data import Program
+from magi_fuzz.ranks.group import join_group
 from magi_fuzz.targets import calling
+from magi_fuzz.targets.ranges import WIDEST, compile_range, range_for
 from magi_fuzz.targets.search_path import SEARCH_PATH
 from magi_fuzz.targets.spec import explain, import_object, locate, suggestion
 from magi_fuzz.targets.target import Target
@@ -74,6 +77,20 @@ class Pass:
         return self.target.idempotent or getattr(self.function, "idempotent", False) is True
 
     @property
+    def has_range(self) -> bool:
+        return hasattr(self.function, "is_applicable_for_range")
+
+    def applies_to(self, tokens: int) -> bool:
+        """To a graph that is compiled for just this many."""
+        if not self.has_range or self.is_made_for_each:
+            return True
+        try:
+            with _context(self.target, only := compile_range(tokens, tokens)):
+                return bool(self.function.is_applicable_for_range(only))
+        except Exception as error:
+            raise UsageError(f"`is_applicable_for_range` of {self.spec} raises {explain(error)}") from None
+
+    @property
     def doubt(self) -> str | None:
         if self.takes is None:
             return (
@@ -85,8 +102,11 @@ class Pass:
         target = self.target
         self.put_first()
         try:
-            with target.context(), _guards_dropped() if target.drops_guards else contextlib.nullcontext():
+            with _context(target):
                 function = calling.constructed(self.function, module) if self.is_made_for_each else self.function
+                # Here, so that its guards are kept.
+                tokens = range_for(function, module) if _takes_range(target.context) or self.has_range else None
+            with _context(target, tokens), _guards_dropped() if target.drops_guards else contextlib.nullcontext():
                 result: GraphModule = calling.call_pass(
                     function, self.takes or "graph", module, *target.args, **target.kwargs
                 )
@@ -136,7 +156,7 @@ class Pass:
     def on_kernel(self, kernel: Kernel) -> Kernel:
         self.put_first()
         for each in (*self.before, self, *self.after):
-            with self._preparing() if each in self.before else contextlib.nullcontext(), each.target.context():
+            with self._preparing() if each in self.before else contextlib.nullcontext(), _context(each.target):
                 returned = each.function(kernel, *each.target.args, **each.target.kwargs)
             kernel = returned if isinstance(returned, Kernel) else kernel
         return kernel
@@ -144,6 +164,17 @@ class Pass:
     def renewed(self) -> Pass:
         """With a new instance, if it was named by its class."""
         return replace(self, function=_built(self.target)) if inspect.isclass(self.target.run) else self
+
+
+@functools.lru_cache(64)
+def _takes_range(context: Callable[..., Any]) -> bool:
+    return "compile_range" in inspect.signature(context).parameters
+
+
+def _context(target: Target, tokens: Any = None) -> Any:
+    if _takes_range(target.context):
+        return target.context(compile_range=tokens or compile_range(1, WIDEST))
+    return target.context()
 
 
 @contextlib.contextmanager
@@ -163,7 +194,7 @@ def _built(target: Target) -> Any:
     if calling.takes_program(make):
         inspect.signature(make).bind(**calling.supplied(make, 0))
         return make
-    with target.context(), torch._inductor.config.patch(dict(target.inductor)):
+    with _context(target), torch._inductor.config.patch(dict(target.inductor)):
         return make()
 
 
@@ -176,14 +207,28 @@ def _what_it_takes(spec: str, target: Target, function: Any) -> str | None:
     return target.takes or "module"
 
 
-def overloads(custom_op: Any) -> list[Any]:
+def overloads(custom_op: Any, field: str = "custom_ops") -> list[Any]:
     """Of what `custom_op` returns, of `torch.ops.space.name` or of one overload."""
     found = getattr(custom_op, "_opoverload", custom_op)
     if isinstance(found, torch._ops.OpOverloadPacket):
         return [getattr(found, name) for name in found.overloads()]
     if not isinstance(found, torch._ops.OpOverload):
-        raise UsageError(f"custom_ops holds {custom_op!r:.60}, which is not an op such as torch.ops.mylib.my_op")
+        raise UsageError(f"{field} holds {custom_op!r:.60}, which is not an op such as torch.ops.mylib.my_op")
     return [found]
+
+
+def references_of(target: Target) -> dict[Any, Callable[..., Any]]:
+    return {op: each for given, each in target.references.items() for op in overloads(given, "references")}
+
+
+def _set_up(target: Target) -> None:
+    """Before the pass is constructed, since that may trace its patterns."""
+    if target.ranks > 1:
+        join_group(target.ranks)
+    for op, reference in references_of(target).items():
+        add_reference(op, reference)
+    custom_ops = [op for each in target.custom_ops for op in overloads(each)]
+    ops.trust(op._schema.name for op in (*custom_ops, *references_of(target)))
 
 
 def as_pass(named: Any, spec: str = "the pass") -> Pass:
@@ -197,6 +242,7 @@ def as_pass(named: Any, spec: str = "the pass") -> Pass:
         if name not in known:
             raise UsageError(f"{spec}: Inductor has no setting {name!r}.{suggestion(name, list(known))}")
     try:
+        _set_up(target)
         function = _built(target)
     except UsageError as error:
         raise UsageError(f"cannot load {spec}: {error}") from None
@@ -206,7 +252,6 @@ def as_pass(named: Any, spec: str = "the pass") -> Pass:
     if inner := next(filter(None, (adapt(function) for adapt in ADAPTERS)), None):  # as in `Target(table, ...)`
         described = replace(target, run=inner.run, factory=inner.factory, stage=target.stage or inner.stage)
         return replace(as_pass(described, spec), named=named)
-    ops.trust(op._schema.name for each in target.custom_ops for op in overloads(each))
     takes = _what_it_takes(spec, target, function)
     before, after = (
         tuple(as_pass(each, f"a pass {side} {spec}") for each in getattr(target, side)) for side in ("before", "after")

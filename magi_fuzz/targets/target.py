@@ -15,7 +15,10 @@ from magi_fuzz.program.dtypes import DTYPES, checked_names, dtype_name
 if TYPE_CHECKING:
     import torch
 
-Example = str | os.PathLike[str] | Program | tuple[Callable[..., Any], Sequence[Any]]
+Example = str | os.PathLike[str] | Program | tuple[Callable[..., Any], Sequence[Any] | Mapping[str, Any]]
+
+# A repro script starts a process for each.
+_MOST_RANKS = 16
 
 
 def _listed(value: Any) -> tuple[Any, ...]:
@@ -39,8 +42,8 @@ class Target:
     # Given to each call, after the graph.
     args: Sequence[Any] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
-    # Entered around the construction of the pass, and around each call.
-    context: Callable[[], AbstractContextManager[Any]] = nullcontext
+    # Entered around the construction of the pass, and around each call. It may take the `compile_range`.
+    context: Callable[..., AbstractContextManager[Any]] = nullcontext
     # Settings of `torch._inductor.config`.
     inductor: Mapping[str, Any] = field(default_factory=dict)
     # Passes that make the graph which this one expects, and passes that finish its work.
@@ -50,6 +53,10 @@ class Target:
     examples: Sequence[Example] = ()
     # Ops from `torch.library` that generated programs call.
     custom_ops: Sequence[Any] = ()
+    # For each such op, a function in plain torch that takes the same arguments and means the same.
+    references: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
+    # With more than one, programs hold functional collectives, and run on so many ranks.
+    ranks: int = 1
     dtypes: Collection[torch.dtype] | None = None
     # Without them, every layer is also in eval mode.
     gradients: bool = True
@@ -77,6 +84,10 @@ class Target:
         checked_names(self.dtype_names)
         if isinstance(self.context, AbstractContextManager) or not callable(self.context):
             raise ValueError("context is entered many times, so give a function that makes one: lambda: my_context()")
+        if not isinstance(self.references, Mapping) or not all(map(callable, self.references.values())):
+            raise ValueError("references is a dict from each op to a function, as in {torch.ops.mylib.my_op: my_op}")
+        if type(self.ranks) is not int or not 1 <= self.ranks <= _MOST_RANKS:
+            raise ValueError(f"ranks is {self.ranks!r}, but must be a whole number from 1 to {_MOST_RANKS}")
         if min(self.rtol, self.atol) < 0:
             raise ValueError("rtol and atol must not be negative")
 

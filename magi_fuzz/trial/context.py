@@ -6,7 +6,7 @@ import contextlib
 import textwrap
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,9 @@ from magi_fuzz.backends.precision import apply_settings
 from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.domains.domain import Runnable
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, full_disk
-from magi_fuzz.oracles import structure
+from magi_fuzz.oracles import references, structure
 from magi_fuzz.oracles.behaviour import Comparison, differences
-from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.oracles.difference import Difference, Undecided
 from magi_fuzz.oracles.observation import Cotangent, Observation, cotangent, observe, ramp_cotangent
 from magi_fuzz.program import placement
 from magi_fuzz.program.defined import UndefinedBehaviour
@@ -109,6 +109,8 @@ class TrialOptions:
     coverage: Coverage | None = None
     # Kinds of difference that are not looked for.
     ignored: frozenset[str] = frozenset()
+    # Whether a fixed tolerance stands in for the rounding oracle. A failure is then only a reason to look closer.
+    is_rough: bool = False
 
 
 @dataclass
@@ -126,6 +128,8 @@ class Context:
     exhaustive: bool = False
     found: list[Failed] = field(default_factory=list)
     phase: Phase = field(default=Phase.OURS, init=False)
+    # Those that have yet to be compared with their references.
+    _kernel_calls: list[references.KernelCall] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         case, root = self.case, self.options.root
@@ -181,7 +185,8 @@ class Context:
     def running(self, phase: Phase) -> Iterator[None]:
         previous = self.phase
         self.enter(phase)
-        yield
+        with references.recording(self._kernel_calls if phase is Phase.REWRITTEN else []):
+            yield
         placement.synchronize(self.case.device)
         self.enter(previous)  # not on an error: if that is fatal, the phase says whose it was
 
@@ -189,7 +194,8 @@ class Context:
     def reference(self) -> Iterator[None]:
         """Around code that runs the program as written, whose errors mean that there is nothing to compare with."""
         try:
-            yield
+            with references.recording(self._kernel_calls):
+                yield
             placement.synchronize(self.case.device)
         except Exception as error:
             screen(error)
@@ -202,18 +208,24 @@ class Context:
         rerun: Callable[[], Observation],
         parameters: tuple[str, ...] | None = None,
         fused: bool = False,
+        rank: int | None = None,
     ) -> None:
         """Raises Failed. With `parameters`, a graph is being judged apart from the program."""
         contract, names = self.contract, parameters or self.runnable.parameters
         phase = Phase.COMPILER if fused else Phase.REWRITTEN
+        if self._kernel_calls and not fused:
+            self._compare_kernels()
         left_to_inductor = contract.stage.is_lowered and not fused
-        waived = self.options.ignored.union(contract.waived, ["stride"] if left_to_inductor else [])
+        waived = self.options.ignored.union(contract.waived, ["stride"] if left_to_inductor or rank is not None else [])
         # Such a stage has changed these already, and the pass lane has judged what the pass did to them.
         waived = waived.union(_LAYOUT if fused and self.passes and not contract.stage.follows_eager else ())
         fused = fused or left_to_inductor
         comparison = Comparison(expected, actual, names, rerun, fused, waived, contract.rtol, contract.atol)
+        comparison.is_rough = self.options.is_rough
         comparison.copied = self.runnable.state if contract.stage.holds_weights and parameters is None else ()
         for difference in differences(comparison):
+            if rank is not None:
+                difference = replace(difference, title=f"on rank {rank}, {difference.title}", rank=rank)
             failed = Failed(difference, phase, in_graph=parameters is not None)
             failed.call = self.call
             if not self.exhaustive and not difference.is_excused:
@@ -221,6 +233,16 @@ class Context:
             self.found.append(failed)
         if comparison.undecided is not None:
             self.undecided = first_line(comparison.undecided)
+
+    def _compare_kernels(self) -> None:
+        calls, self._kernel_calls = self._kernel_calls, []
+        try:
+            found = references.kernel_fault(calls, self.contract.rtol, self.contract.atol)
+        except Undecided as reason:
+            self.undecided = first_line(reason)
+        else:
+            if found and found.kind not in self.contract.waived:
+                raise Failed(found, Phase.REWRITTEN)
 
     def require_same_meaning(self, eager: Observation, captured: Observation, rerun: Callable[[], Observation]) -> None:
         comparison = Comparison(eager, captured, self.runnable.parameters, rerun, fused=True, waived=_LAYOUT)

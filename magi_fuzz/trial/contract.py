@@ -41,6 +41,7 @@ class Contract:
     waived: frozenset[str]
     rtol: float
     atol: float
+    ranks: int
 
 
 def contract_of(passes: Sequence[Pass], stage_name: str | None) -> Contract:
@@ -64,13 +65,15 @@ def contract_of(passes: Sequence[Pass], stage_name: str | None) -> Contract:
     dtypes = tuple(name for name in DTYPES if all(name in target.dtype_names for target in targets))
     if not dtypes:
         raise UsageError(f"the passes {', '.join(each.spec for each in passes)} have no dtype in common")
+    ranks = max((target.ranks for target in targets), default=1)
     return Contract(
         stage,
         dtypes,
-        most if stage.trains and training else Gradients.NONE,
+        most if stage.trains and training and ranks == 1 else Gradients.NONE,
         training,
         {name: value for target in targets for name, value in target.inductor.items()},
         frozenset(kind for target in targets for kind in target.waive).union(stage.unobserved),
         sum(target.rtol for target in targets),
         sum(target.atol for target in targets),
+        ranks,
     )

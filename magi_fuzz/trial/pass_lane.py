@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from torch.fx import GraphModule
 
@@ -13,16 +13,17 @@ from magi_fuzz.oracles.structure import MetaWatch
 from magi_fuzz.program.placement import synchronize
 from magi_fuzz.program.snapshot import Snapshot
 from magi_fuzz.program.tensors import duplicate, materialise
-from magi_fuzz.stages.stage import NeedsRealCapture, recompiled
+from magi_fuzz.stages.stage import DirectGraphs, NeedsRealCapture, recompiled
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, first_line, screen
 from magi_fuzz.trial.rewriting import Rewrite, Rewriter
 from magi_fuzz.trial.verdict import NEEDS_LOWERING, Outcome, Phase
 
+T = TypeVar("T")
 # Runs one callable for each graph, on fresh inputs.
 Run = Callable[[Sequence[Callable[..., Any]]], Observation]
 
 
-def _run_rewritten(context: Context, run: Callable[[], Observation], in_graph: bool = False) -> Observation:
+def run_rewritten(context: Context, run: Callable[[], T], in_graph: bool = False) -> T:
     try:
         with context.running(Phase.REWRITTEN):
             return run()
@@ -42,7 +43,7 @@ def _judge_graphs(
     strides = not (stage.is_lowered or "stride" in stage.unobserved)  # Inductor works them out again
     meta = MetaWatch(strides)
     watched = [functools.partial(rewrite.after, watch=meta) for rewrite in rewrites]
-    actual = _run_rewritten(context, lambda: run(watched), in_graph)
+    actual = run_rewritten(context, lambda: run(watched), in_graph)
     context.compare(expected, actual, lambda: run(originals), names)
     if meta and "stale-meta" not in context.contract.waived:
         earlier = MetaWatch(strides)
@@ -51,17 +52,22 @@ def _judge_graphs(
             raise Failed(difference, Phase.REWRITTEN, in_graph)
 
 
-def judge_direct(context: Context, rewriter: Rewriter) -> None:
-    """On graphs built without torch.compile. Raises Failed, NoVerdict or NeedsRealCapture."""
-    program, device = context.case.program, context.case.device
+def built_directly(context: Context, rewriter: Rewriter) -> DirectGraphs:
+    """Raises NeedsRealCapture."""
     try:
-        graphs = rewriter.stage.build(program, device)
-        synchronize(device)
+        graphs = rewriter.stage.build(context.case.program, context.case.device)
+        synchronize(context.case.device)
     except NeedsRealCapture:
         raise
     except Exception as error:  # the real pipeline will say whether eager or our own building is at fault
         screen(error)
         raise NeedsRealCapture from error
+    return graphs
+
+
+def judge_direct(context: Context, rewriter: Rewriter) -> None:
+    """On graphs built without torch.compile. Raises Failed, NoVerdict or NeedsRealCapture."""
+    program, device, graphs = context.case.program, context.case.device, built_directly(context, rewriter)
     rewrites = [rewriter(module) for module in graphs.modules]
 
     def run(each: Sequence[Callable[..., Any]]) -> Observation:
@@ -71,7 +77,7 @@ def judge_direct(context: Context, rewriter: Rewriter) -> None:
         _judge_graphs(context, rewrites, run)
 
 
-class _Switch:
+class Switch:
     """A compiler that applies the pass, and whose result runs the graph from before it or from after."""
 
     def __init__(self, context: Context, rewriter: Rewriter) -> None:
@@ -105,10 +111,13 @@ def _judge_captured_graph(context: Context, rewrite: Rewrite, arguments: list[An
     if not (context.runnable.has_gradients or stage.is_lowered or stage.holds_weights):
         names = tuple(row.node.name for row in rewrite.before.rows if row.op == "placeholder")
         _judge_graphs(context, [rewrite], lambda graphs: context.observe(graphs[0], duplicate(arguments)), names)
-        return
+    else:
+        # What a forward graph saves is no result, a decomposed graph hides where rounding may happen, and one that
+        # holds its weights has been judged as it is.
+        judge_metadata(context, rewrite, arguments)
 
-    # What a forward graph saves is no result, a decomposed graph hides where rounding may happen, and one that holds
-    # its weights has been judged as it is. So only the metadata is judged graph by graph.
+
+def judge_metadata(context: Context, rewrite: Rewrite, arguments: list[Any]) -> None:
     def run(graphs: Sequence[Callable[..., Any]]) -> Observation:
         graphs[0](*[value.detach() if hasattr(value, "detach") else value for value in duplicate(arguments)])
         return Observation((), (), (), ())
@@ -133,7 +142,7 @@ def _can_be_captured(context: Context) -> bool:
 
 def judge_captured(context: Context, rewriter: Rewriter) -> None:
     """Inside the real pipeline, with the pass at its real hook. Raises Failed or NoVerdict."""
-    runnable, stage, switch = context.runnable, rewriter.stage, _Switch(context, rewriter)
+    runnable, stage, switch = context.runnable, rewriter.stage, Switch(context, rewriter)
     can_switch = stage.hooks_gradients or not runnable.has_gradients
     original = context.traced(stage.hook(switch if can_switch else plainly))
     capturer = f"stage {stage.name}" if stage.holds_weights else "torch.compile"
@@ -158,7 +167,7 @@ def judge_captured(context: Context, rewriter: Rewriter) -> None:
         if rewriter.fired and not stage.follows_eager:
             context.require_same_meaning(eager, expected, rerun)
         if rewriter.fired or not can_switch:
-            actual = _run_rewritten(context, functools.partial(run, use_rewritten=True))
+            actual = run_rewritten(context, functools.partial(run, use_rewritten=True))
             if rewriter.fired:
                 context.compare(expected, actual, rerun)
     for context.call, rewrite, arguments in switch.calls:

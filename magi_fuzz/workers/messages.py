@@ -27,15 +27,15 @@ class Plan:
     notes: tuple[str, ...] = ()
     # Whether a pass has sets in its code, and so may well depend on the order of hashes.
     has_sets: bool = False
-    # The stages whose graphs never go on to a backend.
-    uncompiled: tuple[str, ...] = ()
+    # The targets whose graphs never go on to a backend.
+    uncompiled: tuple[TargetName, ...] = ()
 
     def shuffles(self, target: TargetName) -> bool:
         """Whether each case gets this target's passes in an order of its own."""
         return self.random_orders and len(target.passes) > 1
 
     def backend_for(self, target: TargetName) -> str:
-        backend = EAGER if target.stage in self.uncompiled else self.backend
+        backend = EAGER if target in self.uncompiled else self.backend
         return backend_for(target.domain.artifact, backend, self.devices[0])
 
 

@@ -96,7 +96,7 @@ def _fitted(plan: Plan, settings: Settings) -> Plan:
     unfit = [
         target
         for target, backend in zip(plan.targets, backends, strict=True)
-        if not backend_named(backend).compiles and target.stage not in plan.uncompiled
+        if not backend_named(backend).compiles and target not in plan.uncompiled
     ]
     compiles = backend_named(plan.backend).compiles
     if compiles and any(target.domain.artifact == "graphs" for target in unfit):
@@ -144,5 +144,5 @@ def make_plan(settings: Settings, usable: Sequence[str], judge: Judge) -> Plan:
     passes = functions_of(load_pass(spec, settings.root) for group in groups for spec in group)
     read = read_dictionary(passes)
     plan = replace(plan, notes=tuple(dict.fromkeys(notes + read.notes)), has_sets=read.has_sets)
-    uncompiled = tuple(name for name, each in STAGES.items() if not each.is_compiled)
+    uncompiled = tuple(target for target in plan.targets if not judge.subject(target).is_compiled(target))
     return _fitted(replace(plan, uncompiled=uncompiled), settings)

@@ -30,6 +30,7 @@ from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.program import placement
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.reducer import reduce
+from magi_fuzz.reduce.regions import failing_region
 from magi_fuzz.reduce.stale_state import shortest_history
 from magi_fuzz.search.orders import SearchOrder, SearchResult
 from magi_fuzz.search.scheduler import Scheduler
@@ -133,9 +134,9 @@ class Service:
         verdict = self._judge(timeout, case.device).direct(case)
         return verdict.failure if verdict else None
 
-    def read(self, path: str, target: TargetName, device: str) -> Case | str:
-        """A program file as a case, or why it cannot be one."""
-        devices.select(device)
+    def read(self, path: str, target: TargetName, device: str, timeout: float) -> Case | str:
+        """A program file as a case, or why it cannot be one. If a model fails, the case is the part that does."""
+        judge = self._judge(timeout, device)
         contract = contract_of([load_pass(spec, self._root) for spec in target.passes], target.stage)
         try:
             program = import_file(path, self._root, layers=contract.stage.holds_weights)
@@ -144,6 +145,8 @@ class Service:
         imports = () if define_all_ops(target.passes, program, self._root) else (file_spec(path),)
         program = domain_of(program).with_gradients(program, contract.gradients)
         case = Case(program, target, registry.EAGER, device, precision.settings_for(device), imports)
+        if judge.subject(target).has_pass_lane:
+            case = failing_region(case, judge) or case
         try:
             check_size(case)  # or it could be saved, and never read
         except UsageError as reason:

@@ -26,7 +26,7 @@ def open_file(path: str, root: Path, gradients: Gradients = Gradients.INPUTS_AND
         raise UsageError(f"cannot make the inputs of {path}: {explain(error)}") from None
 
 
-def import_file(path: str, root: Path, layers: bool = True) -> Program:
+def import_file(path: str, root: Path, layers: bool = True, as_seed: bool = False) -> Program:
     """Raises NotImportable, or another UsageError if the file itself is at fault."""
     whole = open_file(path, root)
     for call in range(whole.call_count):
@@ -34,4 +34,5 @@ def import_file(path: str, root: Path, layers: bool = True) -> Program:
             whole.eager(*whole.arguments(call))
         except Exception as error:
             raise UsageError(f"{path} fails with no compiler at all: {explain(error)}") from None
-    return import_calls(import_module(file_spec(path), root).program, whole.calls(), whole.dynamic, layers)
+    program = whole.by_position(import_module(file_spec(path), root).program)
+    return import_calls(program, whole.calls(), whole.dynamic, layers, as_seed)

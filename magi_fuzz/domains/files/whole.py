@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections.abc
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +16,7 @@ class WholeProgram:
 
     def __init__(self, file: Any, gradients: bool, trains_weights: bool = True) -> None:
         self._file, self._gradients, self.dynamic = file, gradients, bool(getattr(file, "DYNAMIC", False))
-        self._program, self._state = file.program, {}
+        self._program, self._state, self.keywords = file.program, {}, list[str]()
         if isinstance(file.program, torch.nn.Module):
             if not (gradients and trains_weights):
                 self._program = copy.deepcopy(file.program).requires_grad_(False)
@@ -28,7 +30,33 @@ class WholeProgram:
     def calls(self) -> list[Any]:
         torch.manual_seed(0)
         calls = [*getattr(self._file, "earlier_calls", list)(), self._file.example_inputs()]
-        return [call if isinstance(call, tuple | list) else (call,) for call in calls]
+        return [call if isinstance(call, tuple | list) else self.positional(call) for call in calls]
+
+    def positional(self, given: Any) -> Any:
+        """A dict whose keys name the program's parameters gives its keywords. Their names are then in `keywords`."""
+        signature = inspect.signature(getattr(self._program, "forward", self._program))
+        if not (isinstance(given, collections.abc.Mapping) and signature.parameters.keys() & given.keys()):
+            return (given,)
+        try:
+            signature.bind(**given)
+        except TypeError:
+            return (given,)
+        self.keywords = self.keywords or list(given)
+        return [given[name] for name in self.keywords]
+
+    def by_position(self, program: Any) -> Any:
+        """It takes what `calls` gives."""
+        names = self.keywords
+
+        class ByPosition(torch.nn.Module):
+            def __init__(self) -> None:
+                super().__init__()
+                self.model = program
+
+            def forward(self, *inputs: Any) -> Any:
+                return self.model(**dict(zip(names, inputs, strict=True)))
+
+        return ByPosition() if names else program
 
     def leaves(self, value: Any, seen: set[int]) -> list[Any]:
         """The tensors and numbers in containers, dataclasses and other objects."""
@@ -57,13 +85,13 @@ class WholeProgram:
 
     def through(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Callable[..., Any]:
         """The program as a function of the latest `arguments`, with `wrap`, such as `torch.compile`, around it."""
-        wrapped = wrap((lambda module, *inputs: module(*inputs)) if self._state else self._program)
+        wrapped = wrap((lambda module, *inputs: module(*inputs)) if self._state else self.by_position(self._program))
 
         def run(*arguments: Any) -> Any:
             inputs = arguments[: self._given]
             if self._state:
                 state = dict(zip(map(id, self._state.values()), arguments[-len(self._state) :], strict=True))
-                inputs = (copy.deepcopy(self._program, state), *inputs)
+                inputs = (self.by_position(copy.deepcopy(self._program, state)), *inputs)
             torch.manual_seed(0)
             return tuple(self.leaves(wrapped(*inputs), set()))
 

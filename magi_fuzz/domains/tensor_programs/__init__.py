@@ -12,8 +12,10 @@ from magi_fuzz.domains.domain import MOST_ELEMENTS, Domain, Gradients, Rules, Ru
 from magi_fuzz.domains.tensor_programs import codec
 from magi_fuzz.domains.tensor_programs.features import needed_features, program_features
 from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import QUANTISED
 from magi_fuzz.program.modules.source import ModuleSource, code_source, plain_inputs
 from magi_fuzz.program.printer import function_source, input_lines
+from magi_fuzz.program.steps import Constant
 
 _MOST_CALLS = 1000
 
@@ -29,6 +31,8 @@ class TensorPrograms(Domain[Program]):
         lines += [""] if plain_inputs(program.calls[0]) and not program.is_module else []
         if program.dynamic:
             lines.append("# compiled with dynamic=True")
+        if any(step.op.startswith("torch.ops._c10d") for step in program.steps):
+            lines.append("# on rank 0; rank r has x.roll(r) + r, unless x is replicated")
         for number, call in enumerate(program.calls, 1):
             lines += [f"# call {number}"] if len(program.calls) > 1 else []
             lines += shortened(input_lines(plain_inputs(call), device))
@@ -38,7 +42,9 @@ class TensorPrograms(Domain[Program]):
         return frozenset(step.name for step in program.all_steps)
 
     def format(self, program: Program) -> int:
-        return 3 if program.is_module else 1
+        leaves = (leaf for step in program.all_steps for leaf in step.leaves() if isinstance(leaf, Constant))
+        dtypes = {spec.dtype for spec in program.tensor_inputs} | {leaf.name for leaf in leaves}
+        return 3 if program.is_module or dtypes.intersection(QUANTISED) else 1
 
     def size(self, program: Program) -> int:
         return len(program.all_steps)

@@ -90,7 +90,7 @@ def shorten_sizes(program: Program) -> Iterator[Program]:
                 for smaller in _viewed(program, views):
                     yield smaller
                     yield smaller.with_literals({old: length})
-                    yield _with_indices_below(smaller, length)
+                    yield with_indices_below(smaller, length)
     for name, tensor in tensors.items():
         for dim, size in enumerate(tensor.shape):
             for start, length in dict.fromkeys([(0, 1), (size - 1, 1), (0, 2), (0, size - 1), (1, size - 1)]):
@@ -98,7 +98,7 @@ def shorten_sizes(program: Program) -> Iterator[Program]:
                     yield from _viewed(program, {name: tensor.narrow(dim, start, length)})
 
 
-def _with_indices_below(program: Program, limit: int) -> Program:
+def with_indices_below(program: Program, limit: int) -> Program:
     changed = {
         name: replace(spec, data=tuple(value % limit for value in spec.data))
         for name, spec in _specs(program).items()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from magi_fuzz.domains.domain import Rules
-from magi_fuzz.domains.tensor_programs import arguments, blocks, inputs, state, steps
+from magi_fuzz.domains.tensor_programs import arguments, blocks, cutting, inputs, state, steps
 from magi_fuzz.domains.tensor_programs.calls import Reduction, across_calls, drop_calls
 from magi_fuzz.domains.tensor_programs.order import complexity
 from magi_fuzz.program.checked import check_defined, keeps_to
@@ -12,6 +12,7 @@ from magi_fuzz.program.form import check_form
 
 STRUCTURE: tuple[Reduction, ...] = (
     drop_calls,
+    cutting.to_windows,
     across_calls(steps.cut_long_programs),
     blocks.inline_blocks,
     across_calls(steps.freeze_sizes),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -50,35 +50,54 @@ def _frozen(program: Program, name: str, value: Any) -> Program:
     return _replaced(replace(program, calls=tuple({**call, fresh: value} for call in program.calls)), name, Ref(fresh))
 
 
-def _results(program: Program) -> dict[str, Any]:
+class Results(Mapping[str, Any]):
     """Each step's result as it was when made, with a tensor turned into an input."""
-    values = dict(zip(program.parameters, materialise(program.calls[-1]), strict=True))
-    found = {}
-    for step in program.steps:
-        interpreter.bind(step, interpreter.call(step, values), values)
-        for name in step.defines:
-            value = values[name]
-            if not isinstance(value, torch.Tensor):
-                found[name] = tuple(value) if isinstance(value, torch.Size) else value
-            elif dtype_name(value.dtype) in DTYPES:
-                found[name] = as_input(value, keep_order=True)
-    return found
+
+    def __init__(self, program: Program) -> None:
+        values = dict(zip(program.parameters, materialise(program.calls[-1]), strict=True))
+        self._found, mutates = dict[str, Any](), program.mutates
+        for step in program.steps:
+            interpreter.bind(step, interpreter.call(step, values), values)
+            for name in step.defines:
+                value = values[name]
+                if not isinstance(value, torch.Tensor):
+                    self._found[name] = tuple(value) if isinstance(value, torch.Size) else value
+                elif dtype_name(value.dtype) in DTYPES:
+                    copy = value.detach().clone() if mutates else value.detach()
+                    self._found[name] = copy.requires_grad_(value.requires_grad)
+
+    def __getitem__(self, name: str) -> Any:
+        if isinstance(self._found[name], torch.Tensor):
+            self._found[name] = as_input(self._found[name], keep_order=True)
+        return self._found[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._found
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._found)
+
+    def __len__(self) -> int:
+        return len(self._found)
 
 
-def part_of(program: Program, positions: Sequence[int]) -> Program:
+def part_of(
+    program: Program, results: Results, positions: Sequence[int], also_returned: Set[str] = frozenset()
+) -> Program:
     """Only these steps. What the others gave them becomes inputs, and what they do not use themselves is returned."""
-    steps, results = tuple(program.steps[at] for at in positions), _results(program)
+    steps = tuple(program.steps[at] for at in positions)
     made, read = [name for step in steps for name in step.defines], [name for step in steps for name in step.reads]
-    part = replace(program, steps=steps, outputs=tuple(name for name in made if name not in read))
+    outputs = tuple(name for name in made if name not in read or name in also_returned)
+    part = without_unused_inputs(replace(program, calls=program.calls[-1:], steps=steps, outputs=outputs))
     for name in dict.fromkeys(read):
         part = _frozen(part, name, results[name]) if name in results and name not in made else part
-    return without_unused_inputs(part)
+    return part
 
 
 def cut_long_programs(program: Program) -> Iterator[Program]:
     """Keeps a half, or all but a smaller share, at either end. What the dropped start computed becomes inputs."""
     length = len(program.steps)
-    results = _results(program) if length > _LONG else {}
+    results: Mapping[str, Any] = Results(program) if length > _LONG else {}
     for share in (2, 4, 8, 16) if results else ():
         kept = length - max(length // share, 1)
         head, later = program.steps[:kept], {name for step in program.steps[kept:] for name in step.reads}
@@ -127,8 +146,8 @@ def drop_steps(program: Program) -> Iterator[Program]:
 
 def freeze_steps(program: Program) -> Iterator[Program]:
     """a = f(x); return g(a)  ->  return g(y), where the new input y holds what a did"""
-    for name, value in reversed(_results(program).items()):
-        yield from tidied(_frozen(program, name, value))
+    for name in reversed(list(results := Results(program))):
+        yield from tidied(_frozen(program, name, results[name]))
 
 
 def inline_scalars(program: Program) -> Iterator[Program]:
@@ -140,7 +159,7 @@ def inline_scalars(program: Program) -> Iterator[Program]:
 
 def freeze_sizes(program: Program) -> Iterator[Program]:
     """n = x.size(0); a = x[mask]  ->  a literal and an input, all at once, so that the rest needs no real capture"""
-    results = _results(program)
+    results = Results(program)
     for step in program.steps:
         is_masked = step.name == "getitem" and any(isinstance(index, Ref) for index in step.args[1:])
         if isinstance(step.result, str) and step.result in results and (step.name in TRACED_ONLY or is_masked):

@@ -10,7 +10,6 @@ from torch.fx import GraphModule
 
 from magi_fuzz.backends.generated_code import recorded_code
 from magi_fuzz.backends.registry import BACKENDS
-from magi_fuzz.stages import find_stage
 from magi_fuzz.stages.stage import NeedsRealCapture, copy_module
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.blame import holds_only_torch_ops, is_our_refusal, unexplained
@@ -34,20 +33,26 @@ class FxPasses(GraphSubject):
         check_fit(contract_of(passes, target.stage).stage, backend)
         return [each.doubt for each in passes if each.doubt]
 
+    def _direct_lane(self, context: Context, rewriter: Rewriter) -> None:
+        judge_direct(context, rewriter)
+
+    def _captured_lane(self, context: Context, rewriter: Rewriter) -> None:
+        judge_captured(context, rewriter)
+
     def _direct(self, case: Case, check_stability: bool, trace: bool) -> Verdict | None:
         if not case.domain.is_self_contained:
             return None
         context = Context(case, self.options)
         rewriter = Rewriter(context, check_stability, trace=trace)
         try:
-            return run_lane(lambda: judge_direct(context, rewriter), context, rewriter).verdict(compiles=False)
+            return run_lane(lambda: self._direct_lane(context, rewriter), context, rewriter).verdict(compiles=False)
         except NeedsRealCapture:
             return None
 
     def _captured(self, case: Case, check_stability: bool, explain: bool) -> tuple[LaneRun, Rewriter]:
         context = Context(case, self.options, CAPTURE_ALLOWANCE)
         rewriter = Rewriter(context, check_stability, keep_text=explain)
-        return run_lane(lambda: judge_captured(context, rewriter), context, rewriter), rewriter
+        return run_lane(lambda: self._captured_lane(context, rewriter), context, rewriter), rewriter
 
     def _with_pass(self, case: Case, alone: bool = False) -> tuple[LaneRun, Rewriter]:
         context = self._compiling(case)
@@ -58,7 +63,7 @@ class FxPasses(GraphSubject):
     def _lanes(self, case: Case, check_stability: bool, explain: bool) -> Verdict:
         eager = self._captured(case, check_stability, explain)[0].verdict(compiles=False)
         is_excused = eager.failure is not None and eager.failure.is_excused
-        is_compiled = self._toolchain(case).compiler is not None and find_stage(str(case.target.stage)).is_compiled
+        is_compiled = self._toolchain(case).compiler is not None and self.is_compiled(case.target)
         if not is_compiled or not (eager.is_worth_compiling or is_excused):
             return eager
         with recorded_code(explain) as code:

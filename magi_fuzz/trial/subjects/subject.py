@@ -9,6 +9,7 @@ from typing import Any
 
 from magi_fuzz.backends.backend import Part
 from magi_fuzz.backends.registry import backend_named
+from magi_fuzz.stages import STAGES
 from magi_fuzz.targets.dictionary import Dictionary, read_dictionary
 from magi_fuzz.targets.loading import Pass, functions_of
 from magi_fuzz.targets.target import Target
@@ -52,6 +53,10 @@ class Subject(ABC):
     def hints(self, passes: Sequence[Pass]) -> Dictionary:
         """What the search aims at, and the code whose coverage guides it."""
         return read_dictionary(functions_of(passes))
+
+    def is_compiled(self, target: TargetName) -> bool:
+        """Whether its cases may go on to a backend."""
+        return target.stage not in STAGES or STAGES[target.stage].is_compiled
 
     def try_out(self, passes: Sequence[Pass], target: TargetName, backend: str) -> list[str]:
         """Raises UsageError for what a target declares wrongly, and gives notes on what it leaves unsaid."""
