@@ -185,7 +185,7 @@ class Shadow(PlainDispatchMode):
 
     def _quantised(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         """No compiler skips this rounding."""
-        limits = torch.finfo(dtype)
+        limits, values = torch.finfo(dtype), values.double()
         self.jumps, self.quantum = True, max(self.quantum, limits.eps)
         return widened(values.where(values.isinf(), values.clamp(limits.min, limits.max)).to(dtype))
 

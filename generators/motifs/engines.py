@@ -87,7 +87,7 @@ def _waited(m: Model, name: str, x: Any, *args: Any) -> Any:
 
 def _collective(m: Model, x: Any) -> Any:
     ranks, reduction = m.builder.options.ranks, m.pick(("sum",) * 5 + ("avg", "max", "min"))
-    share = [x.shape[0] // ranks] * ranks
+    share = [x.shape[0] // ranks if x.shape else 0] * ranks
     return m.either(
         *(lambda: _waited(m, "all_reduce", x, reduction),) * 3,
         lambda: _waited(m, "all_gather_into_tensor", x, ranks),
