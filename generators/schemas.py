@@ -10,10 +10,11 @@ import torch
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.program.steps import MEMORY_FORMATS, Constant
 
-_WORDS = {
+WORDS = {
     "rounding_mode": ("floor", "trunc"),
     "approximate": ("tanh", "none"),
     "reduce": ("sum", "amax", "amin", "prod"),
+    "reduce_op": ("sum", "max", "avg", "min"),
     "mode": ("constant", "reflect", "replicate"),
     "padding": ("same", "valid"),
 }
@@ -34,8 +35,8 @@ def non_tensor_argument(builder: Builder, parameter: Any, x: Value) -> Any:
         return choices.pick(_FORMATS)
     if "bool" in kind:
         return choices.chance(0.5 if parameter.default_value is None else 0.2 if parameter.default_value else 0.8)
-    if "str" in kind and name in _WORDS:
-        return choices.pick(_WORDS[name])
+    if "str" in kind and name in WORDS:
+        return choices.pick(WORDS[name])
     if "float" in kind:
         return choices.pick((1e-6, 1e-5, 1e-3, 0.25) if "eps" in name else (1.0, 0.5, 2.0))
     if "number" in kind:

@@ -19,8 +19,9 @@ class Tuning:
     ranged_share: float = 0.15
     ranged_share_if_needed: float = 0.9
 
-    # At the stages of `torch.export`, so many calls that a pass looks for get each of their arguments changed in turn.
+    # Where graphs hold ATen ops, so many calls that a pass looks for get each of their arguments changed in turn.
     most_sweeps: int = 12
+    spelled_firings: int = 30
     sweep_share: float = 0.7
 
     # Where a pass's next case comes from. Faults lie near the author's example, and near programs that fired.

@@ -32,7 +32,8 @@ def lint(graphs: Iterable[Graph]) -> Difference | None:
 
 
 def _signature(graph: Snapshot) -> tuple[int, list[int]]:
-    returned = [row.args[0] for row in graph.rows if row.op == "output"]
+    # With no output node a graph returns None.
+    returned = [row.args[0] for row in graph.rows if row.op == "output"] or [None]
     counts = [len(values) if isinstance(values, list | tuple) else -1 for values in returned]
     return sum(row.op == "placeholder" for row in graph.rows), counts
 

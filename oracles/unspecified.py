@@ -39,6 +39,10 @@ def unspecified(name: str, args: Any, kwargs: Any, results: Sequence[Tensor], tw
         return {0: (is_nan, "the sign of a NaN is observed")} if is_nan.any() else {}
     if name.startswith("upsample") and "nearest" not in name and not twins.values(args[0]).isfinite().all():
         return {0: everywhere("an infinity is interpolated, with weights that may be zero", args[0])}
+    if name.startswith("scaled_dot_product") and "backward" not in name:
+        scored = [twins.values(each) for each in args[:2]]
+        if not all(each.isfinite().all() for each in scored):
+            return {0: everywhere("attention kernels differ on a query or key that is not finite", args[0])}
     if name == "topk" and not kwargs.get("sorted", (*args, True)[min(len(args), 4)]):
         return dict.fromkeys((0, 1), everywhere("an unsorted topk may come in any order", args[0]))
     if name == "topk" or (name == "sort" and not kwargs.get("stable")):

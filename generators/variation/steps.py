@@ -13,7 +13,7 @@ from magi_fuzz.generators.motifs.basic import pick_op, write
 from magi_fuzz.generators.motifs.near_misses import near_miss
 from magi_fuzz.generators.motifs.structures import again, join, on
 from magi_fuzz.generators.samplers import Draw
-from magi_fuzz.generators.schemas import non_tensor_argument, optional_parameters
+from magi_fuzz.generators.schemas import WORDS, non_tensor_argument, optional_parameters
 from magi_fuzz.generators.table import GROUPS, OPS, ROW_OF, Op
 from magi_fuzz.generators.variation.editor import Editor
 from magi_fuzz.program.dtypes import DTYPES
@@ -55,6 +55,8 @@ def _with_other_literal(editor: Editor, step: Step) -> Step:
     def other(leaf: Any) -> Any:
         if isinstance(leaf, Constant):
             return Constant(editor.builder.any_dtype() if leaf.name in DTYPES else choices.pick(MEMORY_FORMATS))
+        if isinstance(leaf, str):
+            return choices.pick([word for words in WORDS.values() if leaf in words for word in words])
         if isinstance(leaf, bool):
             return not leaf
         if isinstance(leaf, float):
@@ -62,7 +64,10 @@ def _with_other_literal(editor: Editor, step: Step) -> Step:
         size, near = choices.pick(sizes), () if leaf is None else (leaf + 1, leaf - 1, -leaf, 2 * leaf, float(leaf))
         return choices.pick((0, 1, -1, 2, -2, size, size // 2, *near, *near[:2]))
 
-    return _with_one_leaf(editor, step, lambda leaf: isinstance(leaf, int | float | Constant | None), other)
+    def is_literal(leaf: Any) -> bool:
+        return isinstance(leaf, int | float | Constant | None) or any(leaf in words for words in WORDS.values())
+
+    return _with_one_leaf(editor, step, is_literal, other)
 
 
 def other_literal(editor: Editor, step: Step) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices, Rejected
 from magi_fuzz.generators.resizing import with_shape
-from magi_fuzz.generators.schemas import LEFT_ALONE
+from magi_fuzz.generators.schemas import LEFT_ALONE, WORDS
 from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DIFFERENTIABLE
@@ -41,6 +41,8 @@ def _other_values(parameter: Any, value: Any) -> list[Any]:
     if "List" in kind:
         dims = [[0], [-1]] if "dim" in parameter.name else []
         return [*absent, *dims, *(_other_lists(list(value)) if isinstance(value, list | tuple) else ())]
+    if "str" in kind:
+        return [*absent, *WORDS.get(parameter.name, ())]
     if "bool" in kind:
         return [*absent, not value]
     if "float" in kind or "number" in kind:

@@ -20,6 +20,7 @@ from magi_fuzz.program.steps import Step, leaves
 from magi_fuzz.program.tensors import materialise, storage_key
 from magi_fuzz.stages.fakes import Fakes
 from magi_fuzz.stages.pipeline import Compiler
+from magi_fuzz.stages.recorded_export import recorded_program
 from magi_fuzz.stages.recorder import Entry, Recorder, aten, live, module_from
 from magi_fuzz.stages.stage import (
     DirectGraphs,
@@ -187,6 +188,9 @@ class Aten(Stage):
             return Observation(outputs, arguments, differentiable, gradients, before)
 
         return DirectGraphs(_modules(trace), run)
+
+    def in_aten(self, program: Program) -> Program | None:
+        return recorded_program(program, self.name)
 
     def hook(self, compiler: Compiler) -> Compiler:
         backend: Compiler = aot_autograd(fw_compiler=make_boxed_compiler(compiler), keep_inference_input_mutations=True)

@@ -9,9 +9,11 @@ from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import GraphModule
 
 from magi_fuzz.errors import UsageError
+from magi_fuzz.program.data import Program
 from magi_fuzz.program.snapshot import graph_modules
 from magi_fuzz.stages.inductor_hooks import compute_symbols, stopping_after, with_rewrite
 from magi_fuzz.stages.pipeline import Compiler
+from magi_fuzz.stages.recorded_export import recorded_program
 from magi_fuzz.stages.stage import GraphTransform, Stage
 
 
@@ -29,6 +31,10 @@ class InductorStage(Stage):
         if hook not in self.hooks:
             raise UsageError(f"stage {self.name} has no hook {hook!r}, but has {' and '.join(self.hooks)}")
         return replace(self, hooks=(hook,))
+
+    def in_aten(self, program: Program) -> Program | None:
+        """Before Inductor's own decompositions, which bring in ops that no program can hold."""
+        return recorded_program(program, self.name) if self.is_lowered else None
 
     def hook(self, compiler: Compiler) -> Compiler:
         return self.rewriting(lambda module: module, compiler)

@@ -37,7 +37,8 @@ _tables: dict[str, dict[Any, Any]] = {}
 
 
 class _Decomposing(Recorder):
-    def __init__(self, table: dict[Any, Any]) -> None:
+    def __init__(self, table: dict[Any, Any] | None) -> None:
+        """With no table it is as AOTAutograd, which keeps no composite op whole."""
         super().__init__()
         self._table = table
 
@@ -46,7 +47,8 @@ class _Decomposing(Recorder):
         is_index = op is aten.index.Tensor and all(each is None or each.dtype == torch.int64 for each in args[1])
         if op._schema.is_mutable or (_DEPENDS_ON_VALUES & {*op.tags} and not is_index):
             raise NeedsRealCapture
-        decompose = self._table.get(op) or (None if _is_preservable_cia_op(op) else op.decompose)
+        is_kept = self._table is not None and _is_preservable_cia_op(op)
+        decompose = (self._table or {}).get(op) or (None if is_kept else op.decompose)
         if decompose is not None and op is not aten.lift_fresh.default:
             with self:
                 if (result := decompose(*args, **(kwargs or {}))) is not NotImplemented:
@@ -63,15 +65,15 @@ def _signature(inputs: list[specs.InputSpec], graph: torch.fx.Graph) -> tuple[An
 
 
 def _recorded(
-    program: Program, device: str, stage: str, decompositions: Callable[[], Any]
+    program: Program, device: str, stage: str, decompositions: Callable[[], Any] | None
 ) -> tuple[dict[str, Entry], list[Entry], list[Entry]]:
     """The inputs by name, the calls that matter, and the outputs."""
     require_static(program, layers=True)
     if any(step.is_layer and LAYERS[step.name].buffers and step.kwargs.get(TRAINING) for step in program.steps):
         raise NeedsRealCapture
-    if stage not in _tables:
+    if decompositions and stage not in _tables:
         _tables[stage] = dict(decompositions().items())
-    recorder = _Decomposing(_tables[stage])
+    recorder = _Decomposing(_tables.get(stage))
     arguments = zip(program.parameters, materialise(program.calls[0], device), strict=True)
     inputs = {name: recorder.add("placeholder", None, (), {}, value.detach()) for name, value in arguments}
     with torch._C._AutoDispatchBelowAutograd(), recorder:
@@ -83,7 +85,7 @@ def _recorded(
     return inputs, [entry for entry in recorder.entries if entry in needed and entry.op != "placeholder"], outputs
 
 
-def recorded_program(program: Program, stage: str, decompositions: Callable[[], Any]) -> Program | None:
+def recorded_program(program: Program, stage: str, decompositions: Callable[[], Any] | None = None) -> Program | None:
     """The same program, with a step for each call. None if only a real capture can tell them."""
     try:
         inputs, body, outputs = _recorded(program, "cpu", stage, decompositions)

@@ -15,7 +15,7 @@ from magi_fuzz.generators.variation import vary
 from magi_fuzz.program.dtypes import FLOATS, Dtype, add_dtype
 from magi_fuzz.trial.verdict import Case, TargetName
 
-NAME, FP8 = "float8_e4m3fn", torch.float8_e4m3fn
+NAME, FP8 = "float8_e4m3fnuz", torch.float8_e4m3fnuz
 
 
 def negates_fp8_copies(graph):
@@ -34,7 +34,7 @@ def main():
 
     with pytest.raises(ValueError, match="dtypes must be some of"):
         magi_fuzz.Target(negates_fp8_copies, dtypes=[FP8])
-    add_dtype(Dtype(NAME, float, -448, 448, has_arithmetic=False, has_gradient=False, specials=(torch.nan, -0.0)))
+    add_dtype(Dtype(NAME, float, -240, 240, has_arithmetic=False, has_gradient=False, specials=(torch.nan, 0.0)))
     assert NAME not in FLOATS
 
     choices = SeededChoices(1)

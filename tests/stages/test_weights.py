@@ -1,5 +1,6 @@
 """The stages whose passes are given weights, and the ways in which such passes are called."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -9,12 +10,16 @@ import pytest
 import torch
 import weighted
 from torch import nn
+from torch.fx.experimental.optimization import remove_dropout
 
 import magi_fuzz
 from magi_fuzz import FaultFound, NothingTested, Target, UsageError
 from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.generators.programs import Options, generate
 from magi_fuzz.generators.variation.sweep import swept
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.inputs import TensorInput
+from magi_fuzz.program.steps import Ref, Step
 from magi_fuzz.stages import STAGES
 from magi_fuzz.stages.stage import NeedsRealCapture
 
@@ -198,3 +203,22 @@ def test_a_sweep_changes_each_argument_of_a_call_in_turn():
     calls = {(repr(each.steps[0].args[1]), *each.steps[0].kwargs) for each in others}
     assert calls >= {("None",), ("[]",), ("[-1]",), ("[1]", "keepdim"), ("[1]", "dtype")}
     assert {len(each.tensor_inputs[0].shape) for each in others} == {0, 1, 2}
+
+
+def test_a_graph_that_returns_nothing_may_lose_its_output_node():
+    program = Program(({"x": TensorInput("float32", (), (1.0,))},), (Step("Tensor.add_", (Ref("x"), 1)),), ())
+    assert magi_fuzz.check(program, remove_dropout, stage="symbolic-trace")
+
+
+def test_attention_on_a_nan_is_undecided_since_eagers_own_kernels_differ():
+    def by_softmax(graph):
+        for node in graph.find_nodes(op="call_function", target=nn.functional.scaled_dot_product_attention):
+            node.target = lambda q, k, v: (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1) @ v
+
+    def attention(x):
+        return nn.functional.scaled_dot_product_attention(x, x, x)
+
+    assert magi_fuzz.check(magi_fuzz.import_program(attention, torch.rand(1, 3, 2)), by_softmax, stage="dynamo")
+    program = magi_fuzz.import_program(attention, torch.tensor([[[torch.nan, 1.0]]]))
+    with contextlib.suppress(magi_fuzz.NothingTested):  # on some releases they agree
+        magi_fuzz.check(program, by_softmax, stage="dynamo")
