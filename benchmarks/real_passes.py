@@ -30,14 +30,17 @@ _OTHERS = ("flatbuffers", "ruamel.yaml", "tabulate", "transformers")
 KNOWN_FAULTS = {
     "MeanToSumDiv": {
         "the mean of a vector has shape (1,)": ("shape", r"has shape \[1\], expected \[\]"),
-        "dtype= is lost": ("dtype value", r"mean\(.*dtype="),
+        "dtype= is lost": ("dtype value", r"mean[(.].*dtype="),
         "a 0-d input crashes": ("crash", r"IndexError"),
         "a dynamic size crashes": ("crash", r"dynamic=True"),
         "dim=None crashes": ("crash", r"NoneType"),
     },
     "AddmmToLinearTransform": {
         "alpha and beta are lost": ("value", r"alpha=|beta="),
-        "permute(0, 1) is taken for a transpose": ("value shape crash", r"permute\(|transpose\(|movedim\(|swapaxes\("),
+        "permute(0, 1) is taken for a transpose": (
+            "value shape crash",
+            r"(?s)^(?!.*alpha=|.*beta=).*(permute|transpose|movedim|swapaxes)[(.]",
+        ),
     },
     "fuse": {
         "a convolution is used with and without its norm": ("value", r"(?s)forward.*self\.([\w.]+)\(.*self\.\1\b")

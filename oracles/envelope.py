@@ -91,7 +91,7 @@ class _Spread:
         self._low = self._high = sides.expected.double()
         self._seen = same_values(sides.expected, sides.actual)
         self._agreed = torch.ones_like(self._seen)
-        self._unknown: Unknown | None = None
+        self.unknown: Unknown | None = None
 
     def add(self, sample: Tensor, unknown: Unknown | None) -> None:
         narrow = sample.to(self._sides.expected.dtype)
@@ -100,14 +100,14 @@ class _Spread:
         for values in (narrow.double(), sample.double()):
             self._low, self._high = self._low.minimum(values), self._high.maximum(values)
         if unknown:
-            self._unknown = (unknown[0] | self._unknown[0], unknown[1]) if self._unknown else unknown
+            self.unknown = (unknown[0] | self.unknown[0], unknown[1]) if self.unknown else unknown
 
     def fit(self, plain: Shadow) -> Fit:
         expected, actual, low, high = self._sides.expected, self._sides.actual, self._low, self._high
         wanted, got, scales = expected.double(), actual.double(), _scales(expected)
-        margin, is_same = high - low, same_values(expected, actual)
+        margin = high - low
         # A kernel that rounds less on the way to a quantised value may land on the next one.
-        is_near = is_same | ((got - wanted).abs() < 1.001 * plain.quantum * scales)
+        is_near = same_values(expected, actual) | ((got - wanted).abs() < 1.001 * plain.quantum * scales)
         if expected.is_floating_point() and not plain.exact:
             limits, size = torch.finfo(expected.dtype), torch.maximum(low.abs(), high.abs())
             if is_quantised(expected.dtype):
@@ -121,8 +121,7 @@ class _Spread:
         within = (margin > 0) & margin.isfinite() & (got >= low - margin) & (got <= high + margin)
         slack, inside = (high - low + margin).nan_to_num(0.0, 0.0).where(~free, math.inf), self._seen | free | within
         says_nothing = (slack > _TOO_WIDE * scales) | ~((got - wanted).abs() <= _TOO_FAR * scales)
-        fit = Fit(~inside, slack, inside & says_nothing & ~is_near)
-        return _without(fit, *self._unknown, differs=~is_same) if self._unknown else fit
+        return Fit(~inside, slack, inside & says_nothing & ~is_near)
 
 
 class Envelope:
@@ -162,7 +161,7 @@ class Envelope:
             spread = self._spreads[place] = self._spreads.get(place) or _Spread(sides, sample)
             spread.add(sample, shadow.unknown(observation.at(place)))
             if self._taken in _ROUNDS and (not (fit := spread.fit(plain)).outside.any() or is_last):
-                self._close(place, fit)
+                self._close(place, _without(fit, *spread.unknown) if spread.unknown else fit)
 
     def _close(self, place: Place, fit: Fit | Undecided) -> None:
         self._fits[place] = fit
@@ -213,9 +212,10 @@ def _twin(shadow: Shadow, observation: Observation, place: Place) -> Tensor:
     return as_tensor(shadow.twin(value) if isinstance(value, Tensor) else value)
 
 
-def _without(fit: Fit, unknown: Tensor, reason: str, differs: Tensor) -> Fit:
+def _without(fit: Fit, unknown: Tensor, reason: str) -> Fit:
+    """An unspecified element is never wrong. It is right if rounding alone explains it, given what eager chose."""
     unknown = unknown.cpu()
-    unknown = unknown.unsqueeze(-1) if 0 < unknown.dim() < differs.dim() else unknown  # the two parts of a complex
+    unknown = unknown.unsqueeze(-1) if 0 < unknown.dim() < fit.slack.dim() else unknown  # the two parts of a complex
+    undecided = unknown & (fit.outside | fit.undecided)
     fit = replace(fit, outside=fit.outside & ~unknown, slack=fit.slack.where(~unknown, math.inf))
-    undecided = unknown & differs
     return replace(fit, undecided=fit.undecided | undecided, reason=reason) if undecided.any() else fit

@@ -13,9 +13,12 @@ from magi_fuzz.oracles.references import REFERENCES, by_reference
 from magi_fuzz.program.defined import PlainDispatchMode
 
 
-def _has_python_kernel(op: Any) -> bool:
+def _python_kernel_key(op: Any) -> Any:
+    """Only a kernel in Python can be given the tensors of all ranks."""
     name = op.name().replace("::", "/")
-    return any(f"{name}/{key}" in torch.library._impls for key in ("CPU", "CompositeExplicitAutograd"))
+    keys = [key for key in ("CPU", "CompositeExplicitAutograd") if f"{name}/{key}" in torch.library._impls]
+    is_custom = op.namespace not in ("aten", "prims", "prim", "c10d")
+    return getattr(torch._C.DispatchKey, keys[0]) if keys and is_custom else None
 
 
 class _IntoCustomOps(PlainDispatchMode):
@@ -32,9 +35,9 @@ class _IntoCustomOps(PlainDispatchMode):
         if op in REFERENCES:
             with self:
                 return by_reference(op, *args, **kwargs)
-        if op.namespace not in ("aten", "prims", "prim", "c10d") and _has_python_kernel(op):
+        if (key := _python_kernel_key(op)) is not None:
             with self:
-                return op._op_dk(torch._C.DispatchKey.CPU, *args, **kwargs)
+                return op._op_dk(key, *args, **kwargs)
         return op(*args, **kwargs)
 
 

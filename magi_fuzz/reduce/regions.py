@@ -19,10 +19,14 @@ def failing_region(case: Case, judge: Judge) -> Case | None:
     if not is_large(case.program):
         return None
     forward = replace(case, program=case.program.without_gradients())
-    whole = _failure(forward, replace(judge, is_rough=True))
+    return _region(forward, judge) or (_region(case, judge) if case.program.has_gradients else None)
+
+
+def _region(case: Case, judge: Judge) -> Case | None:
+    whole = _failure(case, replace(judge, is_rough=True))
     if whole is None or whole.is_excused:
         return None
-    for part in to_windows(forward.program):
+    for part in to_windows(case.program):
         failure = _failure(region := replace(case, program=part), judge)
         # A part returns values that the whole keeps to itself, so their layouts say nothing about it.
         explains = () if stopped_midway(whole) else set(KINDS[whole.kind].caused_by) - {"stride"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -67,11 +68,21 @@ def _suggested(passes: Sequence[Pass], found: Dictionary) -> Iterator[tuple[str,
     yield _WITHOUT_EVIDENCE
 
 
+def _takes_any_module(loaded: Pass) -> bool:
+    if not inspect.isfunction(loaded.function):
+        return False
+    first = next(iter(inspect.signature(loaded.function).parameters.values()))
+    return bool(re.search(r"\bModule\b", str(first.annotation)))
+
+
 def candidates(passes: Sequence[Pass]) -> list[str]:
     found = read_dictionary(functions_of(passes))
     names = list(dict.fromkeys(name for group in _suggested(passes, found) for name in group))
     if found.dialects & {"edge", "aten"} == {"edge"}:  # no other graph holds those ops
         return ["edge"]
+    # Given another stage's graph, it would be blamed for what tracing that again loses.
+    if "symbolic_trace" in found.words and all(map(_takes_any_module, passes)):
+        return ["symbolic-trace"]
     needs_program = any(each.needs_program for each in passes)
     return [name for name in names if STAGES[name].has_program or not needs_program][:_MOST_STAGES]
 
@@ -104,7 +115,7 @@ def find_stage_of(specs: tuple[str, ...], device: str, examples: tuple[str, ...]
     """The stage, and why. Raises UsageError if the passes work at none."""
     names, trials = candidates([load_pass(spec, judge.root) for spec in specs]), []
     if len(names) == 1:
-        return names[0], "its code names that stage's ops"
+        return names[0], "its code fits no other"
     for name in names:
         trials.append(trial := _tried(_order(TargetName(specs, name), device, examples, judge), judge, True))
         if trial.fired and trial.crashed <= trial.survived:

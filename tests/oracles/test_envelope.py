@@ -205,3 +205,15 @@ def test_rounding_never_makes_a_nan_of_a_maximums_gradient():
     inputs = [each.bfloat16().requires_grad_() for each in (wave(10, 20), wave(10, 20).cos())]
     envelope = Envelope(lambda: observe(lambda x, y: (x * y + x).amax(1), duplicate(inputs)), True, {})
     assert not any(envelope.sample(number, Place("gradient", 0)).isnan().any() for number in range(48))
+
+
+def test_ties_that_cannot_reach_the_result_leave_it_decided():
+    def routed(x, scale):
+        order = (x > 0).long().sort().indices
+        return torch.empty_like(x).index_copy_(0, order, scale(x[order]))
+
+    def original(x):
+        return routed(x, lambda part: part / 3)
+
+    assert verdict(original, lambda x: routed(x, lambda part: part * (1 / 3)), wave(20)) == "rounding"
+    assert verdict(original, lambda x: routed(x, lambda part: part / 2), wave(20)) == "undecided"

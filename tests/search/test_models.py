@@ -34,7 +34,7 @@ class Model(nn.Module):
         return hidden**power
 
 torch.manual_seed(0)
-program = Model().eval()
+program = Model().eval().requires_grad_(False)
 
 def example_inputs():
     return {{"ids": torch.arange(12).view(2, 6) * 400, "power": {power}}}
@@ -86,7 +86,7 @@ def test_dataclasses_autocast_and_no_grad_regions_keep_their_meaning():
 
 def test_few_small_windows_cover_a_deep_model(model):
     windows = Windows(model)
-    parts = [downsized(windows.part(each)) for each in windows.covering()]
+    parts = [downsized(windows.part(each)) for each in windows.covering(12)]
     assert sum(len(each.steps) for each in parts) < len(model.steps) and all(map(is_defined, parts))
     assert {step.op for each in parts for step in each.steps} == {step.op for step in model.steps}
     assert max(map(elements_of, parts)) < elements_of(model) / 50

@@ -2,6 +2,7 @@
 
 import pytest
 import weighted
+from torch.fx.experimental.merge_matmul import merge_matmul
 
 from magi_fuzz import Target, UsageError
 from magi_fuzz.search.staging import candidates, find_stage_of
@@ -30,6 +31,10 @@ def passes(project, repository):
 )
 def test_the_code_says_which_stage_to_try_first(function, first):
     assert candidates([as_pass(Target(function))])[0] == first
+
+
+def test_a_pass_that_traces_a_module_itself_has_one_stage():
+    assert candidates([as_pass(merge_matmul)]) == ["symbolic-trace"]
 
 
 def test_a_later_candidate_is_taken_if_the_pass_fires_only_there(judge):
