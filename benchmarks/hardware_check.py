@@ -66,6 +66,7 @@ def steps(device: str, out: Path, scratch: Path) -> list[Step]:
         campaign("naive", "--pass examples/naive_remove_item.py:run --stage dynamo --max-findings 1", 40, 1),
         tests("device risks", 170, "-m", marker, "tests/gpu"),
         campaign("post-grad", "--pass examples/inference_engine.py:sound --workers 4", 40, 0),
+        campaign("fp8", "--pass examples/inference_engine.py:fp8_fusion --workers 2", 20, 0, "eager"),
         campaign("built-in", "--pass remove-item --pass reshape-remove", 40, 0),
         campaign("kernels", "--no-pass --stage kernel", 20, 0, "triton" if on_gpu else "emulated-gpu"),
         Step("replay", replay, 110, (0, 1) if on_gpu else (0,)),
