@@ -203,7 +203,7 @@ def test_a_wrapper_around_a_library_is_not_said_to_be_covered(project, fuzz):
 
 def test_a_fault_of_ours_in_the_shrinker_costs_neither_the_finding_nor_the_night(project, fuzz):
     (project / "mine.py").write_text(
-        "from planted import dtype\nfrom magi_fuzz.domains.tensor_programs import steps\nsteps._results = None\n"
+        "from planted import dtype\nfrom magi_fuzz.domains.tensor_programs import steps\nsteps.Results = None\n"
     )
     result, summary = fuzz(f"--pass mine.py:dtype {QUICK} --cases 80")
     saved = next((project / ".magi-fuzz" / "internal-errors").iterdir())

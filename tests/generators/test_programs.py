@@ -12,7 +12,7 @@ from magi_fuzz.generators.table import OPS
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.dtypes import DTYPES
+from magi_fuzz.program.dtypes import USUAL
 from magi_fuzz.program.form import check_form
 from magi_fuzz.program.inputs import Shared
 
@@ -45,7 +45,7 @@ def has_input(wanted):
 
 
 FEATURES = {
-    **{dtype: has_input(lambda spec, dtype=dtype: spec.dtype == dtype) for dtype in DTYPES},
+    **{dtype: has_input(lambda spec, dtype=dtype: spec.dtype == dtype) for dtype in USUAL},
     "0-d": has_input(lambda spec: spec.shape == ()),
     "size 1": has_input(lambda spec: 1 in spec.shape),
     "empty": has_input(lambda spec: spec.numel == 0),

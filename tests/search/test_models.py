@@ -24,7 +24,7 @@ class Model(nn.Module):
     def __init__(self):
         super().__init__()
         self.embedding = nn.Embedding(5003, 64)
-        layer = nn.TransformerEncoderLayer(64, 4, 128, dropout=0.0, batch_first=True)
+        layer = nn.TransformerEncoderLayer(64, 4, 128, 0.0, lambda x: x.relu(), batch_first=True)
         self.encoder = nn.TransformerEncoder(layer, 6, enable_nested_tensor=False)
 
     def forward(self, *, ids, power=2):
