@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._library.utils import fill_defaults
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from magi_fuzz.oracles.behaviour import Comparison, differences
@@ -47,7 +48,8 @@ class KernelCall(NamedTuple):
 def by_reference(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Like a kernel, it returns new tensors, in the layout that the fake kernel promises."""
     args, kwargs = fill_defaults(op._schema, args, kwargs)
-    promised = iter(promised_results(op, args, kwargs) or ())
+    with _disable_current_modes():  # one of them may send the op here
+        promised = iter(promised_results(op, args, kwargs) or ())
     result = REFERENCES[op](*args, **kwargs)
 
     def laid_out(tensor: torch.Tensor) -> torch.Tensor:

@@ -140,10 +140,20 @@ class Shadow(PlainDispatchMode):
             self._twins.keep(tensor)
         # Attention has the tag too, and draws nothing without dropout.
         states = random_states() if not name or torch.Tag.nondeterministic_seeded in op.tags else None
+        # It runs in its own dtypes, so no sample would show what it gives if that overflow is avoided.
+        doubt = "an overflow reaches a custom op" if not name and any(map(self._has_overflowed, operands)) else ""
         real = op(*args, **kwargs)
         if results := _with_written(real, written):
-            self._follow(op, name, args, kwargs, results, is_random=states is not None and states != random_states())
+            is_random = states is not None and states != random_states()
+            self._follow(op, name, args, kwargs, results, "the program draws random numbers" if is_random else doubt)
         return real
+
+    def _has_overflowed(self, tensor: Tensor) -> bool:
+        if not is_float(tensor):
+            return False
+        # Not by its real values: those of a fresh buffer are garbage.
+        twin = self.twin(tensor)
+        return bool((twin.isfinite() & widened(twin.to(tensor.dtype)).isinf()).any())
 
     def _note_escape(self, name: str, operands: list[Tensor]) -> None:
         if name == "index":
@@ -152,7 +162,7 @@ class Shadow(PlainDispatchMode):
         for _, reason in filter(None, map(self._twins.unknown, operands)):
             self.lost_track = reason
 
-    def _follow(self, op: Any, name: str, args: Any, kwargs: Any, results: list[Tensor], is_random: bool) -> None:
+    def _follow(self, op: Any, name: str, args: Any, kwargs: Any, results: list[Tensor], doubt: str) -> None:
         if name in semantics.READS_ZERO_SIGNS and not self.reads_zero_signs:
             self.reads_zero_signs = any(map(self._has_zero, args))
         has_floats = any(map(is_inexact, tensors_in((*args, *kwargs.values()))))
@@ -160,10 +170,8 @@ class Shadow(PlainDispatchMode):
         unknown = unspecified(name, args, kwargs, results, self._twins)
         for position, (mask, why) in reached(op, name, args, kwargs, results, self._twins).items():
             unknown[position] = (mask | unknown[position][0] if position in unknown else mask), why
-        shadows, cancelled, reason = list(map(widened, results)), None, self.lost_track
-        if is_random:
-            reason = "the program draws random numbers"
-        elif not reason:
+        shadows, cancelled, reason = list(map(widened, results)), None, doubt or self.lost_track
+        if not reason:
             try:
                 computed, cancelled = self._compute(op, name, args, kwargs, results)
             except Exception as error:  # as where a nudged value has become an index out of range
@@ -180,8 +188,8 @@ class Shadow(PlainDispatchMode):
                 shadow = self._quantised(shadow, result.dtype)
             if self._sample == 0 and "empty" not in name and not same_values(shadow, widened(result)).all():
                 self._noise.has_rounded = True
-            doubt = everywhere(reason, result) if reason else unknown.get(position)
-            self._twins.set(result, self._zero_signs(shadow), None if reason else cancelled, doubt)
+            mask = everywhere(reason, result) if reason else unknown.get(position)
+            self._twins.set(result, self._zero_signs(shadow), None if reason else cancelled, mask)
 
     def _quantised(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         """No compiler skips this rounding."""

@@ -24,6 +24,7 @@ def _facts(tensors: dict[str, torch.Tensor]) -> Iterator[Fact]:
         is_fixed = "scale" in name or is_quantised(x.dtype) or not x.is_floating_point()
         truths = {str(x.dtype) if is_fixed else "floats": True, "contiguous": x.is_contiguous()}
         truths |= {"one element": x.numel() == 1, "not empty": x.numel() > 0, "has dims": x.dim() > 0}
+        truths |= {"positive": "scale" in name and bool(((x.double() > 0) & x.double().isfinite()).all())}
         yield from (Fact(frozenset({name}), claim) for claim, holds in truths.items() if holds)
     for (first, x), (second, y) in itertools.permutations(tensors.items(), 2):
         truths = {"same width": x.shape[-1:] == y.shape[-1:], "same rows": x.shape[:-1] == y.shape[:-1]}

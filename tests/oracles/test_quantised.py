@@ -104,3 +104,16 @@ def test_only_a_target_that_speaks_of_fp8_gets_it():
 
     assert (quantises_to(speaks), quantises_to(lambda graph: None)) == (("float8_e4m3fn",), ())
     assert quantises_to(magi_fuzz.Target(lambda graph: None, dtypes=[torch.float32, E5M2])) == ("float8_e5m2",)
+
+
+@torch.library.custom_op("quantising::per_token", mutates_args=())
+def per_token(x: torch.Tensor) -> torch.Tensor:
+    return (x.float() / x.float().abs().amax(-1, keepdim=True) * 448).to(E4M3)
+
+
+def test_a_fused_kernel_may_avoid_an_overflow_on_the_way_to_a_custom_op():
+    def original(x):
+        return per_token((x.half() * 300) * (x.half() * 300))
+
+    assert verdict(original, lambda x: per_token((x.half() * 300).float().square())) == "undecided"
+    assert verdict(lambda x: per_token(x * x), per_token) == "value"

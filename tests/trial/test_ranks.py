@@ -37,7 +37,7 @@ def all_reduce_relu(x: torch.Tensor) -> torch.Tensor:
     return reduced(x).relu()
 
 
-def verdict(original, rewritten, *inputs):
+def verdict(original, rewritten, *inputs, **more):
     """For a pass that puts one function's graph in place of the other's."""
 
     def swap(gm: torch.fx.GraphModule):
@@ -45,7 +45,7 @@ def verdict(original, rewritten, *inputs):
             *(torch.ones(each.shape) for each in inputs)
         )
 
-    target = Target(swap, stage="aten", ranks=2, waive=["stale-meta", "unstable"])
+    target = Target(swap, stage="aten", ranks=2, waive=["stale-meta", "unstable"], **more)
     try:
         return magi_fuzz.check(import_program(original, *inputs), target)
     except FaultFound as found:
@@ -73,6 +73,14 @@ def test_a_custom_op_may_hold_a_collective():
     all_reduce_relu.register_fake(torch.empty_like)
     assert verdict(lambda x: reduced(x).relu(), all_reduce_relu, X) is True
     assert "output 0 is" in verdict(lambda x: reduced(x.relu()), all_reduce_relu, X)
+
+
+def test_a_reference_may_hold_a_collective():
+    calls, op = [], torch.library.custom_op("ranked::fused", torch.neg, mutates_args=(), schema="(Tensor x) -> Tensor")
+    op.register_fake(torch.empty_like)
+    references = {op: lambda x: calls.append(x) or -reduced(x)}
+    assert verdict(lambda x: -reduced(x), op, X, references=references) is True
+    assert 0 < len(calls) < 10
 
 
 def exchanged(x):
