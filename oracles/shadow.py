@@ -25,6 +25,11 @@ from magi_fuzz.program.defined import PlainDispatchMode, tensors_in, written_by
 from magi_fuzz.program.tensors import is_plain_tensor, is_quantised, random_states
 
 _SIZE_CHANGES = "rounding can change a size"
+# A tensor that stands for those of several ranks asks for its sizes through the dispatcher.
+_COMPUTE_NOTHING = semantics.names(
+    """unsafe_view assert_async dim size stride is_contiguous sym_size sym_stride sym_numel sym_storage_offset
+    sym_is_contiguous"""
+)
 
 
 @contextlib.contextmanager
@@ -124,7 +129,7 @@ class Shadow(PlainDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = op._opname.strip("_") if op.namespace in ("aten", "prims") else ""
-        if op.is_view or torch.Tag.inplace_view in op.tags or name in ("unsafe_view", "assert_async"):
+        if op.is_view or torch.Tag.inplace_view in op.tags or name in _COMPUTE_NOTHING or op.namespace == "prim":
             return op(*args, **kwargs)
         operands = list(tensors_in((*args, *kwargs.values())))
         if any(tensor.is_meta for tensor in operands) or str(kwargs.get("device")) == "meta":
@@ -188,8 +193,8 @@ class Shadow(PlainDispatchMode):
                 shadow = self._quantised(shadow, result.dtype)
             if self._sample == 0 and "empty" not in name and not same_values(shadow, widened(result)).all():
                 self._noise.has_rounded = True
-            mask = everywhere(reason, result) if reason else unknown.get(position)
-            self._twins.set(result, self._zero_signs(shadow), None if reason else cancelled, mask)
+            unspecified_part = everywhere(reason, result) if reason else unknown.get(position)
+            self._twins.set(result, self._zero_signs(shadow), None if reason else cancelled, unspecified_part)
 
     def _quantised(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         """No compiler skips this rounding."""

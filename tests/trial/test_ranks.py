@@ -67,6 +67,8 @@ def test_each_rank_has_its_own_share_of_a_products_weight():
 
 def test_rounding_is_followed_through_a_collective():
     assert verdict(lambda x: reduced(x) * 0.3, lambda x: reduced(x * 0.3), X) is True
+    assert verdict(lambda x: reduced(x)[1:].t() * 0.3, lambda x: reduced(x * 0.3)[1:].t(), X) is True
+    assert "output 0 is" in verdict(lambda x: reduced(x)[1:] * 0.3, lambda x: reduced(x * 0.4)[1:], X)
 
 
 def test_a_custom_op_may_hold_a_collective():
