@@ -6,6 +6,7 @@ import operator
 from collections import Counter
 from typing import Any
 
+import torch
 from torch.fx import map_arg
 
 from magi_fuzz.program.snapshot import Row, Snapshot
@@ -18,7 +19,8 @@ def operands_of(row: Row) -> list[Any]:
 
 
 def is_collective(row: Row) -> bool:
-    return str(row.target).startswith("_c10d_functional.") and not row.name.startswith(("wait", "_"))
+    is_op = isinstance(row.target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    return is_op and row.target.__module__.endswith("._c10d_functional") and not row.name.startswith(("wait", "_"))
 
 
 def early_use(graph: Snapshot) -> str | None:

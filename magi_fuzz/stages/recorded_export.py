@@ -13,7 +13,7 @@ from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export import graph_signature as specs
 from torch.utils._pytree import tree_leaves, tree_structure
 
-from magi_fuzz.program import interpreter
+from magi_fuzz.program import interpreter, placement
 from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.inputs import BUFFER, CONSTANT, PARAMETER, ROLES
@@ -22,7 +22,7 @@ from magi_fuzz.program.modules.source import ModuleSource
 from magi_fuzz.program.steps import Ref
 from magi_fuzz.program.tensors import materialise
 from magi_fuzz.stages.fakes import Fakes
-from magi_fuzz.stages.importing import NodeReader, NotImportable
+from magi_fuzz.stages.importing import NodeReader
 from magi_fuzz.stages.recorder import Entry, Recorder, aten, live, module_from
 from magi_fuzz.stages.stage import NeedsRealCapture, require_static
 
@@ -91,7 +91,8 @@ def recorded_program(program: Program, stage: str, decompositions: Callable[[], 
         inputs, body, outputs = _recorded(program, "cpu", stage, decompositions)
         module = module_from(inputs, body, outputs, Fakes())
         reader = NodeReader(module, list(map(Ref, inputs)), (f"call{number}" for number in itertools.count()))
-    except (NeedsRealCapture, NotImportable):
+    except Exception as error:  # the recorder refuses some spellings that eager takes
+        placement.require_usable(error)
         return None
     spelled = replace(program, steps=tuple(reader.steps), outputs=reader.outputs)
     return spelled if is_defined(spelled) else None

@@ -205,6 +205,12 @@ def test_a_sweep_changes_each_argument_of_a_call_in_turn():
     assert {len(each.tensor_inputs[0].shape) for each in others} == {0, 1, 2}
 
 
+def test_a_call_that_cannot_be_recorded_is_not_swept():
+    inputs = {"x": TensorInput("float32", (1,), (1.0,)), "dim": TensorInput("int64", (), (0,))}
+    program = Program((inputs,), (Step("torch.ops.aten.sum.dim_IntList", (Ref("x"), [Ref("dim")]), {}, "a"),), ("a",))
+    assert STAGES["aten"].in_aten(program) is None
+
+
 def test_a_graph_that_returns_nothing_may_lose_its_output_node():
     program = Program(({"x": TensorInput("float32", (), (1.0,))},), (Step("Tensor.add_", (Ref("x"), 1)),), ())
     assert magi_fuzz.check(program, remove_dropout, stage="symbolic-trace")

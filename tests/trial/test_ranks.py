@@ -10,6 +10,7 @@ import torch
 import magi_fuzz
 from magi_fuzz import FaultFound, Target, import_program
 from magi_fuzz.ranks.group import join_group
+from magi_fuzz.ranks.inputs import inputs_of_rank
 
 aten, c10d = torch.ops.aten, torch.ops._c10d_functional
 X = torch.tensor([[1.0, -2.5], [-3.0, 0.3], [0.7, 4.0], [2.0, -0.1]])
@@ -50,6 +51,11 @@ def verdict(original, rewritten, *inputs, **more):
         return magi_fuzz.check(import_program(original, *inputs), target)
     except FaultFound as found:
         return str(found).splitlines()[0].partition("at aten, ")[2]
+
+
+def test_the_inputs_of_a_rank_are_those_that_saved_cases_rely_on():
+    given = [torch.tensor([[1.0, 2.0], [4.0, 8.0]]), torch.tensor([0, 1, 2]), torch.ones(2)]
+    assert [each.tolist() for each in inputs_of_rank(1, given, replicated={2})] == [[[9, 2], [3, 5]], [2, 0, 1], [1, 1]]
 
 
 def test_a_sharded_norm_may_rely_on_its_weight_being_replicated():
