@@ -216,6 +216,10 @@ def test_format_3_keeps_its_layers_weights_and_modes(command):
     run(training, inputs := materialise(training.calls[0]))
     written = {spec.attribute: each.tolist() for spec, each in zip(training.state.values(), inputs[1:], strict=True)}
     assert (written["total"], written["norm.running_mean"]) == ([5, 9, 5], pytest.approx([0.2, 0.4, 0.2]))
-    assert [line.split()[0] for line in command("replay", folder).out.splitlines()[:3]] == ["SKIPPED", "XFAILED", "PASSED"]
+    assert [line.split()[0] for line in command("replay", folder).out.splitlines()[:3]] == [
+        "SKIPPED",
+        "XFAILED",
+        "PASSED",
+    ]
     fp8 = read_case(folder / "fp8.json").case.program
     assert repr(run(fp8, fp8.example_inputs())[0].tolist()) == repr([224.0, -0.0, math.nan, 2**-10])
