@@ -163,3 +163,29 @@ def test_programs_get_as_many_tokens_as_the_pass_needs_and_its_context_is_told()
     target = Target(ForFewTokens(512, 1024), stage="aten", gradients=False, context=context)
     assert magi_fuzz.fuzz(target, cases=40, seed=1).decided
     assert any(each.is_single_size() and 512 in each for each in ranges)
+
+
+OWN_RANK = """
+import torch, magi_fuzz
+c10d = torch.ops._c10d_functional
+
+def by_all_reduce(graph: torch.fx.Graph):
+    for node in graph.find_nodes(op="call_function", target=c10d.reduce_scatter_tensor.default):
+        x, reduction, ranks, group = node.args
+        rows, rank, (wait,) = x.meta["val"].shape[0] // ranks, torch.distributed.get_rank(), node.users
+        with graph.inserting_before(wait):
+            whole = graph.call_function(c10d.wait_tensor.default, (node,))
+        node.target, node.args, node.meta = c10d.all_reduce.default, (x, reduction, group), {}
+        wait.target, wait.args = torch.ops.aten.slice_copy.Tensor, (whole, 0, rank * rows, (rank + 1) * rows)
+
+def scattered(x):
+    return c10d.wait_tensor(c10d.reduce_scatter_tensor(x, "sum", 2, "0"))
+
+target = magi_fuzz.Target(by_all_reduce, stage="aten", ranks=2, examples=[(scattered, (torch.arange(4.0),))])
+"""
+
+
+def test_a_pass_that_puts_its_own_rank_in_the_graph_is_undecided_and_not_blamed(project, fuzz):
+    (project / "mine.py").write_text(OWN_RANK)
+    result, summary = fuzz(f"--pass mine.py:target --cases 1 {FLAGS}")
+    assert (result.code, summary["findings"], summary["undecided"]) == (3, [], 1)
