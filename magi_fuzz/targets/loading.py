@@ -102,11 +102,10 @@ class Pass:
         target = self.target
         self.put_first()
         try:
-            with _context(target):
-                function = calling.constructed(self.function, module) if self.is_made_for_each else self.function
-                # Here, so that its guards are kept.
-                tokens = range_for(function, module) if _takes_range(target.context) or self.has_range else None
+            # First, so that the guards which keep the graph to its range are not dropped.
+            tokens = self._range_of(module) if self.has_range or _takes_range(target.context) else None
             with _context(target, tokens), _guards_dropped() if target.drops_guards else contextlib.nullcontext():
+                function = self._made_for(module)
                 result: GraphModule = calling.call_pass(
                     function, self.takes or "graph", module, *target.args, **target.kwargs
                 )
@@ -120,6 +119,13 @@ class Pass:
                 raise UsageError(f"{self.spec} was given a Graph, and uses it as a GraphModule; {_REMEDY}") from None
             raise
         return result
+
+    def _made_for(self, module: GraphModule) -> Any:
+        return calling.constructed(self.function, module) if self.is_made_for_each else self.function
+
+    def _range_of(self, module: GraphModule) -> Any:
+        with _context(self.target):
+            return range_for(self._made_for(module), module)
 
     def put_first(self) -> None:
         """For what it imports when it is called."""
@@ -166,9 +172,11 @@ class Pass:
         return replace(self, function=_built(self.target)) if inspect.isclass(self.target.run) else self
 
 
-@functools.lru_cache(64)
 def _takes_range(context: Callable[..., Any]) -> bool:
-    return "compile_range" in inspect.signature(context).parameters
+    try:
+        return "compile_range" in inspect.signature(context).parameters
+    except ValueError:  # one that is written in C has no signature
+        return False
 
 
 def _context(target: Target, tokens: Any = None) -> Any:

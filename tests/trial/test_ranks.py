@@ -11,6 +11,7 @@ import magi_fuzz
 from magi_fuzz import FaultFound, Target, import_program
 from magi_fuzz.ranks.group import join_group
 from magi_fuzz.ranks.inputs import inputs_of_rank
+from magi_fuzz.targets.loading import as_pass
 
 aten, c10d = torch.ops.aten, torch.ops._c10d_functional
 X = torch.tensor([[1.0, -2.5], [-3.0, 0.3], [0.7, 4.0], [2.0, -0.1]])
@@ -189,3 +190,15 @@ def test_a_pass_that_puts_its_own_rank_in_the_graph_is_undecided_and_not_blamed(
     (project / "mine.py").write_text(OWN_RANK)
     result, summary = fuzz(f"--pass mine.py:target --cases 1 {FLAGS}")
     assert (result.code, summary["findings"], summary["undecided"]) == (3, [], 1)
+
+
+def test_a_context_with_no_range_is_entered_once_and_need_not_be_hashable():
+    class Entries(list):
+        def __call__(self):
+            self.append(1)
+            return contextlib.nullcontext()
+
+    module = torch.fx.symbolic_trace(torch.nn.ReLU())
+    as_pass(Target(lambda graph: None, context=(entries := Entries())))(module)
+    assert entries == [1]
+    assert as_pass(Target(lambda graph: None, context=torch._C._DisableTorchDispatch))(module) is module
