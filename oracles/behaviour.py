@@ -17,8 +17,8 @@ from magi_fuzz.oracles.difference import Difference, Place, Undecided
 from magi_fuzz.oracles.envelope import Envelope, Fit, Sides, as_tensor
 from magi_fuzz.oracles.kinds import KINDS, Compare
 from magi_fuzz.oracles.observation import Observation
-from magi_fuzz.oracles.twins import is_inexact, same_values
-from magi_fuzz.program.tensors import bytes_touched, dtype_name, is_plain_tensor, storage_key
+from magi_fuzz.oracles.twins import is_inexact
+from magi_fuzz.program.tensors import bytes_touched, dtype_name, is_plain_tensor, same_values, storage_key
 
 _SLIGHT = 1e-4
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

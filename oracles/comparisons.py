@@ -10,8 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from magi_fuzz.oracles.envelope import as_tensor
-from magi_fuzz.oracles.twins import same_values
-from magi_fuzz.program.tensors import dtype_name, significant_strides, storage_key
+from magi_fuzz.program.tensors import dtype_name, same_values, significant_strides, storage_key
 
 
 def type_change(expected: Any, actual: Any) -> str | None:

@@ -14,10 +14,9 @@ from magi_fuzz.oracles.difference import Place, Undecided
 from magi_fuzz.oracles.noise import MASKING_FACTOR
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.shadow import Shadow
-from magi_fuzz.oracles.twins import same_values
 from magi_fuzz.oracles.unspecified import Unknown
 from magi_fuzz.program import interpreter, placement
-from magi_fuzz.program.tensors import is_quantised
+from magi_fuzz.program.tensors import is_quantised, same_values
 
 # The envelope grows through these sample counts until it holds the result. The last is for programs with jumps.
 _ROUNDS = (1, 4, 12, 48)

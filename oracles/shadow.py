@@ -18,11 +18,11 @@ from torch.utils._pytree import tree_map
 
 from magi_fuzz.oracles.difference import Undecided
 from magi_fuzz.oracles.noise import Call, Noise, is_float, map_arguments
-from magi_fuzz.oracles.twins import Twins, distinct_elements, is_inexact, same_values, widened
+from magi_fuzz.oracles.twins import Twins, distinct_elements, is_inexact, widened
 from magi_fuzz.oracles.unspecified import Unknown, everywhere, reached, unspecified
 from magi_fuzz.program import semantics
 from magi_fuzz.program.defined import PlainDispatchMode, tensors_in, written_by
-from magi_fuzz.program.tensors import is_plain_tensor, is_quantised, random_states
+from magi_fuzz.program.tensors import is_plain_tensor, is_quantised, random_states, same_values
 
 _SIZE_CHANGES = "rounding can change a size"
 # A tensor that stands for those of several ranks asks for its sizes through the dispatcher.

@@ -8,13 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from magi_fuzz.program.tensors import whole_storage
+from magi_fuzz.program.tensors import same_values, whole_storage
 
 REINTERPRETED = "rounded floats are read as another dtype"
-
-
-def same_values(left: Tensor, right: Tensor) -> Tensor:
-    return (left == right) | (left.isnan() & right.isnan())
 
 
 def is_inexact(value: object) -> bool:

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from magi_fuzz.program.ops import written_parameters
 from magi_fuzz.program.semantics import UNDEFINED, UNINITIALISED, Undefined
-from magi_fuzz.program.tensors import bytes_touched, is_quantised, significant_strides, storage_key
+from magi_fuzz.program.tensors import bytes_touched, is_quantised, same_values, significant_strides, storage_key
 
 _MOST_ELEMENTS = 1 << 23
 
@@ -154,20 +154,15 @@ for _ops, _reason, _when in (
     UNDEFINED.update(dict.fromkeys(_ops.split(), Undefined(_reason, _when)))
 
 
-def on_meta(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The op's result without its values. Raises what its fake kernel does."""
+def promised_results(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor] | None:
+    """The op's results without their values, or None if it needs values."""
 
     def to_meta(tensor: Tensor) -> Tensor:
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
-    args, kwargs = tree_map_only(Tensor, to_meta, (args, kwargs))
-    return op(*args, **kwargs)
-
-
-def promised_results(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor] | None:
-    """None if the op cannot say without values."""
     try:
-        return list(tensors_in((on_meta(op, args, kwargs),)))
+        args, kwargs = tree_map_only(Tensor, to_meta, (args, kwargs))
+        return list(tensors_in((op(*args, **kwargs),)))
     except Exception:
         return None
 
@@ -253,7 +248,7 @@ def run_defined(run: Callable[[], Sequence[Any]]) -> None:
     for garbage in (1, 2) if mode.unspecified else ():
         with DefinedOnly(garbage, masks_casts=True):
             pairs = zip(first, tensors_in(run()), strict=True)
-        if not all(a.shape == b.shape and ((a == b) | (a.isnan() & b.isnan())).all() for a, b in pairs):
+        if not all(a.shape == b.shape and same_values(a, b).all() for a, b in pairs):
             raise UndefinedBehaviour(f"a result depends on {mode.unspecified}")
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from magi_fuzz.errors import DevicePoisoned
+from magi_fuzz.program.tensors import same_values
 
 _device = "cpu"
 
@@ -65,7 +66,7 @@ def _run_on_device(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         raise
     # A custom op need not say that it has written.
     for tensor, copy, version in moved.values():
-        if copy._version != version or not ((tensor == (new := copy.cpu())) | (tensor.isnan() & new.isnan())).all():
+        if copy._version != version or not same_values(tensor, copy.cpu()).all():
             tensor.copy_(copy)
     return tree_map(back, results)
 

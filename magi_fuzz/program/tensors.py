@@ -147,6 +147,10 @@ def is_quantised(dtype: torch.dtype) -> bool:
     return dtype_name(dtype) in QUANTISED
 
 
+def same_values(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    return (left == right) | (left.isnan() & right.isnan())
+
+
 def significant_strides(tensor: torch.Tensor) -> list[int]:
     return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1 and tensor.numel()]
 

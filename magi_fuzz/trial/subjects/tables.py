@@ -28,9 +28,9 @@ from magi_fuzz.oracles.behaviour import Comparison, differences
 from magi_fuzz.oracles.difference import Difference, Undecided
 from magi_fuzz.oracles.envelope import as_tensor
 from magi_fuzz.oracles.observation import Observation
-from magi_fuzz.oracles.twins import same_values
 from magi_fuzz.program import ops
 from magi_fuzz.program.defined import PlainDispatchMode, overlaps_itself
+from magi_fuzz.program.tensors import same_values
 from magi_fuzz.stages.pipeline import Compiler, compile_function, is_refusal
 from magi_fuzz.stages.stage import Stage
 from magi_fuzz.targets.dictionary import Dictionary, read_dictionary
