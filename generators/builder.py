@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from magi_fuzz import assumptions
+from magi_fuzz.assumptions.checks import broken_by_call, broken_by_input
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.choices import Rejected as Rejected
@@ -69,6 +71,9 @@ class Options:
     quantised: tuple[str, ...] = ()
     # With more than one, programs hold collectives.
     ranks: int = 1
+    # No input or step breaks these assumptions.
+    assumed: frozenset[str] = frozenset()
+    example_ranks: assumptions.CallRanks = frozenset()
 
 
 @dataclass(frozen=True)
@@ -151,7 +156,10 @@ class Builder:
     def shape(self, ranks: range = ANY_RANK) -> Shape:
         if self.tensors and self.choices.chance(0.4) and (other := self.choices.pick(self.tensors)).rank in ranks:
             return other.shape
-        return inputs.shape(self.choices, ranks, self.options.large)
+        assumed = self.options.assumed
+        ranks = range(max(ranks.start, assumptions.NO_0D in assumed), ranks.stop) or ranks
+        shape = inputs.shape(self.choices, ranks, self.options.large)
+        return tuple(size or 1 for size in shape) if assumptions.NONEMPTY in assumed else shape
 
     def new_input(self, dtype: str, shape: Shape, values: Sequence[Scalar] | None = None) -> Value:
         if dtype not in self.options.dtypes or torch.Size(shape).numel() > inputs.MOST_ELEMENTS:
@@ -186,10 +194,11 @@ class Builder:
         return self._inputs[value.ref.name].role if value.is_input else ""
 
     def add_input(self, spec: TensorInput) -> Value:
-        name = f"x{len(self._inputs)}"
-        self._inputs[name] = spec
-        self._storages[name] = storage_of(spec, self._storages)
-        if spec.role in (PARAMETER, CONSTANT):
+        name, assumed, storage = f"x{len(self._inputs)}", self.options.assumed, storage_of(spec, self._storages)
+        if assumed and broken_by_input(spec, view_of(spec, storage), assumed):
+            raise Rejected
+        self._inputs[name], self._storages[name] = spec, storage
+        if spec.role in (PARAMETER, CONSTANT) or (not spec.role and assumptions.NO_WRITES in assumed):
             self._read_only.add(storage_key(self._storages[name]))
         if self._foreign is not None:
             self._foreign.add(storage_key(self._storages[name]))
@@ -350,6 +359,8 @@ class Builder:
         mutates = not step.is_custom and is_in_place(step)
         if mutates and not (self.options.writes and all(self.owns(self._values[name]) for name in writes(step))):
             raise Rejected
+        if mutates and self._breaks(step, None):  # asked first, since a write cannot be taken back
+            raise Rejected
         if step.is_custom and self._read_only and not all(self.owns(self._values[name]) for name in writes(step)):
             raise Rejected
         try:
@@ -361,6 +372,7 @@ class Builder:
             has_parts = isinstance(result, tuple | list) and not isinstance(result, torch.Size)
             parts = () if mutates or result is None else result if has_parts else (result,)
             acceptable = len(parts) <= 4 and all(map(self._acceptable, parts))
+            acceptable = acceptable and (mutates or not self._breaks(step, result))
         except Exception as refusal:
             raise Rejected from refusal
         if not acceptable:
@@ -386,6 +398,10 @@ class Builder:
         if not isinstance(result := self.emit(op, args, kwargs, total=total), Value):
             raise Rejected
         return result
+
+    def _breaks(self, step: Step, result: Any) -> bool:
+        assumed, ranks = self.options.assumed, self.options.example_ranks
+        return bool(assumed and broken_by_call(step, self._reals, result, ranks, assumed))
 
     def _acceptable(self, result: Any) -> bool:
         if not isinstance(result, torch.Tensor):

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
+from magi_fuzz import assumptions
 from magi_fuzz.generators.builder import Builder, Rejected, Style
 from magi_fuzz.generators.builder import Options as Options
 from magi_fuzz.generators.choices import Choices
@@ -86,6 +87,21 @@ def attempt(builder: Builder, motif: Motif) -> None:
     builder.focus = None
 
 
+def _clone(builder: Builder) -> None:
+    shape = (1,) if assumptions.NO_0D in builder.options.assumed else ()
+    builder.emit("Tensor.clone", (builder.new_input(builder.options.dtypes[0], shape),), total=True)
+
+
+def keeping_to(options: Options, assumed: frozenset[str], example_ranks: assumptions.CallRanks) -> Options:
+    return replace(
+        options,
+        assumed=assumed,
+        example_ranks=example_ranks,
+        shared_inputs=options.shared_inputs and assumptions.DISTINCT not in assumed,
+        strided_inputs=options.strided_inputs and assumptions.CONTIGUOUS not in assumed,
+    )
+
+
 def _add_control_flow(builder: Builder, motifs: Callable[[], Motif], depth: int = 1) -> None:
     def fill(builder: Builder) -> None:
         attempt(builder, motifs())
@@ -102,6 +118,8 @@ def _add_control_flow(builder: Builder, motifs: Callable[[], Motif], depth: int 
 
 
 def generate(choices: Choices, options: Options) -> Program:
+    if assumptions.STATIC in options.assumed:
+        options = replace(options, dynamic=False)
     if options.sometimes_favoured and choices.chance(0.3):
         options = replace(options, favoured=options.favoured | options.sometimes_favoured)
     builder = Builder(choices, draw_style(choices, options), options.max_ops + options.spare_ops)
@@ -135,5 +153,5 @@ def generate(choices: Choices, options: Options) -> Program:
             motif, theme = themed(), None
         attempt(builder, motif)
     while builder.length < options.min_ops:
-        builder.emit("Tensor.clone", (builder.new_input(options.dtypes[0], ()),), total=True)
+        attempt(builder, _clone)
     return with_other_sizes(choices, builder.finish()) if options.dynamic else builder.finish()

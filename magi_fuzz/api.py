@@ -15,6 +15,7 @@ import hypothesis
 import torch._functorch.config
 import torch._inductor.config
 
+from magi_fuzz.assumptions import outside_the_contract
 from magi_fuzz.backends import devices, precision, registry
 from magi_fuzz.campaign.driver import Driver
 from magi_fuzz.domains import domain_of
@@ -24,7 +25,9 @@ from magi_fuzz.findings.index import is_excused
 from magi_fuzz.findings.leftovers import as_saved
 from magi_fuzz.kir.kernel import Launch
 from magi_fuzz.program.data import Program
+from magi_fuzz.reduce.identity import can_be_explained
 from magi_fuzz.reduce.orders import ReduceOrder
+from magi_fuzz.report import why
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.search.orders import SearchOrder, SearchResult
 from magi_fuzz.settings import Settings, load_settings
@@ -35,6 +38,7 @@ from magi_fuzz.trial.tally import UNCONFIRMED, Tally
 from magi_fuzz.trial.verdict import Case, Outcome, Suspect, TargetName, Verdict
 from magi_fuzz.workers.planning import targets_of
 from magi_fuzz.workers.service import Service
+from magi_fuzz.workers.worker import timeout_for
 
 _SHRINK_SECONDS = 30.0
 _TURN_CASES = 40
@@ -57,6 +61,11 @@ def _targets(target: Any, settings: Settings) -> list[TargetName]:
     specs = settings.passes if isinstance(target, str) else (name_pass(target, settings.root),)
     with _torch_left_as_it_was(settings):
         return targets_of(specs, settings, Judge(settings.root, settings.timeout), [])
+
+
+def _lists(fail_on: Collection[str], assume: Collection[str], waive: Collection[str]) -> dict[str, Any]:
+    given = {"fail-on": fail_on, "assume": assume, "waive": waive}
+    return {flag: names if isinstance(names, str) else list(names) for flag, names in given.items()}
 
 
 def _settings(target: Any, backend: str, **flags: Any) -> Settings:
@@ -114,12 +123,18 @@ class _InProcess(Driver):
         if (small := self._service.reduce(order).suspect) is None:
             self.tally += Tally.retraction(UNCONFIRMED)
         elif not self._is_excused(small):
-            saved = as_saved(small)
-            message = f"{sentence(saved)}\n\n{program_and_results(saved)}{self._remark}"
+            if self._seconds > 0 and can_be_explained(small):
+                small = small.explained(
+                    self._service.explanation(small, self._seconds, timeout_for(small, self._settings.timeout))
+                )
+            saved, reasons = as_saved(small), why.text(small.failure, self._settings.root)
+            message = "\n\n".join(filter(None, [sentence(saved), program_and_results(saved), reasons])) + self._remark
             raise FaultFound(message, saved.kind, saved.blame, small.case.program)
 
     def check(self, case: Case) -> Verdict:
         """On a directly built graph, unless that shows a failure which the real pipeline does not."""
+        if broken := self._service.broken(case):
+            return Verdict(Outcome.UNDECIDED, reason=outside_the_contract(broken))
         for self.is_direct in (not case.is_compiled, False):
             self.tally = Tally()
             (verdict,) = self.judge(case.target, [(case, None)])
@@ -146,6 +161,8 @@ def fuzz(
     backend: str = "eager",
     device: str = "cpu",
     fail_on: Collection[str] = (),
+    assume: Collection[str] = (),
+    waive: Collection[str] = (),
 ) -> Summary:
     """Fuzzes a pass, a `Target` or a spec such as `"my_pass.py:run"`, for `budget` or for `cases`.
 
@@ -153,12 +170,12 @@ def fuzz(
     """
     __tracebackhide__ = True
     seed = secrets.randbelow(2**31) if seed is None else seed
-    flags = {"stage": stage, "budget": budget, "cases": cases, "device": device, "fail-on": list(fail_on)}
+    flags = {"stage": stage, "budget": budget, "cases": cases, "device": device, **_lists(fail_on, assume, waive)}
     settings = _settings(target, backend, example=[os.fspath(each) for each in examples], **flags)
     driver, targets = _InProcess(settings, _SHRINK_SECONDS, f"\n\nFound with seed={seed}."), _targets(target, settings)
     compiler = registry.backend_named(str(settings.backend))
     for each in targets:
-        order = SearchOrder(each, settings.device, f"{seed}/{each.stage}", 0, 0, settings.timeout)
+        order = SearchOrder(each, settings.device, f"{seed}/{each.stage}", 0, 0, settings.timeout, scope=settings.scope)
         order = replace(order, examples=settings.examples, backend=compiler.name, for_compiler=bool(compiler.compiles))
         end = time.monotonic() + (settings.budget or math.inf) / len(targets)
         limit = driver.tally.cases + math.ceil(cases / len(targets)) if cases else math.inf
@@ -179,6 +196,8 @@ def check(
     backend: str | None = None,
     device: str = "cpu",
     fail_on: Collection[str] = (),
+    assume: Collection[str] = (),
+    waive: Collection[str] = (),
     shrink: bool = False,
 ) -> bool:
     """Judges one program, and says whether the pass fired. With no pass, it judges the backend, by default Inductor.
@@ -189,10 +208,11 @@ def check(
     __tracebackhide__ = True
     domain = domain_of(program)
     stage, backend = domain.stage or stage, backend or ("inductor" if target is None else registry.EAGER)
-    settings = _settings(target, backend, stage=stage, device=device, **{"fail-on": list(fail_on)})
+    settings = _settings(target, backend, stage=stage, device=device, **_lists(fail_on, assume, waive))
     driver, fired, doubt = _InProcess(settings, _SHRINK_SECONDS if shrink else -1), False, ""
     for each in [TargetName((), stage).compiler] if target is None else _targets(target, settings):
         case = Case(program, each, str(settings.backend), settings.device, precision.settings_for(settings.device))
+        case = replace(case, scope=settings.scope)
         if case.tests_nothing:
             raise UsageError("with no pass and no compiling backend there is nothing to check")
         if each.domain is not domain:

@@ -13,9 +13,10 @@ from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
+from magi_fuzz.assumptions import ASSUMPTIONS, Scope, names_in
 from magi_fuzz.errors import UsageError
 from magi_fuzz.fields import conflict_in, one_of, plain_name, typed
-from magi_fuzz.oracles.kinds import KINDS
+from magi_fuzz.oracles.kinds import KINDS, checked_kind
 from magi_fuzz.targets.spec import normalise, portable, suggestion
 
 DEFAULT_BUDGET, DEFAULT_MEMORY = 60.0, 4 << 30
@@ -58,6 +59,12 @@ class Settings:
     max_findings: int | None = None
     no_shrink: bool = False
     fail_on: tuple[str, ...] = ()
+    assume: tuple[str, ...] = ()
+    waive: tuple[str, ...] = ()
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(frozenset(self.assume), frozenset(self.waive))
 
     @property
     def specs(self) -> tuple[str, ...]:
@@ -107,9 +114,8 @@ def _texts(value: Any, where: str) -> list[str]:
 
 
 def _fail_on(value: Any, where: str) -> tuple[str, ...]:
-    names = [plain_name(name) for item in _texts(value, where) for name in item.split(",")]
     allowed = ("compiler", *(kind.name for kind in KINDS.values() if kind.is_excused))
-    return tuple(one_of(name, allowed, where) for name in names)
+    return tuple(one_of(name, allowed, where) for name in names_in(_texts(value, where)))
 
 
 def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
@@ -141,6 +147,8 @@ def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
         "memory": _bytes,
         "device": _device,
         "fail-on": _fail_on,
+        "assume": lambda value, where: tuple(one_of(n, ASSUMPTIONS, where) for n in names_in(_texts(value, where))),
+        "waive": lambda value, where: tuple(checked_kind(name, where) for name in names_in(_texts(value, where))),
         **dict.fromkeys(("budget", "timeout"), parse_duration),
         **dict.fromkeys(("cases", "workers", "max-findings"), _positive),
         **dict.fromkeys(("corpus", "cache", "json", "junit", "markdown"), path),

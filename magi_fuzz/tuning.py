@@ -112,6 +112,10 @@ class Tuning:
     # How much rarer the examining of like failures grows. A compile makes each look far dearer.
     pass_backoff: float = 1.25
     compiler_backoff: float = 2.0
+    # Explaining a finding judges so many neighbours that need a real capture, or that hang.
+    dear_neighbours: int = 24
+    # And so many neighbours of neighbours, before it says that a fault needs a 0-d tensor.
+    second_neighbours: int = 60
 
 
 TUNING = Tuning()

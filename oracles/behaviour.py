@@ -18,9 +18,10 @@ from magi_fuzz.oracles.envelope import Envelope, Fit, Sides, as_tensor
 from magi_fuzz.oracles.kinds import KINDS, Compare
 from magi_fuzz.oracles.observation import Observation
 from magi_fuzz.oracles.twins import is_inexact
+from magi_fuzz.program.printer import nested
 from magi_fuzz.program.tensors import bytes_touched, dtype_name, is_plain_tensor, same_values, storage_key
 
-_SLIGHT = 1e-4
+_SLIGHT, _MOST_SHOWN = 1e-4, 12
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -143,11 +144,19 @@ class Comparison:
 def describe(value: Any) -> str:
     if not isinstance(value, Tensor):
         return repr(value)
-    flat = [_number(item, value.dtype) for item in value.detach().flatten()[:12].tolist()]
-    more = ", ..." if value.numel() > 12 else ""
+    flat = [_number(item, value.dtype) for item in value.detach().flatten()[:_MOST_SHOWN].tolist()]
+    values = f"[{', '.join(flat)}, ...]" if value.numel() > _MOST_SHOWN else f"[{', '.join(flat)}]"
+    if (
+        value.numel() > 3
+        and len(set(flat)) == 1
+        and same_values(wide := value.detach().flatten().cpu().to(torch.complex128), wide[0]).all()
+    ):
+        values = f"all {flat[0]}"
+    elif value.dim() > 1 and 1 < value.numel() <= _MOST_SHOWN:
+        values = str(nested(flat, tuple(value.shape))).replace("'", "")
     layout = "" if value.is_contiguous() else f" strides {list(value.stride())}"
     grad = " requires_grad" if value.requires_grad else ""
-    return f"{dtype_name(value.dtype)}{list(value.shape)}{layout}{grad} = [{', '.join(flat)}{more}]"
+    return f"{dtype_name(value.dtype)}{list(value.shape)}{layout}{grad} = {values}"
 
 
 def _number(value: Any, dtype: torch.dtype) -> str:

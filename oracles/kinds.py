@@ -14,6 +14,8 @@ from magi_fuzz.fields import one_of
 Compare = Callable[[Any, Any], str | None]
 # So a saved case's kind can be told from a misspelling without importing the file that registers it.
 _FROM_OUTSIDE = re.compile(r"custom(-[a-z0-9]+)+")
+# The gravest first.
+GROUPS = ("value", "dtype", "crash", "layout")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Kind:
     is_death: bool = False
     # On a later call, it may mean that a graph's guards accept too much.
     may_be_guard: bool = True
+    # One of GROUPS.
+    group: str = "value"
 
     @cached_property
     def comparison(self) -> Compare:
@@ -49,11 +53,11 @@ class _Kinds(dict[str, Kind]):
 
 _BUILT_IN = (
     Kind("value", caused_by=("dtype", "shape", "mutation"), is_numeric=True),
-    Kind("dtype", "dtype_change"),
+    Kind("dtype", "dtype_change", group="dtype"),
     Kind("shape", "shape_change"),
-    Kind("type", "type_change"),
-    Kind("stride", "stride_change", caused_by=("shape",)),
-    Kind("alias", caused_by=("dtype", "shape", "stride", "value")),
+    Kind("type", "type_change", group="dtype"),
+    Kind("stride", "stride_change", caused_by=("shape",), group="layout"),
+    Kind("alias", caused_by=("dtype", "shape", "stride", "value"), group="layout"),
     Kind("mutation", "input_change", "value", ("dtype", "shape", "value"), is_numeric=True),
     Kind("gradient", "gradient_change", caused_by=("dtype", "shape", "value"), is_numeric=True),
     Kind(
@@ -64,12 +68,12 @@ _BUILT_IN = (
         is_numeric=True,
         may_be_guard=False,
     ),
-    Kind("invalid-graph", may_be_guard=False),
-    Kind("stale-meta", caused_by=("dtype", "shape", "type")),
+    Kind("invalid-graph", may_be_guard=False, group="crash"),
+    Kind("stale-meta", caused_by=("dtype", "shape", "type"), group="layout"),
     Kind("guard", counts_as="value"),
-    Kind("crash", caused_by=("dtype", "shape", "type", "value", "stride", "gradient"), is_death=True),
-    Kind("hang", is_death=True, may_be_guard=False),
-    Kind("unstable", may_be_guard=False),
+    Kind("crash", caused_by=("dtype", "shape", "type", "value", "stride", "gradient"), is_death=True, group="crash"),
+    Kind("hang", is_death=True, may_be_guard=False, group="crash"),
+    Kind("unstable", may_be_guard=False, group="crash"),
 )
 KINDS = _Kinds({kind.name: kind for kind in _BUILT_IN})
 
@@ -92,3 +96,9 @@ def checked_kind(name: Any, where: str) -> str:
 
 def family(kind: str) -> str:
     return KINDS[kind].counts_as or kind
+
+
+def shows_alike(kind: str, other: str) -> bool:
+    """Whether one fault shows as either, as the shapes and values have it. A wrong shape may crash the next op."""
+    groups = {KINDS[kind].group, KINDS[other].group}
+    return len(groups) == 1 or groups == {"value", "crash"}

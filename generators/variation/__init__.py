@@ -58,8 +58,8 @@ def grow(choices: Choices, program: Program, options: Options) -> Program | None
     """With one more op or link, and nothing else changed."""
     if not program.steps or any(step.blocks or "empty" in step.name for step in program.steps):
         return None
-    editor, edited = Editor(_builder(choices, program, options), program), choices.pick(program.steps)
     with contextlib.suppress(Rejected):
+        editor, edited = Editor(_builder(choices, program, options), program), choices.pick(program.steps)
         for step in program.steps:
             (_edit_for(editor.builder, step, GROWING_EDITS) if step is edited else Editor.emit_or_repair)(editor, step)
         return grown if (grown := editor.finish()).steps else None

@@ -69,6 +69,9 @@ class Editor:
         kwargs = {key: map_leaves(value, self._live) for key, value in step.kwargs.items()}
         if (step.op.startswith("Tensor.") or step.mutates) and not (args and getattr(args[0], "dtype", None)):
             raise Rejected
+        # An overload takes a number for a tensor, but no traced program gives it only numbers.
+        if step.op.startswith("torch.ops.") and not step.is_factory and not self.tensors(step):
+            raise Rejected
         if not all(map(self._is_beyond_rounding, _masks(step, args))):
             raise Rejected
         row = ROW_OF.get(step.op)

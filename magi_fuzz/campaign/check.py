@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from magi_fuzz.assumptions import outside_the_contract
 from magi_fuzz.backends.registry import EAGER
 from magi_fuzz.campaign.driver import Driver
 from magi_fuzz.campaign.hash_seeds import HashSeedWorker
@@ -55,20 +56,23 @@ class _FileCheck(Driver):
 
     def run(self, path: str, target: TargetName, backend: str) -> Tally:
         progress, device, jobs = self._campaign.progress, self._campaign.plan.devices[0], self._worker.jobs()
+        scope = self._campaign.settings.scope
         try:
-            imported = jobs.read(path, target, device, self._campaign.settings.timeout)
+            imported = jobs.read(path, target, device, self._campaign.settings.timeout, scope)
         except WorkerDied as death:
             if death.suspect is None:
                 raise UsageError(f"{path} {death}, with no compiler at all") from None
             imported = death.suspect.case
         failing = progress.index.failing()
         if isinstance(imported, Case):
+            if broken := jobs.broken(imported):
+                return Tally.of(Verdict(Outcome.UNDECIDED, reason=outside_the_contract(broken)))
             (verdict,) = self.judge(target, [(replace(imported, backend=backend), None)])
             if progress.index.failing() > failing or (verdict.failure and verdict.failure.is_death):
                 return self._tally
             self._seen = {family(verdict.failure.kind)} if verdict.failure and self._tally.decided else set()
         # A Program holds one graph, and so leaves out what Dynamo does around it.
-        whole = Case(ProgramFile(path), target, backend, device, jobs.settings_for(device))
+        whole = Case(ProgramFile(path), target, backend, device, jobs.settings_for(device), scope=scope)
         (verdict,) = self.judge(target, [(whole, None)])
         if isinstance(imported, str):
             progress.notes.append(f"{path} was judged whole and not shrunk, since it cannot be imported: {imported}")

@@ -16,14 +16,14 @@ from magi_fuzz.campaign.hash_seeds import HashSeedSchedule
 from magi_fuzz.campaign.state import Campaign
 from magi_fuzz.errors import DeviceBusy, InternalError, UsageError
 from magi_fuzz.findings import leftovers
-from magi_fuzz.findings.saved_cases import SHORT_TIMEOUT, where_it_was_met
+from magi_fuzz.findings.saved_cases import where_it_was_met
 from magi_fuzz.findings.triage import TimeLimit
 from magi_fuzz.search.orders import SearchOrder, SearchResult
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Case, Phase, Suspect, TargetName, Verdict
 from magi_fuzz.tuning import TUNING
 from magi_fuzz.workers.messages import Pending
-from magi_fuzz.workers.worker import Worker, WorkerDied
+from magi_fuzz.workers.worker import SHORT_TIMEOUT, Worker, WorkerDied
 
 # A turn ends after its host's slice of time, or after this many cases for each second of that.
 _CASES_A_SECOND, _LARGEST_BATCH = 160, 40
@@ -96,8 +96,7 @@ class Slot(Driver):
                 self.turn(self._order(target, cases))
         finally:
             campaign.take_cases(self._searched - searched - cases)
-        if self._has_found_enough():
-            campaign.stop.set()
+        self._stop_if_enough()
         return True
 
     @contextlib.contextmanager
@@ -130,8 +129,7 @@ class Slot(Driver):
                         self._campaign.triage.handle(suspect, worker, self._time_limit(suspect))
                 finally:  # if this run ends on it too, it is kept anew
                     path.unlink(missing_ok=True)
-            if self._has_found_enough():
-                self._campaign.stop.set()
+            self._stop_if_enough()
 
     def _renew_workers(self) -> None:
         if time.monotonic() - self._inspected < _INSPECTED_EVERY:
@@ -141,6 +139,10 @@ class Slot(Driver):
         for worker in (self._compiler,) if self._settings.cases else (self._compiler, self._searcher):
             if worker.needs_restart():
                 worker.close()
+
+    def _stop_if_enough(self) -> None:
+        if self._has_found_enough() and not self._campaign.progress.index.explaining:
+            self._campaign.stop.set()
 
     def _has_found_enough(self) -> bool:
         return self._campaign.progress.index.failing(drafts=False) >= (self._settings.max_findings or math.inf)
@@ -191,6 +193,7 @@ class Slot(Driver):
             for_compiler=self._compile_is_due(target),
             shuffled=self._plan.shuffles(target),
             examples=self._settings.examples,
+            scope=self._settings.scope,
             remembered=() if has_begun else cache.kept.get(key, ()),
             offered=cache.offers(key, self._number),
             backend=self._plan.backend_for(target),

@@ -42,6 +42,8 @@ def _replayed(files: list[Path], settings: Settings) -> list[replaying.Replayed]
 def replay(
     paths: Annotated[list[Path] | None, typer.Argument(help="Cases or folders. Default: the whole corpus.")] = None,
     fail_on: options.FailOn = None,
+    assume: options.Assume = None,
+    waive: options.Waive = None,
     device: options.Device = None,
     timeout: options.Timeout = None,
     memory: options.Memory = None,
@@ -56,7 +58,8 @@ def replay(
     # Only as flags, since the files that pyproject.toml names hold the last run's results.
     outputs = Path(junit) if junit else None, Path(markdown) if markdown else None
     try:
-        settings = settings_of(fail_on=fail_on, device=device, timeout=timeout, memory=memory, corpus=corpus)
+        limits = {"device": device, "timeout": timeout, "memory": memory}
+        settings = settings_of(fail_on=fail_on, assume=assume, waive=waive, corpus=corpus, **limits)
         files = store.case_files(paths) if paths else _files_in(settings.corpus, corpus is not None or not allow_empty)
         results = _replayed(files, settings)
     except UsageError as error:  # the last replay's results must not stand for this one's
@@ -81,7 +84,7 @@ def show(
             say(issue_text(replayer.evidence(result)))
             return
     if result.saved is not None:
-        case_report.print_explained(result)
+        case_report.print_explained(result, settings.root)
     if result.state == "error":
         raise UsageError(result.message)
 

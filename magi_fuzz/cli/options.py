@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from magi_fuzz.assumptions import ASSUMPTIONS
 from magi_fuzz.fields import plain_name
 from magi_fuzz.settings import Settings, load_settings
 
@@ -23,6 +24,8 @@ Memory = Annotated[Text, option("--memory", "SIZE", "The most that one worker ma
 Junit = Annotated[Text, option("--junit", "FILE", "Write JUnit XML here.")]
 Timeout = Annotated[Text, option("--timeout", "T", "How long one case may take. Default: 10s")]
 FailOn = Annotated[Texts, option("--fail-on", "WHAT", "Also fail on compiler or signed-zero findings.")]
+Assume = Annotated[Texts, option("--assume", "A,B", f"What the pass takes for granted: {', '.join(ASSUMPTIONS)}.")]
+Waive = Annotated[Texts, option("--waive", "KIND", "A kind of finding that is no fault here, such as alias.")]
 Pass = Annotated[
     Texts, option("--pass", "SPEC", "A built-in name, package.module:attr or path/file.py:attr. Repeatable.")
 ]

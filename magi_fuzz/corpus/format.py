@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from magi_fuzz.assumptions import Scope
 from magi_fuzz.backends.backend import Part, PartKind
 from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.corpus import limits
@@ -20,8 +21,9 @@ from magi_fuzz.oracles.kinds import checked_kind
 from magi_fuzz.trial.verdict import Case, EarlierCalls, Origin, TargetName
 
 # Format 2 adds `hash_seed` and `earlier`, and has other cotangents. Format 3 adds weights, layers and fp8, and is
-# written only for a case that has them. A case stays in the format that it was saved in.
-FORMAT = 3
+# written only for a case that has them. So is format 4, which adds `waive`. A case stays in the format that it was
+# saved in.
+FORMAT = 4
 STATUSES = ("new", "known", "fixed", "ignored")
 _TEXTS = ("id", "title", "expected", "actual", "note", "confirmed_on")
 _LINE_WIDTH = 116
@@ -75,7 +77,7 @@ def dumps(saved: SavedCase) -> str:
     programs = [case.program, *(each.program for each in case.earlier)]
     origin = {"layer": saved.origin.layer, "part": str(saved.origin.part or "")}
     document = {
-        "format": max(1 if case.ramp_cotangents else 2, *map(case.domain.format, programs)),
+        "format": max(4 if case.scope.waived else 1 if case.ramp_cotangents else 2, *map(case.domain.format, programs)),
         "id": saved.id,
         "status": saved.status,
         "note": saved.note,
@@ -86,6 +88,7 @@ def dumps(saved: SavedCase) -> str:
         "backend": case.backend,
         "device": case.device,
         "settings": dict(case.torch_config),
+        **({"waive": sorted(case.scope.waived)} if case.scope.waived else {}),
         "found_while_fuzzing": list(saved.found_while_fuzzing),
         **({"confirmed_on": saved.confirmed_on} if saved.confirmed_on else {}),
         "versions": dict(saved.versions),
@@ -169,6 +172,7 @@ def loads(data: str | bytes) -> SavedCase:
     required = ("format", "id", "status", "failure", "target", "stage", "backend", "device", domain.key)
     optional = ["note", "settings", "found_while_fuzzing", "confirmed_on", "versions", "imports", "origin"]
     optional += ["hash_seed", "earlier"] if version > 1 else []
+    optional += ["waive"] if version > 3 else []
     document = record(document, "the case", required, optional)
     failure = record(document["failure"], "failure", ("kind", "blame", "title"), ("expected", "actual"))
     passes = _names(document["target"], "target")
@@ -183,6 +187,9 @@ def loads(data: str | bytes) -> SavedCase:
         _whole_number(document["hash_seed"], "hash_seed", 2**32 - 1) if "hash_seed" in document else None,
         tuple(_earlier(each, generated) for each in typed(document.get("earlier", []), list, "earlier")),
         ramp_cotangents=version == 1,
+        scope=Scope(
+            waived=frozenset(checked_kind(kind, "waive") for kind in _names(document.get("waive", []), "waive"))
+        ),
     )
     if case.earlier and not passes:
         raise UsageError("it has earlier calls of a pass, and its target names none")

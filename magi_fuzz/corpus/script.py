@@ -83,7 +83,7 @@ def _written(facts: dict[str, Any], copier: Copier) -> str:
 def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float, memory: int) -> str:
     case, failure, difference = suspect.case, suspect.failure, suspect.failure.difference
     passes = [load_pass(spec, root) for spec in case.target.passes]
-    contract, kind = contract_of(passes, case.target.stage), difference.symptom or failure.kind
+    contract, kind = contract_of(passes, case.target.stage, case.scope), difference.symptom or failure.kind
     is_compiled = case.is_compiled and not (passes and failure.phase is Phase.REWRITTEN)
     facts = {"case": case, "failure": failure, "difference": difference, "kind": kind, "contract": contract}
     facts |= {"passes": passes, "root": root, "timeout": timeout, "memory": memory}

@@ -9,6 +9,9 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+from magi_fuzz.assumptions import CallRanks
+from magi_fuzz.domains.factors import Factor, Valuation
+
 P = TypeVar("P")
 Function = Callable[..., Any]
 Reduction = Callable[[Any], Iterator[Any]]
@@ -39,6 +42,12 @@ class Rules:
     renamed: Callable[[Any], Any] = lambda program: program
     # Whether a program has no dtype beyond the given ones, and those of the program that it was made from.
     keeps_to: Callable[[Any, Collection[str], Any], bool] = lambda program, dtypes, origin: True
+    # Which of the given assumptions a valid program breaks, and the ranks with which it calls custom ops.
+    breaks: Callable[[Any, CallRanks, Collection[str]], frozenset[str]] = lambda program, ranks, among: frozenset()
+    call_ranks: Callable[[Any], CallRanks] = lambda program: frozenset()
+    # For explaining a fault: what can be varied, and the same program on other values.
+    factors: Callable[[Any], Iterable[Factor]] = lambda program: ()
+    revalued: Callable[[Any], Iterable[Valuation]] = lambda program: ()
 
 
 class Runnable(Protocol):
@@ -105,6 +114,10 @@ class Domain(ABC, Generic[P]):
     def function_text(self, program: P) -> str:
         """Python that can be drawn as a graph."""
         return ""
+
+    def inputs_in_order(self, program: P) -> tuple[Sequence[str], Sequence[str]]:
+        """The names of its tensor arguments, as they are given and as they are first used, if those are known."""
+        return (), ()
 
     def graph_caption(self, program: P, number: int) -> str:
         """For one of the graphs that a pass was given."""

@@ -49,6 +49,8 @@ class Finding:
     unsaved: bool = False
     # What its script exited with before it was saved, if it was run.
     script_exit_code: int | None = None
+    # How it fails under today's code, with its explanation once it has one.
+    suspect: Suspect | None = None
 
 
 @dataclass
@@ -83,6 +85,8 @@ class FindingIndex:
     buckets: dict[Signature, Bucket] = field(default_factory=dict)
     # Those of `met` that are saved and still shrinking, with the signatures that they have so far.
     drafts: dict[Finding, Signature] = field(default_factory=dict)
+    # Whoever is about to save a finding and then explain it. A run that has found enough waits for them.
+    explaining: set[object] = field(default_factory=set)
     flaky: dict[tuple[TargetName, str], Flaky] = field(default_factory=dict)
     # The targets whose pass has been proven to hang.
     hanging: set[TargetName] = field(default_factory=set)
@@ -101,8 +105,25 @@ class FindingIndex:
         # Of two saved cases of one fault, the one that someone has acknowledged speaks for it.
         return min(matches, key=lambda found: found.saved.status not in ("known", "ignored"), default=None)
 
+    def has_related(self, own: Signature) -> bool:
+        """Whether only an explanation can tell a failure from the faults that are already here."""
+        return any(each.shares_lines(own) or each.looks_like(own) for each in self.known())
+
+    def merge(self, duplicate: Finding, into: Finding) -> None:
+        with self.lock:
+            self.met.remove(duplicate)
+            into.hits += duplicate.hits
+            for bucket in self.buckets.values():
+                bucket.finding = into if bucket.finding is duplicate else bucket.finding
+
+    def also_known_as(self, finding: Finding, signatures: Collection[Signature]) -> None:
+        with self.lock:
+            for each in signatures:
+                self.by_signature.setdefault(each, finding)
+
     def register(self, finding: Finding, suspect: Suspect) -> None:
         with self.lock:
+            finding.suspect = suspect
             other = self.by_signature.get(signature(suspect))
             if other is None or (other.saved.status in ("new", "fixed") and not other.hits):
                 self.by_signature[signature(suspect)] = finding

@@ -18,7 +18,7 @@ from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.reduce.identity import signature
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.verdict import Case, Failure, Suspect
-from magi_fuzz.workers.worker import Worker, WorkerDied
+from magi_fuzz.workers.worker import LONGEST_EXPLAINING, Worker, WorkerDied
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,7 @@ class _Merge:
             return Merged(source, self._add(source, saved, None).path, True, remark)
         suspect = Suspect(case, replace(failure, origin=saved.origin))
         self.corpus.sign(suspect, worker)
+        suspect = suspect.explained(worker.explanation(suspect, LONGEST_EXPLAINING, self._settings.timeout))
         # A fixed case guards against a regression, whatever else shows the same fault.
         if saved.status != "fixed" and (alike := self._index.match([signature(suspect)])):
             return self._fold(source, saved, alike)

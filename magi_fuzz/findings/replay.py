@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from magi_fuzz.assumptions import outside_the_contract
 from magi_fuzz.backends.registry import EAGER, backend_for, backend_named
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.corpus.store import read_case
@@ -16,7 +17,7 @@ from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.settings import Settings, project_root
 from magi_fuzz.trial.verdict import Case, Outcome, Suspect, Verdict
 from magi_fuzz.workers.local import LocalHost
-from magi_fuzz.workers.worker import Closing, Worker
+from magi_fuzz.workers.worker import LONGEST_EXPLAINING, Closing, Worker
 
 
 @dataclass(frozen=True)
@@ -142,11 +143,22 @@ class Replayer(Closing):
             saved = read_case(path)
         except UsageError as error:
             return Replayed(path, "error", str(error))
+        if saved.kind in self._settings.waive and not explain:
+            return Replayed(path, "skipped", f"{saved.kind} is waived", saved)
         if saved.status == "ignored" and not explain:
             return Replayed(path, "skipped", f"ignored: {saved.note}".removesuffix(": "), saved)
         try:
-            case = self.placed(saved.case)
+            scope = replace(self._settings.scope, waived=saved.case.scope.waived.union(self._settings.waive))
+            case = replace(self.placed(saved.case), scope=scope)
             verdict = (worker := self._worker_for(path, case)).judge(case, self._settings.timeout, explain)
+            broken = worker.jobs().broken(case) if verdict.failure and not verdict.failure.fatal else frozenset()
+            if verdict.failure and (explain or broken):
+                suspect = Suspect(case, verdict.failure)
+                explanation = worker.explanation(suspect, LONGEST_EXPLAINING, self._settings.timeout)
+                verdict = replace(verdict, failure=suspect.explained(explanation).failure)
+                # A shrunk program may break an assumption that its fault does not need broken.
+                if explanation and explanation.factors is not None and (broken := broken & set(explanation.needs)):
+                    return Replayed(path, "skipped", outside_the_contract(broken), saved, verdict)
             # With its comparison gone, the fault would seem to be gone too.
             if not verdict.failure and saved.kind not in KINDS and saved.kind not in worker.jobs().kinds(case):
                 raise UsageError(f"its kind is {saved.kind}, and no file that it names registers that")

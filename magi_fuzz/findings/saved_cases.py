@@ -14,12 +14,10 @@ from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import UsageError
 from magi_fuzz.findings.index import Finding, FindingIndex, is_own_failure
 from magi_fuzz.oracles.kinds import family
+from magi_fuzz.reduce.identity import signature
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.verdict import Case, Failure, Suspect
-from magi_fuzz.workers.worker import Worker
-
-# Once a pass is known to hang, waiting out the full timeout for each smaller program would eat the budget.
-SHORT_TIMEOUT = 0.25
+from magi_fuzz.workers.worker import LONGEST_EXPLAINING, Worker
 
 
 def _could_be(saved: SavedCase, suspect: Suspect) -> bool:
@@ -35,7 +33,8 @@ def where_it_was_met(saved: Case, met: Case) -> Case:
     """On the backend and device at hand, since that is where it could be met again."""
     backend = saved.backend if backend_named(saved.backend).is_portable else met.backend
     device = "cpu" if saved.device == "cpu" and backend == saved.backend else met.device
-    return replace(saved, backend=backend, device=device)
+    scope = replace(met.scope, waived=met.scope.waived | saved.scope.waived)
+    return replace(saved, backend=backend, device=device, scope=scope)
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -50,6 +49,7 @@ class SavedCases:
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._findings: dict[Path, Finding] = {}
         self._unsigned: dict[Finding, None] = {}
+        self._unexplained: dict[Finding, Suspect] = {}
         self._signing = threading.Lock()
 
     @property
@@ -67,6 +67,7 @@ class SavedCases:
             for path in self._findings.keys() - stamps.keys():
                 self._index.forget(gone := self._findings.pop(path))
                 self._unsigned.pop(gone, None)
+                self._unexplained.pop(gone, None)
             self._stamps = stamps
             cases, problems = store.read_cases(changed)
             self.problems += problems
@@ -96,9 +97,21 @@ class SavedCases:
                     failure = None
                 is_acknowledged = saved.status in ("known", "ignored")
                 if failure is not None and (not is_acknowledged or is_own_failure(saved, failure)):
-                    self._index.register(finding, Suspect(case, replace(failure, origin=saved.origin)))
+                    self._unexplained[finding] = Suspect(case, replace(failure, origin=saved.origin))
+                    self._index.register(finding, self._unexplained[finding])
                 if finding.saved is saved and (failure is not None or case.backend == saved.case.backend):
                     self._unsigned.pop(finding, None)
+            self._explain_related(suspect, worker)
+
+    def _explain_related(self, suspect: Suspect, worker: Worker) -> None:
+        own = signature(suspect)
+        for finding, replayed in list(self._unexplained.items()):
+            if (theirs := signature(replayed)).shares_lines(own) or theirs.looks_like(own):
+                explanation = worker.explanation(replayed, LONGEST_EXPLAINING, self._settings.timeout)
+                with self._index.lock:
+                    if self._unexplained.pop(finding, None):
+                        self._index.forget(finding)
+                        self._index.register(finding, replayed.explained(explanation))
 
     @contextlib.contextmanager
     def up_to_date(self, suspect: Suspect, worker: Worker) -> Iterator[None]:

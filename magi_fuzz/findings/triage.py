@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import time
@@ -12,7 +13,7 @@ from operator import attrgetter
 from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.findings.index import Bucket, Finding, FindingIndex
-from magi_fuzz.findings.saved_cases import SHORT_TIMEOUT, SavedCases
+from magi_fuzz.findings.saved_cases import SavedCases
 from magi_fuzz.findings.writer import FindingWriter
 from magi_fuzz.reduce.identity import bucket, signature
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
@@ -22,9 +23,11 @@ from magi_fuzz.trial.tally import UNCONFIRMED, Tally
 from magi_fuzz.trial.verdict import Case, EarlierCalls, Phase, Suspect, is_same_failure
 from magi_fuzz.tuning import TUNING
 from magi_fuzz.workers.messages import NO_DEVICE, Plan
-from magi_fuzz.workers.worker import Abandoned, HostLost, Worker, WorkerDied
+from magi_fuzz.workers.worker import LONGEST_EXPLAINING, Abandoned, HostLost, Worker, WorkerDied, timeout_for
 
 _DEATHS_TOLERATED = 5
+# Even at the end of a run, which has some grace.
+_LEAST_EXPLAINING = 1.5
 # Where a worker took its history with it, the pass is given the failing program this often first.
 _GUESSED_CALLS = 500
 # Another device or backend may well crash for a reason of its own.
@@ -139,13 +142,17 @@ class Triage:
         # A smaller program may need fewer of a pipeline's passes.
         while reduced.suspect and (suspect := self._narrowed(reduced.suspect, worker)) is not reduced.suspect:
             reduced = self._reduce(suspect, worker, limit, writer)
+        is_minimal = time.monotonic() <= limit.deadline and not (self._settings.no_shrink or reduced.is_known)
+        if is_minimal and reduced.suspect and self._index.has_related(reduced.signatures[0]):
+            reduced = self._explained(reduced, worker, limit)
         cut_short = time.monotonic() > limit.deadline and not self._settings.no_shrink
         if (finding := self._index.match(reduced.signatures)) and finding is not writer.draft:
+            self._index.also_known_as(finding, [each for each in reduced.signatures if each.factors is not None])
             return finding
         if reduced.suspect is not None:
             if cut_short and limit.ends_run and writer.may_be_known(reduced.suspect):
                 raise Abandoned
-            if finding := writer.save(reduced.suspect, reduced.signatures, worker, is_final=True, cut_short=cut_short):
+            if finding := self._saved(reduced, worker, limit, writer, cut_short and not is_minimal):
                 return finding
         if suspect.case.target.blame != met.case.target.blame:
             # Importing a pass can patch the compiler, and the fresh process did not import it.
@@ -164,6 +171,33 @@ class Triage:
         if reduced.suspect is not None:
             worker.close()  # an earlier case may have left something behind in it
         return finding
+
+    def _explained(self, reduced: Reduced, worker: Worker, limit: TimeLimit) -> Reduced:
+        assert reduced.suspect is not None
+        seconds = min(max(limit.deadline - time.monotonic(), _LEAST_EXPLAINING), LONGEST_EXPLAINING)
+        try:
+            return reduced.explained(worker.explanation(reduced.suspect, seconds, self._settings.timeout))
+        except InternalError as error:  # it is still a finding
+            self._index.note_error(error)
+            return reduced
+
+    def _saved(
+        self, reduced: Reduced, worker: Worker, limit: TimeLimit, writer: FindingWriter, cut_short: bool
+    ) -> Finding | None:
+        """And only then explained, unless that was needed to tell it from another finding."""
+        assert reduced.suspect is not None
+        self._index.explaining.add(writer)
+        try:
+            finding = writer.save(reduced.suspect, reduced.signatures, worker, is_final=True, cut_short=cut_short)
+            is_due = reduced.suspect.failure.explanation is None and not (cut_short or self._settings.no_shrink)
+            if finding and finding is writer.written and finding.suspect and is_due:
+                with contextlib.suppress(Abandoned):
+                    saved = Reduced(finding.suspect, (signature(finding.suspect), *reduced.signatures))
+                    if (explained := self._explained(saved, worker, limit)) is not saved:
+                        return writer.explained(finding, explained)
+            return finding
+        finally:
+            self._index.explaining.discard(writer)
 
     def _after_their_histories(self, met: Suspect, small: Suspect | None, worker: Worker | None) -> list[Case]:
         """On the host, since a GPU cannot be used after a fork. `worker` is None if it has lost its history."""
@@ -189,12 +223,8 @@ class Triage:
         cut_short = time.monotonic() > limit.deadline
         return writer.save(suspect, (), worker, is_final=True, cut_short=cut_short) if suspect else None
 
-    def _timeout_for(self, suspect: Suspect) -> float:
-        failure = suspect.failure
-        return SHORT_TIMEOUT if failure.kind == "hang" and failure.phase is Phase.PASS else self._settings.timeout
-
     def _narrowed(self, suspect: Suspect, worker: Worker) -> Suspect:
-        timeout = self._timeout_for(suspect)
+        timeout = timeout_for(suspect, self._settings.timeout)
         return narrowed(suspect, lambda case: worker.judge(case, timeout).failure)
 
     def _cheapest(self, suspect: Suspect, worker: Worker, keep_passes: bool) -> Suspect:
@@ -202,7 +232,7 @@ class Triage:
         for change in _cheaper(suspect, keep_passes):
             case = change(suspect.case)
             try:
-                failure = worker.judge(case, self._timeout_for(suspect)).failure
+                failure = worker.judge(case, timeout_for(suspect, self._settings.timeout)).failure
             except UsageError:  # the cheaper backend is not there
                 continue
             if failure is not None and _MANNER(failure) == _MANNER(suspect.failure):
@@ -212,7 +242,10 @@ class Triage:
     def _reduce(self, suspect: Suspect, worker: Worker, limit: TimeLimit, writer: FindingWriter) -> Reduced:
         self.corpus.sign(suspect, worker)
         avoid: frozenset[str] = frozenset()
-        timeout, meanwhile = self._timeout_for(suspect), functools.partial(writer.while_shrinking, worker)
+        timeout, meanwhile = (
+            timeout_for(suspect, self._settings.timeout),
+            functools.partial(writer.while_shrinking, worker),
+        )
         while len(avoid) < _DEATHS_TOLERATED:
             seconds = -1 if self._settings.no_shrink else limit.deadline - time.monotonic()
             try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,12 +14,13 @@ from magi_fuzz.corpus import store
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import UsageError
 from magi_fuzz.findings.index import Finding, FindingIndex, is_excused
-from magi_fuzz.findings.saved_cases import SHORT_TIMEOUT, SavedCases
+from magi_fuzz.findings.saved_cases import SavedCases
 from magi_fuzz.reduce.identity import Signature, resembles, signature
+from magi_fuzz.reduce.orders import Reduced
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.verdict import Case, Phase, Suspect
 from magi_fuzz.workers.messages import Pending, Plan
-from magi_fuzz.workers.worker import Abandoned, Worker, WorkerDied
+from magi_fuzz.workers.worker import SHORT_TIMEOUT, Abandoned, Worker, WorkerDied
 
 # Most cases are minimal sooner than this. Later drafts wait for so many times as long as the last one took.
 _FIRST_DRAFT_SECONDS, _DRAFT_SPACING = 2.0, 8
@@ -34,6 +36,8 @@ class FindingWriter:
         self._met, self._found_after = met, found_after
         self.draft: Finding | None = None
         self._drafted: Suspect | None = None
+        # The finding that it has saved, as a draft or for good.
+        self.written: Finding | None = None
         # The smallest case so far, and the last that was considered for a draft.
         self.latest: Suspect | None = None
         self._considered: Suspect | None = None
@@ -86,6 +90,7 @@ class FindingWriter:
                 failure = fresh.judge(case, self._settings.timeout).failure
                 if failure is not None and failure.kind == suspect.failure.kind:
                     confirmed = Suspect(case, replace(failure, origin=suspect.failure.origin))
+                    confirmed = confirmed.explained(suspect.failure.explanation)
                     return self._file(confirmed, (signature(confirmed), *signatures), fresh, is_final, cut_short)
         return None
 
@@ -107,13 +112,17 @@ class FindingWriter:
         with self._corpus.up_to_date(suspect, worker):
             finding = self._index.match(signatures)
             if finding is None or finding is self.draft:
-                finding = self._write(portable, script)
+                if self.draft is None and self._index.failing(drafts=False) >= (
+                    self._settings.max_findings or math.inf
+                ):
+                    raise Abandoned
+                finding = self.written = self._write(portable, script)
+                finding.suspect = suspect
                 finding.cut_short, finding.script_exit_code = cut_short, exit_code
                 self._index.drafts[finding], self._drafted = signatures[0], suspect
             if is_final:
                 self.settle(finding)
-                for each in signatures:
-                    self._index.by_signature.setdefault(each, finding)
+                self._index.also_known_as(finding, signatures)
         return finding
 
     def _try_script(self, suspect: Suspect, script: str, place: Path, worker: Worker) -> int:
@@ -155,6 +164,20 @@ class FindingWriter:
         if earlier != path:
             store.remove_case(earlier)
         return finding
+
+    def explained(self, finding: Finding, reduced: Reduced) -> Finding:
+        """Of the finding that it has saved. That goes again if it turns out to have the cause of another."""
+        assert reduced.suspect is not None
+        with self._index.lock:
+            self._index.forget(finding)
+            other = self._index.match(reduced.signatures)
+            if other is None or finding.saved.status != "new":
+                self._index.register(other := finding, reduced.suspect)
+            else:
+                self._index.merge(finding, other)
+                store.remove_case(finding.path)
+            self._index.also_known_as(other, reduced.signatures)
+        return other
 
     def settle(self, finding: Finding | None) -> Finding | None:
         """Ends the draft's time as one. It stands, unless the failure has turned out to be another finding."""

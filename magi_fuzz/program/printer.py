@@ -39,7 +39,7 @@ OPERATORS = dict.fromkeys([*BINARY, *AUGMENTED, "getitem"], 2) | dict.fromkeys(P
 # How the functions of a loop, and of a cond, are named.
 BLOCK_ROLES = (("test", "body"), ("then", "otherwise"))
 
-_LONGEST_INLINED = 44
+_LONGEST_INLINED, _LONGEST_RUN = 44, 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,11 +189,26 @@ def function_source(program: Printable, device: str = "cpu", name: str = "progra
     return definition(f"{name}({', '.join(program.calls[0])})", body.finish(program.outputs))
 
 
-def _nested(values: list[Any], shape: tuple[int, ...]) -> Any:
+def nested(values: list[Any], shape: tuple[int, ...]) -> Any:
     if not shape:
         return values[0]
     size = len(values) // shape[0]
-    return [_nested(values[row * size : (row + 1) * size], shape[1:]) for row in range(shape[0])]
+    return [nested(values[row * size : (row + 1) * size], shape[1:]) for row in range(shape[0])]
+
+
+def _without_runs(spec: TensorInput, shape: tuple[int, ...]) -> str:
+    """For a tensor that has one value throughout, unless its elements are quicker to read than its shape."""
+    assert isinstance(spec.data, tuple)
+    value, is_plain = spec.data[0] if spec.data else None, spec.dtype == "float32"
+    if len(set(map(repr, spec.data))) != 1 or (len(shape) < 2 and len(spec.data) <= _LONGEST_RUN):
+        return ""
+    if maker := {"1.0": "ones", "1": "ones", "0.0": "zeros", "0": "zeros"}.get(repr(value)):
+        return f"torch.{maker}({', '.join(map(str, shape))}{'' if is_plain else f', dtype=torch.{spec.dtype}'})"
+    # Unlike `torch.tensor`, `full` refuses a number that its dtype cannot hold.
+    if not isinstance(value, int | float) or abs(value) > 100:
+        return ""
+    dtype = "" if is_plain and type(value) is float else f", dtype=torch.{spec.dtype}"
+    return f"torch.full({shape}, {literal(value)}{dtype})"
 
 
 def values_source(spec: TensorInput, device: str, shape: tuple[int, ...] | None = None) -> str:
@@ -209,7 +224,9 @@ def values_source(spec: TensorInput, device: str, shape: tuple[int, ...] | None 
     dtype = "" if obvious else f", dtype=torch.{spec.dtype}"
     if shape is not None and not spec.data:
         return f"torch.zeros({shape}{dtype}){place}"
-    values = list(spec.data) if shape is None else _nested(list(spec.data), shape)
+    if short := _without_runs(spec, (len(spec.data),) if shape is None else shape):
+        return short + place
+    values = list(spec.data) if shape is None else nested(list(spec.data), shape)
     return f"torch.tensor({literal(values)}{dtype}){place}"
 
 

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from magi_fuzz.backends.backend import AOT_AUTOGRAD, DYNAMO, PartKind
 from magi_fuzz.backends.registry import backend_named
-from magi_fuzz.oracles.kinds import family
+from magi_fuzz.oracles.kinds import family, shows_alike
 from magi_fuzz.trial.verdict import Suspect, TargetName, stopped_midway
+
+# A pass that rebuilds the whole graph runs many lines, of which a few depend on what else the graph holds.
+_LINES_FOR_EACH_STRAY = 6
+_MOST_STEPS_EXPLAINED = 24
+
+
+def _are_nested(first: frozenset[Any], second: frozenset[Any]) -> bool:
+    return first <= second or second <= first
 
 
 @dataclass(frozen=True)
@@ -16,7 +25,7 @@ class Signature:
     target: TargetName
     kind: str
     cause: str = ""
-    # One rewrite can lack two guards. Needing a write, or losing a keyword, tells them apart most steadily.
+    # What tells two faults of one rewrite apart before they are explained: needing a write, or losing a keyword.
     mutates: bool = False
     keywords: frozenset[str] = frozenset()
     # The program's ops and features, where nothing else says what went wrong.
@@ -27,10 +36,30 @@ class Signature:
     # The user's backend, if the fault is its own.
     backend: str = ""
 
-    def matches(self, other: Signature) -> bool:
+    # The lines alone, or where the pass stopped.
+    lines: frozenset[object] = frozenset()
+    # What the fault depends on, once it has been explained.
+    factors: frozenset[str] | None = None
+
+    def looks_like(self, other: Signature) -> bool:
         """A rule can take an extra step on one graph, such as erasing an operand that nothing else uses."""
-        nested = self.rule <= other.rule or other.rule <= self.rule
-        return nested and replace(self, rule=other.rule) == other
+        unlike = {"rule": other.rule, "lines": other.lines, "factors": other.factors}
+        return _are_nested(self.rule, other.rule) and replace(self, **unlike) == other  # type: ignore[arg-type]
+
+    def shares_lines(self, other: Signature) -> bool:
+        is_alike = self.target == other.target and self.target.blame == "pass" and bool(self.lines) == bool(other.lines)
+        common, fewer = len(self.lines & other.lines), min(len(self.lines), len(other.lines))
+        return is_alike and common >= fewer - fewer // _LINES_FOR_EACH_STRAY
+
+    def matches(self, other: Signature) -> bool:
+        """Explained faults are one if they have the same lines and conditions, whatever op or kind shows them."""
+        if self.factors is None or other.factors is None:
+            return self.looks_like(other)
+        if self.factors or other.factors:
+            is_alike = bool(self.factors and other.factors) and _are_nested(self.factors, other.factors)
+        else:
+            is_alike = shows_alike(self.kind, other.kind) and _are_nested(self.rule, other.rule)
+        return is_alike and self.shares_lines(other)
 
 
 def _compiler_signature(suspect: Suspect) -> Signature:
@@ -57,11 +86,23 @@ def signature(suspect: Suspect) -> Signature:
         return replace(_compiler_signature(suspect), backend=backend.name if backend.is_users else "")
     if change.entry:  # one wrong entry shows as many kinds, and at each stage
         return Signature(replace(target, stage=None), kind if failure.is_excused else "", change.entry)
-    if stopped_midway(failure) or failure.fatal or failure.difference.in_kernel:
+    if failure.fatal or failure.difference.in_kernel:
         return Signature(target, kind, cause)
-    rule = frozenset({*(change.lines - change.tidying), *change.added})
-    mutates = suspect.case.domain.mutates(program)
-    return Signature(target, kind, cause, mutates, change.lost_keywords, change.erased_whole, rule)
+    # An excused kind must never speak for another, and an unstable pass is so whatever else is wrong with it.
+    is_apart = failure.is_excused or kind == "unstable"
+    factors = None if is_apart or failure.explanation is None else failure.explanation.factors
+    if stopped_midway(failure):
+        return Signature(target, kind, cause, lines=frozenset({(kind, cause)}), factors=factors)
+    lines, mutates = change.lines - change.tidying, suspect.case.domain.mutates(program)
+    own = Signature(target, kind, cause, mutates, change.lost_keywords, change.erased_whole, lines | change.added)
+    return replace(own, lines=lines, factors=factors)
+
+
+def can_be_explained(suspect: Suspect) -> bool:
+    """Neighbours are judged in one process, which a fatal fault would end and a pass with state would spoil."""
+    case, failure = suspect.case, suspect.failure
+    is_small = case.size is not None and case.size <= _MOST_STEPS_EXPLAINED
+    return failure.blame == "pass" and is_small and not (failure.fatal or case.earlier)
 
 
 def bucket(suspect: Suspect, known: Iterable[Signature]) -> Signature:
@@ -80,5 +121,5 @@ def resembles(suspect: Suspect, known: Collection[Signature]) -> bool:
     if suspect.failure.blame == "compiler":
         return bucket(suspect, known) in known
     return any(
-        each.matches(own) or (each.target == own.target and each.rule and each.rule <= own.rule) for each in known
+        each.looks_like(own) or (each.target == own.target and each.rule and each.rule <= own.rule) for each in known
     )

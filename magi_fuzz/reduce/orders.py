@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from magi_fuzz.reduce.identity import Signature
-from magi_fuzz.trial.verdict import Suspect
+from magi_fuzz.reduce.identity import Signature, signature
+from magi_fuzz.trial.verdict import Explanation, Suspect
 
 
 @dataclass(frozen=True)
@@ -32,3 +32,11 @@ class Reduced:
     suspect: Suspect | None
     # All the signatures that the fault was seen under.
     signatures: tuple[Signature, ...] = ()
+    # It is one of the order's known faults, and so has been shrunk only far enough to tell.
+    is_known: bool = False
+
+    def explained(self, explanation: Explanation | None) -> Reduced:
+        if self.suspect is None or explanation is None:
+            return self
+        suspect = self.suspect.explained(explanation)
+        return Reduced(suspect, tuple(replace(each, factors=signature(suspect).factors) for each in self.signatures))

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from magi_fuzz.backends.parts import CACHE, VIEW_REPLAY
 from magi_fuzz.reduce.bisection import Probe, find_origin, is_cured
-from magi_fuzz.reduce.identity import signature
+from magi_fuzz.reduce.bounds import Bounds
+from magi_fuzz.reduce.explainer import Explainer
+from magi_fuzz.reduce.identity import Signature, can_be_explained, signature
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.shrinker import OnBest, Shrinker, unheard
-from magi_fuzz.targets.loading import load_pass, references_of
-from magi_fuzz.targets.op_contracts import OpContracts
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.subjects.subject import ShrinkJudge
 from magi_fuzz.trial.verdict import Case, Origin, Outcome, Suspect, Verdict, is_same_failure
@@ -24,20 +24,28 @@ def _located(suspect: Suspect, origin: Origin) -> Suspect:
 class _Reducer:
     def __init__(self, order: ReduceOrder, judge: Judge, on_best: OnBest) -> None:
         self._order, self._on_best, case = order, on_best, order.suspect.case
-        self._rules, self._dtypes = case.domain.rules, judge.contract(case).dtypes
-        # A custom op keeps the sort of arguments that it had, since no others are known to suit its kernel.
-        references = [op for spec in case.target.passes for op in references_of(load_pass(spec, judge.root).target)]
-        self._contracts = OpContracts(references, [case.program] if case.domain.has_custom_ops(case.program) else [])
+        self._judge, self._rules, self._bounds = judge, case.domain.rules, Bounds(case, judge)
+        # For each program that has been asked about, the factors of the known fault that it has.
+        self._factors: dict[str, frozenset[str] | None] = {}
         self._quick, self._exact = judge.subject(case.target).shrink_judges(order.suspect)
 
+    def _known_as(self, suspect: Suspect) -> Signature | None:
+        """One rewrite can lack two guards, so a failure that looks like a known one must also depend on the same."""
+        own = signature(suspect)
+        alike = {each.factors for each in self._order.known if own.looks_like(each)}
+        if not all(alike) or (alike and not can_be_explained(suspect)):
+            return own
+        if alike and (key := repr(suspect.case.program)) not in self._factors:
+            explainer = Explainer(suspect, self._judge, self._order.deadline)
+            self._factors[key] = next(filter(explainer.depends_on, sorted(filter(None, alike), key=sorted)), None)
+        return replace(own, factors=self._factors[key]) if alike and self._factors[key] else None
+
     def _is_known(self, suspect: Suspect) -> bool:
-        return any(map(signature(suspect).matches, self._order.known))
+        return self._known_as(suspect) is not None
 
     def _is_allowed(self, case: Case) -> bool:
-        avoid, original = self._order.avoid, self._order.suspect.case.program
-        is_avoided = bool(avoid) and repr(case.program) in avoid
-        is_within = self._rules.keeps_to(case.program, self._dtypes, original) and self._contracts.allow(case.program)
-        return is_within and not is_avoided
+        is_avoided = bool(self._order.avoid) and repr(case.program) in self._order.avoid
+        return not is_avoided and self._bounds.allow(case.program)
 
     def _screen(self, judge: ShrinkJudge, cases: Sequence[Case]) -> list[Verdict]:
         allowed = {at: case for at, case in enumerate(cases) if self._is_allowed(case)}
@@ -72,6 +80,8 @@ class _Reducer:
                 bisected = suspect
             if self._is_known(suspect := _located(suspect, origin)):
                 break
+        if self._is_known(suspect):
+            return suspect
         return replace(suspect, case=replace(suspect.case, program=self._rules.renamed(suspect.case.program)))
 
     def _confirmed(self, suspect: Suspect) -> Suspect | None:
@@ -86,8 +96,10 @@ class _Reducer:
         small = (self._recognised(probe) if probe else None) or self._shrunk(original, self._quick)
         # A crash is also known by where it is raised, whatever its part.
         seen_as = [small, original] if small.failure.origin.part and small.failure.difference.cause else [small]
+        if known := self._known_as(small):
+            return Reduced(small, (known, *map(signature, seen_as[1:])), is_known=True)
         # Running a fatal case again would end this worker too, and a hang is only proven by the full timeout.
-        if self._quick is self._exact or small.failure.fatal or small.failure.kind == "hang" or self._is_known(small):
+        if self._quick is self._exact or small.failure.fatal or small.failure.kind == "hang":
             return Reduced(small, tuple(map(signature, seen_as)))
         if real := self._confirmed(small):
             return Reduced(real, tuple(dict.fromkeys(map(signature, [real, *seen_as]))))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.findings.replay import Replayed
+from magi_fuzz.report import why
 from magi_fuzz.report.terminal import plural, say, shown
 from magi_fuzz.trial.verdict import Case
 
@@ -60,7 +63,7 @@ def print_replayed(result: Replayed) -> None:
     say(f"{line}: {message}{confirmation}" if message else line, STATE_STYLES.get(result.state, "yellow"))
 
 
-def print_explained(result: Replayed) -> None:
+def print_explained(result: Replayed, root: Path) -> None:
     saved, verdict = result.saved, result.verdict
     assert saved is not None
     say(f"{saved.kind} {saved.id}, {saved.status}, blamed on the {saved.blame}", "bold")
@@ -70,6 +73,8 @@ def print_explained(result: Replayed) -> None:
     say(f"Found with {', '.join(f'{name} {version}' for name, version in saved.versions.items())}")
     say()
     say(program_and_results(saved), indent=4)
+    if reasons := why.text(verdict.failure if verdict else None, root):
+        say(f"\n{reasons}")
     sections, program = [], saved.case.program
     for number, pair in enumerate(verdict.graphs if verdict else ()):
         graph = saved.case.domain.graph_caption(program, number)

@@ -45,9 +45,10 @@ class Job:
     seconds: float = 0.0
 
 
-def _of_finding(finding: Finding) -> Entry:
+def _of_finding(finding: Finding, progress: Progress) -> Entry:
     saved = finding.saved
-    details = f"{program_and_results(saved)}\n\nmagi-fuzz replay {quoted(finding.path)}"
+    parts = program_and_results(saved), summary.reasons(finding, progress), f"magi-fuzz replay {quoted(finding.path)}"
+    details = "\n\n".join(filter(None, parts))
     details = f"{details}\n{summary.script_doubt(finding)}".rstrip()
     message = f"{summary.heading(finding)}: {sentence(saved)}"
     state = "failure" if finding.fails_run else "skipped"
@@ -64,7 +65,7 @@ def _outcome(progress: Progress) -> str:
 
 def of_run(progress: Progress) -> Job:
     """It holds a failure or an error whenever the exit code is not 0."""
-    entries = [_of_finding(finding) for finding in progress.index.met]
+    entries = [_of_finding(finding, progress) for finding in summary.in_order(progress.index.met)]
     for each in progress.index.flaky.values():
         message = f"flaky in {each.target}: {each.title}"
         entries.append(Entry(each.target.name, f"flaky {each.kind}", "skipped", message))

@@ -18,21 +18,18 @@ import jinja2
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.findings.index import is_excused
 from magi_fuzz.findings.replay import Replayed, Replayer
-from magi_fuzz.report import charts, drawing
+from magi_fuzz.report import charts, drawing, why
 from magi_fuzz.report.cases import program_lines, sentence
 from magi_fuzz.report.history import Run
 from magi_fuzz.report.status import clock
 from magi_fuzz.report.summary import spans
 from magi_fuzz.report.terminal import plural, printable, quoted
 from magi_fuzz.settings import Settings
-from magi_fuzz.targets import spec
 
 # Pieces of a text, each with whether it differs from the text beside it.
 Marked = list[tuple[str, bool]]
 _WORDS = re.compile(r"[\w.+-]+|.", re.DOTALL)
 _MOST_COMPARED = 2000
-# Our frames beneath every pass.
-_CALLERS = str(Path(spec.__file__).parent)
 
 
 @dataclass(frozen=True)
@@ -52,6 +49,9 @@ class Card:
     needs_attention: bool
     graphs: list[list[Side]]
     script: str
+    reasons: str
+    # Whether an assumption would rule it out.
+    has_needs: bool
 
 
 @dataclass(frozen=True)
@@ -100,12 +100,11 @@ def _cause(saved: SavedCase, replayed: Replayed | None, root: Path) -> str:
         layer = saved.origin.layer or saved.case.target.compiler
         return str(saved.origin) if saved.origin.part else f"{layer}, in no one part: {saved.kind}"
     failure = replayed.verdict.failure if replayed and replayed.verdict else None
-    lines = failure.change.lines - failure.change.tidying if failure else ()
-    edits = sorted(line for line in lines if not line[0].startswith(_CALLERS))
-    own = [line for line in edits if Path(line[0]).is_relative_to(root) and "site-packages" not in line[0]] or edits
-    files = dict.fromkeys(file for file, _ in own)
-    places = "; ".join(f"{Path(file).name}:{spans([n for each, n in own if each == file])}" for file in files)
-    return f"{saved.case.target.passes[-1]}, {f'the rewrite at {places}' if places else saved.kind}"
+    if failure is None or failure.change.main_line is None:
+        return f"{saved.case.target.passes[-1]}, {saved.kind}"
+    factors = sorted(failure.explanation.factors or ()) if failure.explanation else []
+    guard = f", which depends on {', '.join(each.removesuffix('=') for each in factors)}" if factors else ""
+    return f"{saved.case.target.passes[-1]}, the rewrite at {why.place(failure.change.main_line, root)}{guard}"
 
 
 def _script(case: Path) -> str:
@@ -129,7 +128,10 @@ def _cards(cases: Mapping[Path, SavedCase], runs: Sequence[Run], settings: Setti
             else:
                 fails = replayed.state in ("failed", "undecided") and saved.status != "ignored"
             cause = _cause(saved, replayed, settings.root)
-            yield Card(saved, path, cause, now.removesuffix(": "), fails, _graphs(saved, replayed), _script(path))
+            failure = replayed.verdict.failure if replayed and replayed.verdict else None
+            shown = _graphs(saved, replayed), _script(path), why.text(failure, settings.root)
+            has_needs = bool(failure and failure.explanation and failure.explanation.needs)
+            yield Card(saved, path, cause, now.removesuffix(": "), fails, *shown, has_needs)
 
 
 def _sources(runs: Sequence[Run], root: Path) -> Iterator[SourceFile]:
@@ -146,7 +148,10 @@ def _sources(runs: Sequence[Run], root: Path) -> Iterator[SourceFile]:
 
 def page(cases: Mapping[Path, SavedCase], problems: Sequence[str], runs: Sequence[Run], settings: Settings) -> str:
     causes: dict[str, list[Card]] = {}
-    for card in sorted(_cards(cases, runs, settings), key=lambda card: not card.needs_attention):
+    cards = _cards(cases, runs, settings)
+    for card in sorted(
+        cards, key=lambda card: (not card.needs_attention, card.has_needs, why.gravity(card.saved.kind))
+    ):
         causes.setdefault(card.cause, []).append(card)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("magi_fuzz.report"),

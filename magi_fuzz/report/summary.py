@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
@@ -12,7 +13,7 @@ from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.findings.index import Finding
 from magi_fuzz.findings.leftovers import as_saved
 from magi_fuzz.oracles.kinds import KINDS
-from magi_fuzz.report import listing
+from magi_fuzz.report import listing, why
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.report.terminal import plural, quoted, say
 from magi_fuzz.targets.reached import Silence, SourceFile
@@ -28,7 +29,9 @@ _STATUS_WORDS = {"new": "already in the corpus", "fixed": "a regression: it was 
 
 
 def _finding_entry(finding: Finding, progress: Progress) -> dict[str, Any]:
+    assert finding.suspect is not None
     return listing.as_json(finding.saved, finding.path, progress.settings.root) | {
+        **why.as_json(finding.suspect, progress.settings.root),
         "new": finding.new,
         "hits": finding.hits,
         "found_after": round(finding.found_after, 1),
@@ -119,19 +122,34 @@ def script_doubt(finding: Finding) -> str:
     return f"Its repro script does not fail: it exits {finding.script_exit_code}. Use the command above."
 
 
-def _print_finding(finding: Finding) -> None:
+def reasons(finding: Finding, progress: Progress) -> str:
+    return why.text(finding.suspect.failure if finding.suspect else None, progress.settings.root)
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    """Those that need no assumption first, and then the gravest."""
+    return sorted(findings, key=lambda each: (bool(why.needs(each.suspect)), why.gravity(each.saved.kind)))
+
+
+def _print_finding(finding: Finding, progress: Progress) -> None:
     saved = finding.saved
     say(f"\n{heading(finding)}", "bold red" if finding.fails_run else "bold")
     say(sentence(saved), indent=2)
     say()
     say(program_and_results(saved), indent=4)
     say()
+    if text := reasons(finding, progress):
+        say(f"{text}\n\n", indent=2)
     if finding.unsaved:
         say("It could not be saved, so keep this text.", "yellow", indent=2)
     else:
         say(f"magi-fuzz replay {quoted(finding.path)}", "cyan", indent=2)
     if doubt := script_doubt(finding):
         say(doubt, "yellow", indent=2)
+    if os.environ.get("GITHUB_ACTIONS") and finding.suspect:
+        title, message = f"magi-fuzz: {saved.kind} {saved.id}", f"{sentence(saved)}\n{text}"
+        if command := why.annotation(finding.suspect.failure, title, message, finding.fails_run):
+            say(command)
 
 
 def _print_findings(progress: Progress) -> None:
@@ -139,15 +157,18 @@ def _print_findings(progress: Progress) -> None:
     acknowledged = [finding for finding in met if finding.saved.status in ("known", "ignored")]
     apart = [finding for finding in met if not finding.fails_run and finding not in acknowledged]
     if apart:
-        reasons = dict.fromkeys(f.saved.kind if KINDS[f.saved.kind].is_excused else "compiler" for f in apart)
-        say(f"\nListed apart. These fail the run only with --fail-on {','.join(reasons)}.", "yellow")
+        flags = dict.fromkeys(f.saved.kind if KINDS[f.saved.kind].is_excused else "compiler" for f in apart)
+        say(f"\nListed apart. These fail the run only with --fail-on {','.join(flags)}.", "yellow")
     for finding in apart:
-        _print_finding(finding)
+        _print_finding(finding, progress)
     if apart and progress.index.failing():
         say("\nThese fail the run.", "red")
-    for finding in met:
-        if finding.fails_run:
-            _print_finding(finding)
+    failing = in_order(finding for finding in met if finding.fails_run)
+    for has_needs, group in groupby(failing, lambda each: bool(why.needs(each.suspect))):
+        if has_needs:
+            say("\nThese need programs that the pass may not be meant for. They fail the run too.", "red")
+        for finding in group:
+            _print_finding(finding, progress)
     if acknowledged:
         say("\nMet again, and already acknowledged:")
     for finding in acknowledged:

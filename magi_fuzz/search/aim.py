@@ -10,21 +10,25 @@ from typing import Any
 
 from magi_fuzz.generators.builder import Builder
 from magi_fuzz.generators.choices import SeededChoices
-from magi_fuzz.generators.motifs import PRODUCTION
-from magi_fuzz.generators.programs import Options, attempt, draw_style
+from magi_fuzz.generators.motifs import LAYER_THEMES, PRODUCTION
+from magi_fuzz.generators.programs import Options, attempt, draw_style, engine_themes
 from magi_fuzz.generators.table import OPS, ROW_OF
 from magi_fuzz.program.checked import dtypes_in
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import QUANTISED, USUAL
+from magi_fuzz.stages.stage import Stage
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import Pass, overloads, references_of
 from magi_fuzz.targets.mentions import Use
+from magi_fuzz.trial.contract import Contract
+from magi_fuzz.tuning import TUNING
 
 # Ops that are no row of the table, and the theme that makes each.
 _THEME_FOR = {"item": "python-scalar", "_local_scalar_dense": "python-scalar", "_assert_async": "assertion"}
 # Nearly any Python mentions these, and not as ops.
 _ALSO_PYTHON = frozenset({"all", "any", "int", "bool", "float", "tensor"})
 _HINTS = frozenset({"hint", "_hint", "hint_int", "size_hint", "size_hints", "optimization_hint", "suppress_guards"})
+_READS_WEIGHTS = {"get_attr", "state_dict", "inputs_to_parameters", "constants"}
 _MOST_NUMBERS = 40
 _FP8, _INT8 = re.compile("fp8|float8|scaled_mm"), re.compile(r"\bint8\b|_int_mm")
 # Edge's own ops, and variants of an op that no row traces to by name.
@@ -138,3 +142,27 @@ def promising_themes(options: Options, dictionary: Dictionary) -> list[str]:
 def reads_traced_sizes(dictionary: Dictionary) -> bool:
     """Whether the pass asks what a symbolic size was while tracing, which adds no guard."""
     return not _HINTS.isdisjoint(dictionary.words)
+
+
+def options_for(passes: list[Pass], dictionary: Dictionary, contract: Contract, examples: list[Program]) -> Options:
+    """The programs that the contract and its stage allow."""
+    stage = contract.stage
+    options = Options(3, 13, contract.dtypes, bool(contract.gradients), ranks=contract.ranks)
+    options = replace(options, custom_ops=custom_ops_for(passes, dictionary))
+    options = with_dtypes_of_interest(options, passes, dictionary, examples)
+    options = replace(options, shared_inputs=stage.trains, training=contract.training, **stage.generator_options)
+    if stage.holds_weights:
+        modules = TUNING.weight_reader_module_share if _READS_WEIGHTS & dictionary.words else TUNING.module_share
+        options = replace(options, modules=modules, weight_gradients=False, min_ops=2, max_ops=8)
+    return options
+
+
+def promising_at(stage: Stage, options: Options, dictionary: Dictionary) -> list[str]:
+    """The themes to try until the pass has fired, each as often as it should come."""
+    promising = promising_themes(options, dictionary)
+    promising += engine_themes(options) * (1 + len(promising))
+    if stage.holds_weights:
+        promising += list(LAYER_THEMES)[:3] if options.layers else []
+        promising += ["favoured-chain"] * (2 + len(promising)) if len(options.favoured) > 1 else []
+        promising += ["computed-weight", "layer-block"] if _READS_WEIGHTS & dictionary.words else []
+    return promising

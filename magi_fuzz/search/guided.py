@@ -6,6 +6,8 @@ from collections.abc import Iterator, Set
 from dataclasses import replace
 from pathlib import Path
 
+from magi_fuzz.assumptions import STATIC
+from magi_fuzz.assumptions.checks import broken_by, custom_call_ranks
 from magi_fuzz.backends.precision import settings_for
 from magi_fuzz.backends.registry import EAGER, find_backend
 from magi_fuzz.domains import domain_of
@@ -13,13 +15,13 @@ from magi_fuzz.domains.tensor_programs.cutting import is_large
 from magi_fuzz.domains.tensor_programs.rules import is_valid
 from magi_fuzz.domains.tensor_programs.steps import without_unused_inputs
 from magi_fuzz.generators.motifs import ENGINE_THEMES, LAYER_THEMES, PRODUCTION, SIZE_THEMES
-from magi_fuzz.generators.programs import PATTERN, Options, engine_themes, generate
+from magi_fuzz.generators.programs import PATTERN, engine_themes, generate, keeping_to
 from magi_fuzz.generators.resizing import with_other_sizes, with_tokens
 from magi_fuzz.generators.variation import grow, vary
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program
 from magi_fuzz.search import themes
-from magi_fuzz.search.aim import aimed, custom_ops_for, promising_themes, reads_traced_sizes, with_dtypes_of_interest
+from magi_fuzz.search.aim import aimed, options_for, promising_at, reads_traced_sizes
 from magi_fuzz.search.examples import load_examples
 from magi_fuzz.search.neighbourhoods import Neighbourhoods
 from magi_fuzz.search.orders import SearchOrder
@@ -35,7 +37,6 @@ from magi_fuzz.tuning import TUNING
 
 _VARIATION_TRIES = 10
 _DYNAMIC = "dynamic variation"
-_READS_WEIGHTS = {"get_attr", "state_dict", "inputs_to_parameters", "constants"}
 # How often a captured program has symbolic sizes, and how often control flow.
 _FORMS = {
     themes.ANY_CAPTURED: (0.65, 0.3),
@@ -53,31 +54,21 @@ class GuidedSource(Source):
         super().__init__(order, passes, dictionary, root)
         self._backend = find_backend(order.backend, root)
         self._torch_config = settings_for(order.device)
-        self._contract = contract = contract_of(passes, order.target.stage)
+        self._contract = contract = contract_of(passes, order.target.stage, order.scope)
         self._stage = stage = contract.stage
         self._always_captured = stage.capture_every == 1
         examples, self._imports = load_examples(order.target, order.examples, root)
         self._given = [domain_of(each).with_gradients(each, contract.gradients) for each in examples]
         self._op_contracts = OpContracts([op for each in passes for op in references_of(each.target)], self._given)
-        options = Options(3, 13, contract.dtypes, bool(contract.gradients), ranks=contract.ranks)
-        options = replace(options, custom_ops=custom_ops_for(passes, dictionary))
-        options = with_dtypes_of_interest(options, passes, dictionary, self._given)
-        options = replace(options, shared_inputs=stage.trains, training=contract.training, **stage.generator_options)
-        if stage.holds_weights:
-            modules = TUNING.weight_reader_module_share if _READS_WEIGHTS & dictionary.words else TUNING.module_share
-            options = replace(options, modules=modules, weight_gradients=False, min_ops=2, max_ops=8)
+        ranks = frozenset(call for each in self._given for call in custom_call_ranks(each))
+        self._scope = replace(order.scope, example_ranks=ranks)
+        options = keeping_to(options_for(passes, dictionary, contract, self._given), contract.assumed, ranks)
         self._options = aimed(options, dictionary)
         self._themes = themes.DIRECT + (tuple(LAYER_THEMES) if stage.holds_weights else ())
         self._themes += tuple(engine_themes(options))
-        self._promising = promising_themes(self._options, dictionary)
-        self._promising += engine_themes(options) * (1 + len(self._promising))
+        self._promising = promising_at(stage, self._options, dictionary)
         self._token_counts = [count for count in _TOKEN_COUNTS if all(each.applies_to(count) for each in passes)]
         self._has_range = any(each.has_range for each in passes) and bool(self._token_counts)
-        if stage.holds_weights:
-            self._promising += list(LAYER_THEMES)[:3] if self._options.layers else []
-            if len(self._options.favoured) > 1:
-                self._promising += ["favoured-chain"] * (2 + len(self._promising))
-            self._promising += ["computed-weight", "layer-block"] if _READS_WEIGHTS & dictionary.words else []
         unguarded = reads_traced_sizes(dictionary) or any(each.target.drops_guards for each in passes)
         self._symbolic_tries = TUNING.unguarded_symbolic_tries if unguarded else TUNING.symbolic_tries
         # Those that are varied. A model's neighbourhoods join them as they are found.
@@ -100,7 +91,10 @@ class GuidedSource(Source):
         return is_within and is_valid(program) and self._is_within(program)
 
     def _is_within(self, program: Program, parent: Program | None = None) -> bool:
-        return keeps_to(program, self._contract.dtypes, parent) and self._op_contracts.allow(program)
+        contract = self._contract
+        if contract.assumed and broken_by(program, self._scope.example_ranks, contract.assumed):
+            return False
+        return keeps_to(program, contract.dtypes, parent) and self._op_contracts.allow(program)
 
     def kept(self) -> tuple[Program, ...]:
         rarest = sorted(self._seeds.kept, key=lambda seed: (not seed.fired, seed.visits))
@@ -108,7 +102,7 @@ class GuidedSource(Source):
 
     def _case(self, order: SearchOrder, program: Program) -> Case:
         imports = self._imports if self._imports and program.has_custom_ops else ()
-        return Case(program, self._target(order), EAGER, order.device, self._torch_config, imports)
+        return Case(program, self._target(order), EAGER, order.device, self._torch_config, imports, scope=self._scope)
 
     def _fresh(self, order: SearchOrder, theme: str, captured: bool) -> Program:
         choices = self.choices
@@ -151,6 +145,8 @@ class GuidedSource(Source):
 
     def _wants_symbolic_sizes(self, parent: Program) -> bool:
         """They need a capture, so they come often at first, and go on coming if the pass fires on them."""
+        if STATIC in self._contract.assumed:
+            return False
         if parent.dynamic or self._always_captured:
             return self.choices.chance(0.95 if parent.dynamic else 0.1)
         tried, fired = self.themes.get(_DYNAMIC, (0, 0))

@@ -16,4 +16,4 @@ class KernelSource(Source):
         theme = choose_among(self.choices, self.themes, tuple(THEMES))
         large = order.for_compiler and self.choices.chance(TUNING.compiled_large_share)
         launch = generate_launch(self.choices, theme, large)
-        return Candidate(Case(launch, self._target(order), device=order.device), theme)
+        return Candidate(Case(launch, self._target(order), device=order.device, scope=order.scope), theme)

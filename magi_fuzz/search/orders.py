@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from magi_fuzz.assumptions import Scope
 from magi_fuzz.backends.registry import EAGER
 from magi_fuzz.errors import InternalError
 from magi_fuzz.program.data import Program
@@ -26,6 +27,7 @@ class SearchOrder:
     for_compiler: bool = False
     shuffled: bool = False
     examples: tuple[str, ...] = ()
+    scope: Scope = field(default_factory=Scope)
     # What was kept before this search began. Only its first order needs it.
     remembered: tuple[Program, ...] = ()
     # What other searches have discovered since the last order.

@@ -39,6 +39,7 @@ class Scheduler:
         hints = subject.hints(passes)
         self._source, self._has_pass_lane = SOURCES[subject.source](order, passes, hints, root), subject.has_pass_lane
         self._coverage, self._on_failure = Coverage(hints), on_failure
+        self._has_assumptions = bool(order.scope.assumed or any(each.target.assume for each in passes))
         self._reached: set[int] = set()
         self._last_new, self._reported = 0, -1
         self._compiled: set[frozenset[str]] = set()
@@ -54,7 +55,7 @@ class Scheduler:
         for candidate, verdict in zip(self._handed_on, order.verdicts, strict=False):
             source.feedback(candidate, verdict, verdict.reached.features)
         source.offered.extend(order.offered)
-        result = self._search(order, judge) if self._has_pass_lane else self._hand_on(order)
+        result = self._search(order, judge) if self._has_pass_lane else self._hand_on(order, judge)
         result = replace(result, discovered=tuple(source.discovered), delegates=frozenset(self._coverage.delegates))
         result = replace(result, silences=tuple(self._silences))
         if self._reported == len(self._reached):
@@ -62,13 +63,17 @@ class Scheduler:
         self._reported = len(self._reached)
         return replace(result, sources=self._coverage.files(self._reached), kept=source.kept())
 
-    def _next(self, order: SearchOrder) -> Candidate:
+    def _next(self, order: SearchOrder, judge: Judge) -> Candidate:
+        """A source keeps to the contract nearly always. An example, or a program given more calls, may not."""
         self._source.number += 1
-        return self._source.next(order)
+        while True:
+            candidate = self._source.next(order)
+            if not (self._has_assumptions and judge.broken(candidate.case)):
+                return candidate
 
-    def _hand_on(self, order: SearchOrder) -> SearchResult:
+    def _hand_on(self, order: SearchOrder, judge: Judge) -> SearchResult:
         order = replace(order, for_compiler=True)
-        self._handed_on = [self._next(order) for _ in range(min(order.cases, order.batch_size))]
+        self._handed_on = [self._next(order, judge) for _ in range(min(order.cases, order.batch_size))]
         batch = tuple((replace(each.case, backend=order.backend), None) for each in self._handed_on)
         return SearchResult(Tally(), to_compile=batch, kept=self._source.kept())
 
@@ -78,7 +83,7 @@ class Scheduler:
         while tally.cases < order.cases and time.monotonic() < end and not (result.suspect or result.to_compile):
             case = None
             try:
-                case = (candidate := self._next(order)).case
+                case = (candidate := self._next(order, judge)).case
                 verdict = self._tried(candidate, judge)
             except Exception as error:
                 placement.require_usable(error)

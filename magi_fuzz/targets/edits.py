@@ -28,6 +28,8 @@ _EDITORS = frozenset(
     for function in (getattr(owner, name) for name in names)
     if hasattr(function, "__code__")
 )
+_MEANINGFUL = ("op", "target", "args", "kwargs")
+_WEIGHTS = {"erase_node": 1, "create_node": 2}
 
 
 def _arguments(frame: FrameType) -> list[Any]:
@@ -73,6 +75,16 @@ class EditWatch:
         self._other: set[Line] = set()
         self._ownership = ownership.Ownership()
         self._visits: list[_Visit] = []
+        # For each line that made an edit itself, how much that says about the rewrite.
+        self._innermost: dict[Line, int] = {}
+
+    @property
+    def main_line(self) -> Line | None:
+        """The last that replaced a node or an argument; failing that, that made one; failing that, that erased one."""
+        lines = self.lines
+        return max(
+            (line for line in reversed(self._innermost) if line in lines), key=self._innermost.__getitem__, default=None
+        )
 
     @property
     def lines(self) -> frozenset[Line]:
@@ -98,15 +110,19 @@ class EditWatch:
             caller = caller.f_back
 
     def _path(self, frame: FrameType, top: FrameType | None = None) -> set[Line]:
-        lines: set[Line] = set()
+        lines: list[Line] = []
         for caller in self._callers(frame):
             if caller.f_code is Tracer.trace.__code__ and isinstance(caller.f_locals.get("root"), torch.nn.Module):
                 lines.clear()  # they are the program's, which the pass traces
             elif not self._is_machinery(caller):
-                lines.add((caller.f_code.co_filename, caller.f_lineno))
+                lines.append((caller.f_code.co_filename, caller.f_lineno))
             if caller is top:
                 break
-        return lines
+        if lines and frame.f_code in _EDITORS:
+            is_bookkeeping = frame.f_code.co_name == "__setattr__" and _arguments(frame)[1] not in _MEANINGFUL
+            weight = 0 if is_bookkeeping else _WEIGHTS.get(frame.f_code.co_name, 3)
+            self._innermost[lines[0]] = max(weight, self._innermost.pop(lines[0], 0))
+        return set(lines)
 
     def _on_edit(self, frame: FrameType) -> Any:
         name, visit = frame.f_code.co_name, self._visits[-1] if self._visits else None
@@ -114,7 +130,7 @@ class EditWatch:
         if visit is None or visit.node.graph is getattr(edited, "graph", edited):
             (self._erasing if name == "erase_node" else self._other).update(self._path(frame))
             return None
-        if name == "__setattr__" and _arguments(frame)[1] not in ("op", "target", "args", "kwargs"):
+        if name == "__setattr__" and _arguments(frame)[1] not in _MEANINGFUL:
             return None
         lines = self._path(frame, visit.frame)
         visit.lines |= lines

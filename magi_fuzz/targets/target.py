@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from magi_fuzz.assumptions import ASSUMPTIONS, names_in
 from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DTYPES, checked_names, dtype_name
@@ -65,6 +66,8 @@ class Target:
     # An error that is allowed beyond what rounding explains.
     rtol: float = 0.0
     atol: float = 0.0
+    # What the pass takes for granted, such as "finite-values". No program breaks these.
+    assume: Collection[str] = ()
     # Kinds of finding that are no fault in this pass.
     waive: Collection[str] = ()
     idempotent: bool = False
@@ -72,15 +75,16 @@ class Target:
     drops_guards: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("args", "before", "after", "examples", "custom_ops", "waive"):
+        for name in ("args", "before", "after", "examples", "custom_ops"):
             object.__setattr__(self, name, _listed(getattr(self, name)))
-        object.__setattr__(self, "waive", frozenset(kind.lower().replace("_", "-") for kind in self.waive))
+        for name, noun, known in (("waive", "kinds", KINDS), ("assume", "assumptions", ASSUMPTIONS)):
+            object.__setattr__(self, name, given := frozenset(names_in(map(str, _listed(getattr(self, name))))))
+            if unknown := sorted(given - set(known)):
+                raise ValueError(f"{name} names {unknown[0]!r}, but the {noun} are {', '.join(known)}")
         if (self.run is None) == (self.factory is None):
             raise ValueError("a Target needs either the pass or a factory that makes it")
         if self.takes not in (None, "graph", "module", "program"):
             raise ValueError(f"takes is {self.takes!r}, but must be 'graph', 'module' or 'program'")
-        if unknown := sorted(set(self.waive) - set(KINDS)):
-            raise ValueError(f"waive names {unknown[0]!r}, but the kinds are {', '.join(KINDS)}")
         checked_names(self.dtype_names)
         if isinstance(self.context, AbstractContextManager) or not callable(self.context):
             raise ValueError("context is entered many times, so give a function that makes one: lambda: my_context()")

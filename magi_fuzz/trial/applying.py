@@ -53,13 +53,18 @@ def _cpu_limit(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-def _pass_crash(error: BaseException) -> Difference:
+def _stopping_place(error: BaseException) -> tuple[str, int] | None:
+    """In the pass's own code, if it was running."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     framework = {each.f_code.co_filename for each in frames if "" in framework_names(each.f_globals)}
     own = raised_at(error, lambda name: not name.startswith(_LIBRARIES + _CALLERS) and name not in framework)
     own = own or raised_at(error, may_hold_pass)
     frame = own or raised_at(error, lambda name: not name.startswith((*_CALLERS, "<")))
-    where = f"{os.path.basename(frame.filename)}:{frame.lineno}" if frame else ""
+    return (frame.filename, frame.lineno or 0) if frame else None
+
+
+def _pass_crash(error: BaseException, place: tuple[str, int] | None) -> Difference:
+    where = f"{os.path.basename(place[0])}:{place[1]}" if place else ""
     return crash(f"the pass, at {where}," if where else "the pass", error, where)
 
 
@@ -85,6 +90,7 @@ class Applier:
         # How many times the passes were given each graph.
         self.calls: list[int] = []
         self._edits = EditWatch()
+        self._stopped_at: tuple[str, int] | None = None
         self._watch = context.options.coverage or (self._edits if trace else contextlib.nullcontext())
 
     def _unstable(self, results: list[Any], form: Callable[[Any], object], again: object) -> Difference | None:
@@ -92,7 +98,9 @@ class Applier:
         return instability(results, form, again if [each.idempotent for each in self._passes] == [True] else None)
 
     def change(self) -> Change:
-        return Change(self._edits.lines)
+        lines = frozenset(line for line in self._edits.lines if not line[0].startswith(_CALLERS))
+        edited = self._edits.main_line if self._edits.main_line in lines else max(lines, default=None)
+        return Change(lines, tidying=self._edits.tidying & lines, main_line=self._stopped_at or edited)
 
     @contextlib.contextmanager
     def _guarded(self, phase: Phase = Phase.PASS) -> Iterator[None]:
@@ -100,9 +108,10 @@ class Applier:
         try:
             with self._context.running(phase), _cpu_limit(seconds):
                 yield
-        except _OutOfTime:
+        except _OutOfTime as error:
             if phase is Phase.SETUP:
                 raise NoVerdict(Outcome.UNDECIDED, f"`before` or `accepts` does not finish in {seconds:g} s") from None
+            self._stopped_at = self._edits.main_line or _stopping_place(error)
             hang = Difference("hang", f"the pass does not finish in {seconds:g} s", "a result", "still running")
             raise Failed(hang, Phase.PASS) from None
         except PreparationFailed as error:
@@ -112,6 +121,7 @@ class Applier:
             screen(error)
             if _declines_training(error, self._context.case):
                 raise NoVerdict(Outcome.REFUSED, "the pass takes no model in training") from None
-            raise Failed(_pass_crash(error), Phase.PASS) from None
+            self._stopped_at = _stopping_place(error)
+            raise Failed(_pass_crash(error, self._stopped_at), Phase.PASS) from None
         finally:
             self.disturbed.update(global_state.restore(switches))

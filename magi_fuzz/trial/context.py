@@ -135,7 +135,7 @@ class Context:
         case, root = self.case, self.options.root
         select(case.device)
         self.passes = [load_pass(spec, root) for spec in case.target.passes]
-        self.contract = contract_of(self.passes, case.target.stage)
+        self.contract = contract_of(self.passes, case.target.stage, case.scope)
         import_all(case.imports, root)
         case.domain.load(case.program, root)
         apply_settings(case.torch_config)  # after those imports, which may have set others

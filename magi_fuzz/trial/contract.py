@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from magi_fuzz.assumptions import EVAL_MODE, NO_GRADIENTS, Scope
 from magi_fuzz.domains import domain_at
 from magi_fuzz.domains.domain import Gradients
 from magi_fuzz.errors import UsageError
@@ -38,13 +39,14 @@ class Contract:
     # Whether layers may be in training mode.
     training: bool
     inductor: Mapping[str, Any]
+    assumed: frozenset[str]
     waived: frozenset[str]
     rtol: float
     atol: float
     ranks: int
 
 
-def contract_of(passes: Sequence[Pass], stage_name: str | None) -> Contract:
+def contract_of(passes: Sequence[Pass], stage_name: str | None, scope: Scope) -> Contract:
     """Raises UsageError if they cannot be met together."""
     targets = [each.target for each in passes]
     # With no pass, or in a domain that has no FX graphs, any stage will do.
@@ -66,13 +68,15 @@ def contract_of(passes: Sequence[Pass], stage_name: str | None) -> Contract:
     if not dtypes:
         raise UsageError(f"the passes {', '.join(each.spec for each in passes)} have no dtype in common")
     ranks = max((target.ranks for target in targets), default=1)
+    assumed = scope.assumed.union(*(target.assume for target in targets))
     return Contract(
         stage,
         dtypes,
-        most if stage.trains and training and ranks == 1 else Gradients.NONE,
-        training,
+        most if stage.trains and training and ranks == 1 and NO_GRADIENTS not in assumed else Gradients.NONE,
+        training and EVAL_MODE not in assumed,
         {name: value for target in targets for name, value in target.inductor.items()},
-        frozenset(kind for target in targets for kind in target.waive).union(stage.unobserved),
+        assumed,
+        scope.waived.union(stage.unobserved, *(target.waive for target in targets)),
         sum(target.rtol for target in targets),
         sum(target.atol for target in targets),
         ranks,

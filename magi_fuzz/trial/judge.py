@@ -41,6 +41,11 @@ class Judge(TrialOptions):
         """Also imports what the case needs."""
         return Context(case, self).contract
 
+    def broken(self, case: Case) -> frozenset[str]:
+        """The assumptions of its contract that the case breaks."""
+        assumed = self.contract(case).assumed
+        return case.domain.rules.breaks(case.program, case.scope.example_ranks, assumed) if assumed else frozenset()
+
     def reference(self, suspect: Suspect) -> str:
         """What the program gives in float64 where it fails, or why that cannot be said."""
         place = suspect.failure.difference.place

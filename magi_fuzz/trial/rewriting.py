@@ -18,7 +18,7 @@ from magi_fuzz.stages.stage import GraphTransform, copy_module, recompiled
 from magi_fuzz.targets.ownership import is_op_class
 from magi_fuzz.trial.applying import STABILITY_TRIES, Applier
 from magi_fuzz.trial.call_features import call_features
-from magi_fuzz.trial.change import describe_change
+from magi_fuzz.trial.change import describe_graph, describe_rewrites, with_ops
 from magi_fuzz.trial.context import Context, Failed, NoVerdict
 from magi_fuzz.trial.verdict import Change, Outcome, Phase
 
@@ -39,10 +39,16 @@ class Rewriter(Applier):
         self.stage = context.contract.stage
         self.rewrites: list[Rewrite] = []
         self._descends = self._runs_eagerly = False
+        # The graph that the passes have been given, until they are done with it.
+        self._in_hand: Snapshot | None = None
 
     def change(self) -> Change:
         before, after = ([getattr(rewrite, side) for rewrite in self.rewrites] for side in ("before", "after"))
-        return replace(describe_change(before, after, self._edits.lines), tidying=self._edits.tidying)
+        case = self._context.case
+        names = case.domain.inputs_in_order(case.program)
+        fired = [(each.before, each.after) for each in self.rewrites if each.fired]
+        text = describe_graph(self._in_hand, names) if self._in_hand else describe_rewrites(fired, names)
+        return replace(with_ops(super().change(), before, after), rewrite=text)
 
     def at_hook(self, module: GraphModule) -> GraphModule:
         """For the real pipeline, which goes through the subgraphs itself if it means to."""
@@ -64,8 +70,9 @@ class Rewriter(Applier):
         pristine = copy_module(module) if self._check_stability else None
         if self._keep_text:
             self.texts.append((_text(module), ""))
+        self._in_hand = before
         given, module = module, self._test(module, self._watch)
-        after = self._snapshot(module)
+        after, self._in_hand = self._snapshot(module), None
         wraps = module is not given and given in module.modules()
         if self.stage.in_inductor and (after.called is not None or wraps):
             raise NoVerdict(Outcome.UNDECIDED, "the pass returns a module, of which Inductor would take only the graph")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
 from typing import Any
 
+from magi_fuzz.assumptions import Scope
 from magi_fuzz.backends.backend import Part
 from magi_fuzz.backends.registry import EAGER, backend_named
 from magi_fuzz.domains import domain_at, domain_of
@@ -73,6 +74,7 @@ class Case:
     earlier: tuple[EarlierCalls, ...] = ()
     # As in format 1 of the corpus, every backward pass starts from 1, 2, 3, 1, 2, 3.
     ramp_cotangents: bool = False
+    scope: Scope = field(default_factory=Scope)
 
     @property
     def inductor_settings(self) -> dict[str, bool | int]:
@@ -139,6 +141,9 @@ class Change:
     tidying: frozenset[tuple[str, int]] = frozenset()
     # Of a target that is made of independent entries, the one to blame.
     entry: str = ""
+    # For people: the line to look at first, and the calls that went and came. If the pass stopped, where and on what.
+    main_line: tuple[str, int] | None = None
+    rewrite: str = ""
 
     @property
     def erased_whole(self) -> frozenset[str]:
@@ -160,6 +165,20 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Explanation:
+    """What a pass's fault depends on, as far as the programs around its shrunk one show."""
+
+    # Sentences.
+    conditions: tuple[str, ...] = ()
+    # The assumptions that would each rule it out.
+    needs: tuple[str, ...] = ()
+    # How the nearest program that is rewritten rightly differs.
+    right_for: str = ""
+    # The factors that tell it from other faults of the same lines. None if time ran out before they were all tried.
+    factors: frozenset[str] | None = None
+
+
+@dataclass(frozen=True)
 class Failure:
     difference: Difference
     blame: str
@@ -176,6 +195,7 @@ class Failure:
     history_length: int = 0
     # For a case with a user's backend, the backend of torch's own whose failure this is.
     beneath: str = ""
+    explanation: Explanation | None = None
 
     @property
     def kind(self) -> str:
@@ -259,6 +279,9 @@ class Suspect:
 
     case: Case
     failure: Failure
+
+    def explained(self, explanation: Explanation | None) -> Suspect:
+        return replace(self, failure=replace(self.failure, explanation=explanation))
 
     def in_own_lane(self) -> Suspect:
         """With no compiler, unless that is where it failed, and with no user's backend if the fault lies beneath it."""

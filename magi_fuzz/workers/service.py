@@ -8,6 +8,7 @@ import logging
 import os
 import platform
 import sys
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from typing import Any
 import torch
 import torch._inductor.config
 
+from magi_fuzz.assumptions import Scope
 from magi_fuzz.backends import devices, precision, registry
 from magi_fuzz.backends.backend import Backend
 from magi_fuzz.corpus.limits import check_size
@@ -28,6 +30,7 @@ from magi_fuzz.domains.files.loading import file_spec, import_file
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, classified
 from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.program import placement
+from magi_fuzz.reduce.explainer import Explainer
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.reducer import reduce
 from magi_fuzz.reduce.regions import failing_region
@@ -44,7 +47,7 @@ from magi_fuzz.trial.context import Watch, unwatched
 from magi_fuzz.trial.contract import contract_of
 from magi_fuzz.trial.history import HISTORY
 from magi_fuzz.trial.judge import Judge
-from magi_fuzz.trial.verdict import Case, EarlierCalls, Failure, Phase, Suspect, TargetName, Verdict
+from magi_fuzz.trial.verdict import Case, EarlierCalls, Explanation, Failure, Phase, Suspect, TargetName, Verdict
 from magi_fuzz.workers.heartbeat import Heartbeat
 from magi_fuzz.workers.messages import NO_DEVICE, POISONED, Pending, Plan
 from magi_fuzz.workers.planning import devices_for, make_plan, versions
@@ -111,6 +114,12 @@ class Service:
         require_right_stage(order.suspect, judge)
         return reduce(order, judge, self._tell_best)
 
+    def explanation(self, suspect: Suspect, seconds: float, timeout: float) -> Explanation:
+        return Explainer(suspect, self._judge_for(suspect.case, timeout), time.monotonic() + seconds).explain()
+
+    def broken(self, case: Case) -> frozenset[str]:
+        return self._judge_for(case, 0).broken(case)
+
     def history(self, length: int | None, passes: tuple[str, ...]) -> tuple[EarlierCalls, ...]:
         return HISTORY.before(HISTORY.length if length is None else length, passes)
 
@@ -134,17 +143,18 @@ class Service:
         verdict = self._judge(timeout, case.device).direct(case)
         return verdict.failure if verdict else None
 
-    def read(self, path: str, target: TargetName, device: str, timeout: float) -> Case | str:
+    def read(self, path: str, target: TargetName, device: str, timeout: float, scope: Scope) -> Case | str:
         """A program file as a case, or why it cannot be one. If a model fails, the case is the part that does."""
         judge = self._judge(timeout, device)
-        contract = contract_of([load_pass(spec, self._root) for spec in target.passes], target.stage)
+        contract = contract_of([load_pass(spec, self._root) for spec in target.passes], target.stage, scope)
         try:
             program = import_file(path, self._root, layers=contract.stage.holds_weights)
         except NotImportable as reason:
             return str(reason)
         imports = () if define_all_ops(target.passes, program, self._root) else (file_spec(path),)
         program = domain_of(program).with_gradients(program, contract.gradients)
-        case = Case(program, target, registry.EAGER, device, precision.settings_for(device), imports)
+        scope = replace(scope, example_ranks=domain_of(program).rules.call_ranks(program))
+        case = Case(program, target, registry.EAGER, device, precision.settings_for(device), imports, scope=scope)
         if judge.subject(target).has_pass_lane:
             case = failing_region(case, judge) or case
         try:

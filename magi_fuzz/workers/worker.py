@@ -11,14 +11,23 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from magi_fuzz.backends.registry import EAGER
 from magi_fuzz.errors import UsageError
+from magi_fuzz.reduce.identity import can_be_explained
 from magi_fuzz.settings import Settings
-from magi_fuzz.trial.verdict import Case, Outcome, Phase, Suspect, Verdict
+from magi_fuzz.trial.verdict import Case, Explanation, Outcome, Phase, Suspect, Verdict
 from magi_fuzz.workers.messages import Pending, Plan, Request
 
 if TYPE_CHECKING:
     from magi_fuzz.workers.service import Service
 
 WORKERS_PER_GPU = 4
+# Once a pass is known to hang, waiting out the full timeout for each smaller program would eat the budget.
+SHORT_TIMEOUT = 0.25
+LONGEST_EXPLAINING = 30.0
+
+
+def timeout_for(suspect: Suspect, usual: float) -> float:
+    """For the programs that are made from it."""
+    return SHORT_TIMEOUT if suspect.failure.kind == "hang" and suspect.failure.phase is Phase.PASS else usual
 
 
 @dataclass(frozen=True)
@@ -175,3 +184,14 @@ class Worker(Closing):
                 return worker.jobs().judge(case, timeout, explain)
         except WorkerDied as death:
             return death.verdict
+
+    def explanation(self, suspect: Suspect, seconds: float, timeout: float) -> Explanation | None:
+        """None if there can be none, or if a neighbour ended the worker."""
+        if not can_be_explained(suspect):
+            return None
+        fits = suspect.case.hash_seed in (None, 0, self.setup.hash_seed)
+        try:
+            with contextlib.nullcontext(self) if fits else self.fresh_for(suspect.case) as worker:
+                return worker.jobs().explanation(suspect, seconds, timeout_for(suspect, timeout))
+        except WorkerDied:
+            return None

@@ -13,6 +13,7 @@ from magi_fuzz.domains.tensor_programs import codec
 from magi_fuzz.domains.tensor_programs.features import needed_features, program_features
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import QUANTISED
+from magi_fuzz.program.inputs import TensorInput
 from magi_fuzz.program.modules.source import ModuleSource, code_source, plain_inputs
 from magi_fuzz.program.printer import function_source, input_lines
 from magi_fuzz.program.steps import Constant
@@ -56,6 +57,11 @@ class TensorPrograms(Domain[Program]):
 
     def function_text(self, program: Program) -> str:
         return ModuleSource(program).forward() if program.is_module else function_source(program)
+
+    def inputs_in_order(self, program: Program) -> tuple[Sequence[str], Sequence[str]]:
+        given = [name for name, spec in plain_inputs(program.calls[0]).items() if isinstance(spec, TensorInput)]
+        used = dict.fromkeys([name for step in program.steps for name in step.reads] + list(program.outputs))
+        return given, () if program.is_module else [name for name in used if name in given]
 
     def graph_caption(self, program: Program, number: int) -> str:
         return "Backward graph" if number and len(program.calls) == 1 else "Graph"

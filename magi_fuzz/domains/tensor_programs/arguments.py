@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from magi_fuzz.domains.tensor_programs.order import SIMPLEST_NUMBERS
-from magi_fuzz.domains.tensor_programs.steps import without_unused_inputs
+from magi_fuzz.domains.tensor_programs.steps import with_step
 from magi_fuzz.generators.table import GROUPS, OPS, ROW_OF
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DTYPES
@@ -17,10 +17,6 @@ from magi_fuzz.program.steps import Constant, Ref, Step
 
 _EVERYDAY_OPS = ("operator.add", "operator.mul", "operator.neg", "operator.iadd", "Tensor.add", "Tensor.add_")
 _TRIED_FROM_GROUP = 4
-
-
-def _with_step(program: Program, index: int, step: Step) -> Program:
-    return without_unused_inputs(replace(program, steps=(*program.steps[:index], step, *program.steps[index + 1 :])))
 
 
 def simpler_numbers(number: float) -> Iterator[Any]:
@@ -64,12 +60,12 @@ def drop_arguments(program: Program) -> Iterator[Program]:
     """x.sum(0, keepdim=True)  ->  x.sum(0)  ->  x.sum();  x + y  ->  x + 1"""
     for index, step in enumerate(program.steps):
         for key in (key for key in step.kwargs if key != NAME):
-            yield _with_step(program, index, replace(step, kwargs={k: v for k, v in step.kwargs.items() if k != key}))
+            yield with_step(program, index, replace(step, kwargs={k: v for k, v in step.kwargs.items() if k != key}))
         if len(step.args) > 1 and not step.op.startswith("operator."):
-            yield _with_step(program, index, replace(step, args=step.args[:-1]))
+            yield with_step(program, index, replace(step, args=step.args[:-1]))
         if len(step.args) > 1 and isinstance(step.args[0], Ref) and isinstance(step.args[-1], Ref):
             for number in (1, 2):
-                yield _with_step(program, index, replace(step, args=(*step.args[:-1], number)))
+                yield with_step(program, index, replace(step, args=(*step.args[:-1], number)))
 
 
 def simplify_arguments(program: Program) -> Iterator[Program]:
@@ -78,10 +74,10 @@ def simplify_arguments(program: Program) -> Iterator[Program]:
         for position, argument in enumerate(step.args):
             for simpler in _simpler_arguments(argument):
                 args = (*step.args[:position], simpler, *step.args[position + 1 :])
-                yield _with_step(program, index, replace(step, args=args))
+                yield with_step(program, index, replace(step, args=args))
         for key, argument in step.kwargs.items():
             for simpler in _simpler_arguments(argument):
-                yield _with_step(program, index, replace(step, kwargs={**step.kwargs, key: simpler}))
+                yield with_step(program, index, replace(step, kwargs={**step.kwargs, key: simpler}))
 
 
 def _simpler_ops(step: Step) -> Iterator[str]:
@@ -105,4 +101,4 @@ def simplify_ops(program: Program) -> Iterator[Program]:
             for args, kwargs in ((step.args, step.kwargs), (operands, {}), ((*operands, 1), {})):
                 changed = Step(op, args, kwargs, step.result)
                 if changed.mutates == step.mutates and changed.reads:
-                    yield _with_step(program, index, changed)
+                    yield with_step(program, index, changed)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from magi_fuzz.assumptions.checks import broken_by, custom_call_ranks
 from magi_fuzz.domains.domain import Rules
 from magi_fuzz.domains.tensor_programs import arguments, blocks, cutting, inputs, state, steps
 from magi_fuzz.domains.tensor_programs.calls import Reduction, across_calls, drop_calls
+from magi_fuzz.domains.tensor_programs.neighbours import factors
+from magi_fuzz.domains.tensor_programs.neighbours.values import revalued
 from magi_fuzz.domains.tensor_programs.order import complexity
 from magi_fuzz.program.checked import check_defined, keeps_to
 from magi_fuzz.program.data import Program
@@ -64,4 +67,17 @@ def is_valid(program: Program) -> bool:
     return bool(program.steps)
 
 
-RULES = Rules(STRUCTURE, ESSENTIALS, EVERYTHING, _EXPOSING, complexity, is_valid, steps.renamed, keeps_to)
+RULES = Rules(
+    STRUCTURE,
+    ESSENTIALS,
+    EVERYTHING,
+    _EXPOSING,
+    complexity,
+    is_valid,
+    steps.renamed,
+    keeps_to,
+    broken_by,
+    custom_call_ranks,
+    factors,
+    revalued,
+)

@@ -34,20 +34,30 @@ def tidied(program: Program) -> Iterator[Program]:
     yield without_unused_inputs(program)
 
 
-def _replaced(program: Program, name: str, by: Any) -> Program:
+def replaced(program: Program, name: str, by: Any) -> Program:
     """Every use of `name` gets another value, and the step that defined it goes."""
     steps = [step.substituted({name: by}) for step in program.steps if step.result != name]
     outputs = [by.name if out == name else out for out in program.outputs if out != name or isinstance(by, Ref)]
     return replace(program, steps=tuple(steps), outputs=tuple(dict.fromkeys(outputs)))
 
 
+def with_input(program: Program, spec: TensorInput) -> tuple[Program, str]:
+    """And the name of the new input."""
+    taken = {*program.parameters, *_defined(program.steps)}
+    fresh = next(f"x{number}" for number in count() if f"x{number}" not in taken)
+    return replace(program, calls=tuple({**call, fresh: spec} for call in program.calls)), fresh
+
+
+def with_step(program: Program, index: int, step: Step) -> Program:
+    return without_unused_inputs(replace(program, steps=(*program.steps[:index], step, *program.steps[index + 1 :])))
+
+
 def _frozen(program: Program, name: str, value: Any) -> Program:
     """`name` becomes a literal, or a new input."""
     if not isinstance(value, TensorInput):
-        return _replaced(program, name, value)
-    taken = {*program.parameters, *_defined(program.steps)}
-    fresh = next(f"x{number}" for number in count() if f"x{number}" not in taken)
-    return _replaced(replace(program, calls=tuple({**call, fresh: value} for call in program.calls)), name, Ref(fresh))
+        return replaced(program, name, value)
+    program, fresh = with_input(program, value)
+    return replaced(program, name, Ref(fresh))
 
 
 class Results(Mapping[str, Any]):
@@ -154,7 +164,7 @@ def inline_scalars(program: Program) -> Iterator[Program]:
     """f(x, s) with s = 2.0  ->  f(x), with the literal"""
     for name, value in program.calls[-1].items():
         if not isinstance(value, TensorInput):
-            yield without_unused_inputs(_replaced(program, name, value))
+            yield without_unused_inputs(replaced(program, name, value))
 
 
 def freeze_sizes(program: Program) -> Iterator[Program]:
@@ -184,7 +194,7 @@ def bypass_steps(program: Program) -> Iterator[Program]:
     for step in reversed(program.steps):
         for name in step.defines:
             for operand in dict.fromkeys(step.reads):
-                yield from tidied(_replaced(program, name, Ref(operand)))
+                yield from tidied(replaced(program, name, Ref(operand)))
 
 
 def write_to_result(program: Program) -> Iterator[Program]:
@@ -198,7 +208,7 @@ def write_to_result(program: Program) -> Iterator[Program]:
             plain = f"operator.{step.name[1:]}" + ("_" if step.name in ("iand", "ior") else "")
         name, written = f"{step.destination}_{index}", Ref(step.destination)
         functional = Step(plain, step.args, {k: v for k, v in step.kwargs.items() if k not in ("inplace", "out")}, name)
-        rest = _replaced(replace(program, steps=program.steps[index + 1 :]), written.name, Ref(name))
+        rest = replaced(replace(program, steps=program.steps[index + 1 :]), written.name, Ref(name))
         steps = (*program.steps[:index], functional, *rest.steps)
         yield from tidied(replace(program, steps=steps, outputs=rest.outputs or (name,)))
 

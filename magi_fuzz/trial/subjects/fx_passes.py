@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from torch.fx import GraphModule
 
+from magi_fuzz.assumptions import Scope
 from magi_fuzz.backends.generated_code import recorded_code
 from magi_fuzz.backends.registry import BACKENDS
 from magi_fuzz.stages.stage import NeedsRealCapture, copy_module
@@ -30,7 +31,7 @@ class FxPasses(GraphSubject):
         return True
 
     def try_out(self, passes: Sequence[Pass], target: TargetName, backend: str) -> list[str]:
-        check_fit(contract_of(passes, target.stage).stage, backend)
+        check_fit(contract_of(passes, target.stage, Scope()).stage, backend)
         return [each.doubt for each in passes if each.doubt]
 
     def _direct_lane(self, context: Context, rewriter: Rewriter) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import inspect
 import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -328,7 +329,10 @@ class _TableCaller(Caller):
         return bool((same_values(wanted, got) | (wanted.isfinite() & got.isfinite())).all())
 
     def change(self) -> Change:
-        return Change(entry=self.culprit)
+        entry = next((self._table.entries[op] for op, name in self._table.names.items() if name == self.culprit), None)
+        code = getattr(inspect.unwrap(entry), "__code__", None) if entry else None
+        line = self._stopped_at or (code and (code.co_filename, code.co_firstlineno))
+        return Change(entry=self.culprit, main_line=line, rewrite=self.culprit)
 
 
 @dataclass
