@@ -106,7 +106,7 @@ class Sampler:
 
 def refutations(suspect: Suspect, found: list[Varied], sampler: Sampler) -> Iterator[tuple[str, Program]]:
     conditions = suspect.failure.explanation.conditions
-    needed = {each.factor.name for each in found if each.is_needed}
+    needed = {each.factor.name.split()[-1] for each in found if each.is_needed}
     for varied in (each for each in found if each.is_needed and sentence_for(each) in conditions):
         sentence = sentence_for(varied)
         others = [edit for name, kinds in _EDITS.items() if name not in needed for edit in kinds]

@@ -10,7 +10,7 @@ from typing import Any
 from magi_fuzz.domains.factors import Factor, Neighbour, Tier
 
 _MOST_CONDITIONS, _MOST_VALUES, _MOST_FREE, _LONG_VALUE = 4, 4, 6, 20
-VALUES = "values"
+VALUES, AND = "values", " and "
 
 
 class Result(Enum):
@@ -27,6 +27,8 @@ class Trial:
     neighbour: Neighbour
     program: Any
     result: Result
+    # Where the pass crashed, if it did.
+    stop: str = ""
 
 
 @dataclass
@@ -54,6 +56,12 @@ class Varied:
     def tier(self) -> Tier:
         return Tier.INCIDENTAL if self.is_only_masked else self.factor.tier
 
+    @property
+    def sureness(self) -> tuple[bool, Tier, bool]:
+        """The least is the surest. Trading one failure for another is the weakest sign."""
+        is_traded = bool(self.cures) and not self.gave(Result.RIGHT) and not self.factor.is_essential
+        return is_traded, self.tier, not self.factor.is_essential
+
 
 def _needs_special(values: Sequence[Trial]) -> bool:
     results = {each.result for each in values}
@@ -64,14 +72,22 @@ def _needed(found: Sequence[Varied]) -> list[Varied]:
     """The surest first."""
     refined = {each.factor.refines for each in found if each.is_needed}
     needed = [each for each in found if each.is_needed and each.factor.name not in refined]
-    return sorted(needed, key=lambda each: each.tier)
+    return sorted(needed, key=lambda each: each.sureness)
 
 
 def telling_factors(found: Sequence[Varied], values: Sequence[Trial]) -> frozenset[str]:
-    """The names of those that the fault depends on, of the surest tier that has any."""
-    needed = [(each.tier, each.factor.name) for each in _needed(found) if each.tier < Tier.INCIDENTAL]
-    needed += [(Tier.SHAPE, VALUES)] if _needs_special(values) else []
-    return frozenset(name for tier, name in needed if tier == min(needed)[0])
+    """The names of those that the fault depends on, of the surest sort that has any."""
+    needed = [(each.sureness, each.factor.name) for each in _needed(found) if each.tier < Tier.INCIDENTAL]
+    needed += [((False, Tier.SHAPE, True), VALUES)] if _needs_special(values) else []
+    names = sorted({name for sureness, name in needed if sureness == min(needed)[0]})
+    # A fault that needs a write and a gradient is not the one that needs only a write.
+    return frozenset([AND.join(names)] if names and not min(needed)[0][-1] else names)
+
+
+def other_stops(found: Sequence[Varied], names: frozenset[str]) -> frozenset[str]:
+    """Where the pass crashes instead, if something that is not the cause is changed."""
+    trials = (trial for each in found if each.factor.name not in names for trial in each.trials)
+    return frozenset(trial.stop for trial in trials if trial.stop and names)
 
 
 def _joined(words: Sequence[str], last: str) -> str:
@@ -124,14 +140,15 @@ def _everywhere(found: Sequence[Varied], masked: Sequence[Varied]) -> list[str]:
     exceptions = [
         f"{each.factor.subject} is {_values(each.factor, [t.neighbour.value for t in each.cures])}" for each in masked
     ]
-    but = f", except where {' or where '.join(exceptions[:2])}" if masked else ""
-    if len(masked) > 2:
-        return [sentence_for(each) for each in masked[:2]]
+    exceptions = list(dict(zip((each.factor.name for each in masked), exceptions, strict=True)).values())
+    but = f", except for some, as where {' or where '.join(exceptions[:2])}" if masked else ""
     return [f"Wrong on every neighbour on which the pass fired{but}: {count} of the {len(trials)} that were tried."]
 
 
 def _where_it_fires(found: Sequence[Varied]) -> list[str]:
-    dtypes = [each for each in found if each.factor.name == "dtype" and each.gave(Result.IDLE) and not each.is_needed]
+    dtypes = [
+        each for each in found if each.factor.name.endswith("dtype") and each.gave(Result.IDLE) and not each.is_needed
+    ]
     return [
         f"Seen only when {each.factor.subject} is {each.factor.value}. With the others tried, the pass does not fire."
         for each in dtypes
@@ -145,11 +162,13 @@ def _free(found: Sequence[Varied], values: Sequence[Trial]) -> list[str]:
         word
         for each in found
         if each.is_needed
-        for word in (each.factor.name, each.factor.subject, each.factor.refines)
+        for word in (each.factor.name.split()[-1], each.factor.subject, each.factor.refines)
     }
     free = [each.factor for each in found if each.factor.value and each.factor.is_notable and each.gave(Result.WRONG)]
-    free = sorted((each for each in free if not {each.name, each.subject} & needed), key=lambda each: "=" in each.name)
-    names = [each.subject.removeprefix("the ") if "=" in each.name else each.name for each in free]
+    free = sorted(
+        (each for each in free if not {each.name.split()[-1], each.subject} & needed), key=lambda each: "=" in each.name
+    )
+    names = [each.subject.removeprefix("the ") if "=" in each.name else each.name.split()[-1] for each in free]
     results = {each.result for each in values}
     at = sum("=" not in each.name for each in free)
     names[at:at] = [VALUES] if Result.WRONG in results and Result.RIGHT not in results else []
@@ -165,6 +184,7 @@ def conditions_of(
     """
     needed = [each for each in _needed(found) if not each.is_only_masked]
     masked = [each for each in _needed(found) if each.is_only_masked]
+    needed = [each for each in needed if each.sureness[0] == needed[0].sureness[0]]
     if needed and needed[0].tier is Tier.STRUCTURE:
         needed = [each for each in needed if each.tier is not Tier.SHAPE]
     sentences = list(dict.fromkeys(map(sentence_for, needed)))[:_MOST_CONDITIONS]

@@ -14,7 +14,7 @@ from magi_fuzz.assumptions import ASSUMPTIONS
 from magi_fuzz.domains.factors import Factor, Neighbour, Tier
 from magi_fuzz.oracles.kinds import shows_alike
 from magi_fuzz.reduce.bounds import Bounds
-from magi_fuzz.reduce.conditions import Result, Trial, Varied, conditions_of, telling_factors
+from magi_fuzz.reduce.conditions import AND, Result, Trial, Varied, conditions_of, other_stops, telling_factors
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.verdict import Explanation, Failure, Outcome, Suspect, Verdict, stopped_midway
 from magi_fuzz.tuning import TUNING
@@ -61,6 +61,7 @@ class Explainer:
         self._may_be_direct = not (suspect.case.is_compiled or suspect.case.earlier)
         # The values that a neighbour must be right on, beside its own. Those that show the fault come first.
         self._valuations: list[str] = []
+        self._last_stop = ""
         self.found = list(map(Varied, self._factors()))
 
     def _breaks(self, program: Any, among: Collection[str]) -> frozenset[str]:
@@ -83,6 +84,9 @@ class Explainer:
         verdict = self._verdict(program)
         result = {Outcome.PASSED: Result.RIGHT, Outcome.IDLE: Result.IDLE}.get(verdict.outcome, Result.UNKNOWN)
         result = _compared(verdict.failure, self._failure) if verdict.failure else result
+        self._last_stop = (
+            verdict.failure.difference.cause if verdict.failure and stopped_midway(verdict.failure) else ""
+        )
         if result is Result.WRONG:
             self._needs &= self._breaks(program, self._needs)
         return result
@@ -120,7 +124,7 @@ class Explainer:
             if (again := self._result(other)) is Result.WRONG:
                 return Trial(neighbour, other, again)
             result = again if again is Result.OTHERWISE else result
-        return Trial(neighbour, program, result)
+        return Trial(neighbour, program, result, self._last_stop)
 
     def _factors(self) -> list[Factor]:
         failure = self._failure
@@ -196,17 +200,18 @@ class Explainer:
         special = " and ".join(ASSUMPTIONS[name] for name in assumptions.in_order(needs & _OF_VALUES))
         conditions, nearest = conditions_of(found, values, special, self._difference, is_whole)
         factors = telling_factors(found, values) if is_whole and found else None
-        return Explanation(
-            conditions, assumptions.in_order(needs), self._difference(nearest) if nearest else "", factors
-        )
+        right_for, stops = self._difference(nearest) if nearest else "", other_stops(found, factors or frozenset())
+        return Explanation(conditions, assumptions.in_order(needs), right_for, factors, stops)
 
     def depends_on(self, names: Collection[str]) -> bool:
         """Whether these are the factors that tell the fault. It is far quicker than explaining, and may miss."""
-        found = [Varied(each.factor) for each in self.found if each.factor.name in names or each.factor.is_essential]
+        parts = {part for name in names for part in name.split(AND)}
+        found = [Varied(each.factor) for each in self.found if each.factor.name in parts or each.factor.is_essential]
         self._valuations = [each.name for each in self._rules.revalued(self._case.program)][:1]
         try:
             for varied, neighbour in _in_turns(found):
-                if telling_factors(found, []) == names or self._dear_left < TUNING.dear_neighbours * 0.8:
+                is_shown = all(each.trials for each in found if each.factor.is_essential)
+                if (is_shown and telling_factors(found, []) == names) or self._dear_left < TUNING.dear_neighbours * 0.8:
                     break
                 varied.trials += filter(None, [self._try(neighbour)])
         except _OutOfTime:

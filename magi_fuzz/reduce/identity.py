@@ -36,19 +36,22 @@ class Signature:
     # The user's backend, if the fault is its own.
     backend: str = ""
 
-    # The lines alone, or where the pass stopped.
+    # The lines alone; or, if the pass did not finish, where it stops.
     lines: frozenset[object] = frozenset()
+    stops: frozenset[str] = frozenset()
     # What the fault depends on, once it has been explained.
     factors: frozenset[str] | None = None
 
     def looks_like(self, other: Signature) -> bool:
         """A rule can take an extra step on one graph, such as erasing an operand that nothing else uses."""
-        unlike = {"rule": other.rule, "lines": other.lines, "factors": other.factors}
+        unlike = {"rule": other.rule, "lines": other.lines, "stops": other.stops, "factors": other.factors}
         return _are_nested(self.rule, other.rule) and replace(self, **unlike) == other  # type: ignore[arg-type]
 
     def shares_lines(self, other: Signature) -> bool:
         is_alike = self.target == other.target and self.target.blame == "pass" and bool(self.lines) == bool(other.lines)
         common, fewer = len(self.lines & other.lines), min(len(self.lines), len(other.lines))
+        if self.stops or other.stops:
+            return is_alike and not self.stops.isdisjoint(other.stops)
         return is_alike and common >= fewer - fewer // _LINES_FOR_EACH_STRAY
 
     def matches(self, other: Signature) -> bool:
@@ -92,7 +95,8 @@ def signature(suspect: Suspect) -> Signature:
     is_apart = failure.is_excused or kind == "unstable"
     factors = None if is_apart or failure.explanation is None else failure.explanation.factors
     if stopped_midway(failure):
-        return Signature(target, kind, cause, lines=frozenset({(kind, cause)}), factors=factors)
+        stops = {cause or kind, *(failure.explanation.other_stops if failure.explanation else ())}
+        return Signature(target, kind, cause, stops=frozenset(stops), factors=factors)
     lines, mutates = change.lines - change.tidying, suspect.case.domain.mutates(program)
     own = Signature(target, kind, cause, mutates, change.lost_keywords, change.erased_whole, lines | change.added)
     return replace(own, lines=lines, factors=factors)

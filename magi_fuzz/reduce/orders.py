@@ -39,4 +39,5 @@ class Reduced:
         if self.suspect is None or explanation is None:
             return self
         suspect = self.suspect.explained(explanation)
-        return Reduced(suspect, tuple(replace(each, factors=signature(suspect).factors) for each in self.signatures))
+        own = signature(suspect)
+        return Reduced(suspect, (own, *(replace(each, factors=own.factors) for each in self.signatures)))

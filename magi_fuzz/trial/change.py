@@ -100,7 +100,7 @@ def _terms(graph: Snapshot, names: Names) -> tuple[list[_Term], list[_Term]]:
             known[row.node] = _Term(f"self.{row.node.target}", is_computed=True)
         elif row.op != "placeholder":
             keywords = {key: each for key, each in row.kwargs.items() if key not in _UNSHOWN_KEYWORDS}
-            head = f"self.{row.node.target}" if row.op == "call_module" else row.name.rpartition("::")[2]
+            head = f"self.{row.node.target}" if type(row.target) is Snapshot else row.name.rpartition("::")[2]
             known[row.node] = _compound(head, list(map(term, (*row.args, *keywords.values()))), list(keywords))
             calls.append(known[row.node])
     return outputs, calls
@@ -138,6 +138,7 @@ def _describe_rewrite(before: Snapshot, after: Snapshot, names: Names) -> str:
         new = [call for call in new_calls if counts[1][call.text] > counts[0][call.text]]
         if old and not new and all(counts[1][call.text] for call in old):
             return f"{_shown(_outermost(old[-_MOST_CALLS:]))}, twice  ->  once"
+        new = new or [part for call in old for part in call.parts if counts[1][part.text]]
     if not (old or new):
         return f"{describe_graph(before, names)}  ->  the same calls, with other weights, metadata or order"
     return "  ->  ".join(_shown(_outermost(side[-_MOST_CALLS:])) for side in (old, new))

@@ -176,6 +176,8 @@ class Explanation:
     right_for: str = ""
     # The factors that tell it from other faults of the same lines. None if time ran out before they were all tried.
     factors: frozenset[str] | None = None
+    # If the pass crashes: the other places at which it does so with the same factors.
+    other_stops: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -102,3 +103,19 @@ def simplify_ops(program: Program) -> Iterator[Program]:
                 changed = Step(op, args, kwargs, step.result)
                 if changed.mutates == step.mutates and changed.reads:
                     yield with_step(program, index, changed)
+
+
+def _as_written(step: Step) -> Iterator[Step]:
+    names = (f"{owner}.{step.name.strip('_').replace('to_copy', 'to')}" for owner in ("Tensor", "torch", "F"))
+    yield from (replace(step, op=name) for name in names if name in ROW_OF)
+    if step.name == "slice" and len(step.args) > 1 and not step.kwargs and type(dim := step.args[1]) is int:
+        bounds = slice(*(None if each == sys.maxsize else each for each in (*step.args[2:], None, None, None)[:3]))
+        index = (*[slice(None)] * dim, bounds) if dim >= 0 else (..., bounds, *[slice(None)] * (-dim - 1))
+        yield Step("operator.getitem", (step.args[0], index), {}, step.result)
+
+
+def respell_overloads(program: Program) -> Iterator[Program]:
+    """torch.ops.aten.sum.dim_IntList(x, [0])  ->  x.sum([0])"""
+    for index, step in enumerate(program.steps):
+        for written in _as_written(step) if step.op.startswith("torch.ops.aten.") and not step.mutates else ():
+            yield with_step(program, index, written)

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from magi_fuzz.domains.tensor_programs.steps import without_unused_inputs
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, FLOAT_VALUED
 from magi_fuzz.program.inputs import EXPLICIT_LIMIT, Fill, Input, Shared, TensorInput, row_major, with_roles_of
-from magi_fuzz.program.steps import Constant
+from magi_fuzz.program.steps import Constant, Ref
 from magi_fuzz.program.tensors import as_input, materialise, storage_of
 
 _EDITED_ONE_BY_ONE = 12
@@ -90,12 +91,35 @@ def shorten_sizes(program: Program) -> Iterator[Program]:
                 for smaller in _viewed(program, views):
                     yield smaller
                     yield smaller.with_literals({old: length})
+                    if old % 2 == length % 2 == 0:
+                        yield smaller.with_literals({old: length, old // 2: length // 2})
                     yield with_indices_below(smaller, length)
     for name, tensor in tensors.items():
         for dim, size in enumerate(tensor.shape):
             for start, length in dict.fromkeys([(0, 1), (size - 1, 1), (0, 2), (0, size - 1), (1, size - 1)]):
                 if 0 < length < size:
                     yield from _viewed(program, {name: tensor.narrow(dim, start, length)})
+
+
+def drop_pieces(program: Program) -> Iterator[Program]:
+    """a, b, c = x.split(1); cat([c, b, a])  ->  a, b = x.split(1); cat([b, a]), with a shorter x"""
+    for split in (step for step in program.steps if len(step.defines) > 2):
+        last = Ref(split.defines[-1])
+
+        def without(argument: Any, last: Ref = last) -> Any:
+            return (
+                type(argument)(each for each in argument if each != last)
+                if type(argument) in (list, tuple)
+                else argument
+            )
+
+        steps = [
+            replace(step, result=step.defines[:-1])
+            if step is split
+            else replace(step, args=tuple(map(without, step.args)))
+            for step in program.steps
+        ]
+        yield from shorten_sizes(replace(program, steps=tuple(steps)))
 
 
 def with_indices_below(program: Program, limit: int) -> Program:

@@ -36,11 +36,13 @@ STRUCTURE: tuple[Reduction, ...] = (
 ESSENTIALS: tuple[Reduction, ...] = (*STRUCTURE, across_calls(inputs.plain_layouts), arguments.simplify_ops)
 EVERYTHING: tuple[Reduction, ...] = (
     *STRUCTURE,
+    arguments.respell_overloads,
     across_calls(inputs.plain_layouts),
     across_calls(inputs.trim_storages),
     across_calls(inputs.fill_empty),
     across_calls(inputs.lower_ranks),
     across_calls(inputs.shorten_sizes),
+    across_calls(inputs.drop_pieces),
     across_calls(inputs.simpler_dtypes),
     arguments.simplify_ops,
     arguments.simplify_arguments,

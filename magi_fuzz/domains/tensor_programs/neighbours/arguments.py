@@ -83,7 +83,17 @@ def _other_values(name: str, value: Any, kind: str) -> list[Any]:
     if isinstance(value, int):
         return [1, 2, 0, -1, 3, -2, value + 1, value - 1, *([float(value)] if "number" in kind else [])]
     if isinstance(value, float):
-        return [1.0, 2.0, 0.0, -1.0, 3.0, 0.5, 0.1, *([int(value)] if value.is_integer() else [])]
+        return [
+            *([1e-5] if "eps" in name else []),
+            1.0,
+            2.0,
+            0.0,
+            -1.0,
+            3.0,
+            0.5,
+            0.1,
+            *([int(value)] if value.is_integer() else []),
+        ]
     if isinstance(value, list | tuple):
         return list(map(type(value), _other_lists(list(value)))) if all(type(n) is int for n in value) else []
     if "ScalarType" in kind or (isinstance(value, Constant) and value.name in DTYPES):

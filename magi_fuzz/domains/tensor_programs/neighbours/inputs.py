@@ -191,7 +191,8 @@ def dtypes(program: Program) -> Iterator[Factor]:
             Neighbour(new, [each, each.with_literals({Constant(old): Constant(new)})]) for new, each in changed.items()
         ]
         subject = "the dtype" if len(alike) == len(specs) else f"the dtype of {_names(alike)}"
-        yield Factor("dtype", Tier.CALL, subject, old, found, _DTYPE_CLASSES)
+        name = "float dtype" if DTYPE_INFO[old].kind is float else "integer dtype"
+        yield Factor(name, Tier.CALL, subject, old, found, _DTYPE_CLASSES)
 
 
 def _dense(program: Program, names: Mapping[str, object], keep_order: bool) -> Program:

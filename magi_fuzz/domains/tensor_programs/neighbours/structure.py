@@ -125,11 +125,12 @@ def weights_used_elsewhere(program: Program) -> Iterator[Factor]:
         found["weight used elsewhere"] = None
     for key in list(found)[:1]:
         statement = "a layer, or its weights, are called twice" if "twice" in key else "a weight has a second use"
-        yield fact(key, Tier.STRUCTURE, statement, [apart], is_essential=True)
+        has_layer = any(step.is_layer for step in program.steps)
+        yield fact(key, Tier.STRUCTURE if has_layer else Tier.CALL, statement, [apart], is_essential=has_layer)
 
 
 def returned(program: Program) -> Iterator[Factor]:
-    copies = [Step("operator.add", (Ref(name), 1), {}, f"{name}_used") for name in program.outputs]
+    copies = [Step("operator.add", (Ref(name), n), {}, f"used{n}") for n, name in enumerate(program.outputs, 1)]
     used = replace(program, steps=(*program.steps, *copies), outputs=tuple(str(step.result) for step in copies))
     statement = "the rewritten value, or a view of it, is returned"
     yield fact("returned", Tier.STRUCTURE, statement, [used], kinds=("alias",))

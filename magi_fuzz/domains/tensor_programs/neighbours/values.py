@@ -14,10 +14,13 @@ from magi_fuzz.program.inputs import BUFFER, EXPLICIT_LIMIT, Fill, Input, Scalar
 
 # No two are alike or round, and their number is prime, so that rows do not repeat.
 _MIXED = (2.7183, -1.3137, 0.6931, 4.6692, -3.1416, -0.4343, 1.6181, -5.2917, 3.3599, 0.2357, -2.2361)
+# Each input starts so much further on in the numbers.
+_APART = 3
 # name: the numbers for a dtype, and whether they are ordinary
 _NUMBERS: dict[str, tuple[Callable[[Dtype], Sequence[float]], bool]] = {
     "mixed": (lambda dtype: _MIXED, True),
     "negated": (lambda dtype: [-each for each in _MIXED], True),
+    "opposed": (lambda dtype: [abs(each) * (-1) ** (at // _APART) for at, each in enumerate(_MIXED)], True),
     "positive": (lambda dtype: [abs(each) + 4 for each in _MIXED], True),
     "small": (lambda dtype: [abs(each) / 4 for each in reversed(_MIXED)], True),
     "negative": (lambda dtype: [-abs(each) - 4 for each in reversed(_MIXED)], True),
@@ -47,7 +50,7 @@ def _refilled(spec: Input, name: str, position: int, kinds: Sequence[type]) -> I
     if spec.stored > EXPLICIT_LIMIT:
         is_filled = isinstance(spec.data, Fill) and is_ordinary
         return replace(spec, data=replace(spec.data, seed=len(name) + position)) if is_filled else spec  # type: ignore[type-var]
-    taken = islice(cycle(numbers(dtype)), 3 * position, 3 * position + spec.stored)
+    taken = islice(cycle(numbers(dtype)), _APART * position, _APART * position + spec.stored)
     # A buffer may be a variance.
     return replace(spec, data=tuple(as_element(abs(each) if spec.role == BUFFER else each, dtype) for each in taken))
 
