@@ -28,8 +28,8 @@ _EDITORS = frozenset(
     for function in (getattr(owner, name) for name in names)
     if hasattr(function, "__code__")
 )
-_MEANINGFUL = ("op", "target", "args", "kwargs")
-_WEIGHTS = {"erase_node": 1, "create_node": 2}
+# How much an edit says about the rewrite.
+_WEIGHTS, _REPLACING, _REBUILDING = {"erase_node": 1, "create_node": 2}, 3, 5
 
 
 def _arguments(frame: FrameType) -> list[Any]:
@@ -75,7 +75,7 @@ class EditWatch:
         self._other: set[Line] = set()
         self._ownership = ownership.Ownership()
         self._visits: list[_Visit] = []
-        # For each line that made an edit itself, how much that says about the rewrite.
+        # The lines that made an edit themselves, with its weight, the latest last.
         self._innermost: dict[Line, int] = {}
 
     @property
@@ -109,7 +109,8 @@ class EditWatch:
             yield caller
             caller = caller.f_back
 
-    def _path(self, frame: FrameType, top: FrameType | None = None) -> set[Line]:
+    def _path(self, frame: FrameType, top: FrameType | None = None) -> list[Line]:
+        """The innermost first."""
         lines: list[Line] = []
         for caller in self._callers(frame):
             if caller.f_code is Tracer.trace.__code__ and isinstance(caller.f_locals.get("root"), torch.nn.Module):
@@ -118,27 +119,30 @@ class EditWatch:
                 lines.append((caller.f_code.co_filename, caller.f_lineno))
             if caller is top:
                 break
-        if lines and frame.f_code in _EDITORS:
-            is_bookkeeping = frame.f_code.co_name == "__setattr__" and _arguments(frame)[1] not in _MEANINGFUL
-            weight = 0 if is_bookkeeping else _WEIGHTS.get(frame.f_code.co_name, 3)
-            self._innermost[lines[0]] = max(weight, self._innermost.pop(lines[0], 0))
-        return set(lines)
+        return lines
+
+    def _weigh(self, path: list[Line], weight: int) -> None:
+        for line in path[:1]:
+            self._innermost[line] = max(weight, self._innermost.pop(line, 0))
 
     def _on_edit(self, frame: FrameType) -> Any:
         name, visit = frame.f_code.co_name, self._visits[-1] if self._visits else None
         edited = _arguments(frame)[0]
+        is_bookkeeping = name == "__setattr__" and _arguments(frame)[1] not in ("op", "target", "args", "kwargs")
         if visit is None or visit.node.graph is getattr(edited, "graph", edited):
-            (self._erasing if name == "erase_node" else self._other).update(self._path(frame))
+            (self._erasing if name == "erase_node" else self._other).update(lines := self._path(frame))
+            self._weigh(lines, 0 if is_bookkeeping else _WEIGHTS.get(name, _REPLACING))
             return None
-        if name == "__setattr__" and _arguments(frame)[1] not in _MEANINGFUL:
+        if is_bookkeeping:
             return None
-        lines = self._path(frame, visit.frame)
-        visit.lines |= lines
+        visit.lines.update(lines := self._path(frame, visit.frame))
         visit.has_edits |= bool(lines) and name != "create_node"
 
         def on_created(frame: FrameType, event: str, node: Any) -> None:
             if event == "return" and lines and isinstance(node, Node) and node.op != "get_attr":
-                visit.has_edits |= not (node.op == visit.node.op == "output" or visit.is_copied_by(node))
+                is_new = not (node.op == visit.node.op == "output" or visit.is_copied_by(node))
+                visit.has_edits |= is_new
+                self._weigh(lines if is_new else [], _REBUILDING)
 
         frame.f_trace_lines = False
         return on_created if name == "create_node" else None
@@ -156,7 +160,8 @@ class EditWatch:
             if not self._is_machinery(frame):
                 visit.lines.add((frame.f_code.co_filename, frame.f_lineno))
             if visit.lines and (visit.has_edits or is_replaced):
-                self._other |= visit.lines | self._path(frame)
+                self._other.update(visit.lines, self._path(frame))
+                self._weigh(sorted(visit.lines)[-1:], _REBUILDING - 1)
 
         frame.f_trace_lines = False
         return on_end

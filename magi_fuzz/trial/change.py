@@ -6,7 +6,7 @@ import re
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -70,24 +70,24 @@ def _compound(head: str, parts: Sequence[_Term], keywords: Sequence[str] = ()) -
     return _Term(f"{head}({inside})" if head else f"[{inside}]", f"{head}{labels}", tuple(parts), bool(head))
 
 
-def _input_names(graph: Snapshot, names: Names) -> dict[Node, str]:
+def _input_names(graph: Snapshot, names: Names) -> dict[str, str]:
     """The program's own, as far as the placeholders' names show them."""
     given, used = names
-    rows = [row for row in graph.rows if row.op == "placeholder"]
-    numbered = [row.node for row in rows if re.fullmatch(r"arg\d+_1|primals_\d+", row.node.name)]
-    tensors = [row.node for row in rows if row.node in numbered and isinstance(row.recorded, torch.Tensor)]
+    inputs = {row.node.name: row.recorded for row in graph.rows if row.op == "placeholder"}
+    numbered = [name for name in inputs if re.fullmatch(r"arg\d+_1|primals_\d+", name)]
+    tensors = [name for name in numbered if isinstance(inputs[name], torch.Tensor)]
     exported = {f"inputs_{at}": name for at, name in enumerate(given)}
-    found = {row.node: exported.get(row.node.name) or re.sub(r"^l_(\w+)_$", r"\1", row.node.name) for row in rows}
+    found = {name: exported.get(name) or re.sub(r"^l_(\w+)_$", r"\1", name) for name in inputs}
     return found | (dict(zip(tensors, used, strict=True)) if len(tensors) == len(used) else {})
 
 
-def _terms(graph: Snapshot, names: Names) -> tuple[list[_Term], list[_Term]]:
+def _terms(graph: Snapshot, names: Mapping[str, str]) -> tuple[list[_Term], list[_Term]]:
     """Its outputs, and all of its calls."""
-    known = {node: _Term(name, is_computed=True) for node, name in _input_names(graph, names).items()}
+    known: dict[Node, _Term] = {}
 
     def term(value: Any) -> _Term:
         if isinstance(value, Node):
-            return known.get(value) or _Term(value.name, is_computed=True)
+            return known.get(value) or _Term(names.get(value.name, value.name), is_computed=True)
         if isinstance(value, list | tuple):
             return _compound("", list(map(term, value)))
         return _Term("end" if type(value) is int and value == sys.maxsize else repr(value))
@@ -125,11 +125,13 @@ def _shown(texts: Iterable[str]) -> str:
 
 
 def describe_graph(graph: Snapshot, names: Names) -> str:
-    return _shown(_outermost(_terms(graph, names)[1][-_MOST_CALLS:]))
+    return _shown(_outermost(_terms(graph, _input_names(graph, names))[1][-_MOST_CALLS:]))
 
 
 def _describe_rewrite(before: Snapshot, after: Snapshot, names: Names) -> str:
-    (old_outputs, old_calls), (new_outputs, new_calls) = _terms(before, names), _terms(after, names)
+    (old_outputs, old_calls), (new_outputs, new_calls) = (
+        _terms(each, _input_names(before, names)) for each in (before, after)
+    )
     pairs = [_differing(*pair) for pair in zip(old_outputs, new_outputs, strict=False) if pair[0].text != pair[1].text]
     old, new = ([pair[side] for pair in pairs] for side in (0, 1))
     if not pairs:  # what went or came is not returned, or is one of two calls that are alike

@@ -227,7 +227,7 @@ def layouts(program: Program) -> Iterator[Factor]:
         return
     if strided := {name: spec for name, spec in given.items() if not spec.is_compact}:
         statement = f"{_names(strided)} {'are' if len(strided) > 1 else 'is'} not contiguous"
-        yield fact("layout", Tier.CALL, statement, [_dense(program, strided, keep_order=False)])
+        yield fact("layout", Tier.CALL, statement, [_dense(program, strided, keep_order=False)], is_essential=True)
         yield fact("input's layout", Tier.INCIDENTAL, "no step makes that layout", _with_views(program, strided))
         return
 
