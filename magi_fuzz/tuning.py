@@ -49,6 +49,9 @@ class Tuning:
     # Symbolic sizes need a capture, so they grow rare after so many; later if the pass can use a size with no guard.
     symbolic_tries: int = 4
     unguarded_symbolic_tries: int = 30
+    # A stage that builds them directly affords so many times as many. Of those that it cannot build, few are captured.
+    direct_symbolic_gain: int = 5
+    unbuilt_symbolic_share: float = 0.15
 
     # Of fresh programs, those with weights and layers: where a pass is given weights, and of the captures elsewhere.
     module_share: float = 0.6

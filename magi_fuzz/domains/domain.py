@@ -141,6 +141,10 @@ class Domain(ABC, Generic[P]):
         """Whether the compiled program may get a second call."""
         return False
 
+    def has_symbols(self, program: P) -> bool:
+        """Whether it is known to have symbolic sizes."""
+        return False
+
     def is_straight_line(self, program: P) -> bool:
         """Whether it is certain to have no control flow."""
         return False

@@ -157,7 +157,7 @@ class Triage:
         if suspect.case.target.blame != met.case.target.blame:
             # Importing a pass can patch the compiler, and the fresh process did not import it.
             return self._examine(met, worker, limit, writer, keep_passes=True)
-        if writer.draft is not None:
+        if writer.draft is not None or reduced.is_imitation:
             return None
         # A hang is shrunk with a short timeout, and so may have become a program that is only slow.
         is_hang = met.failure.kind == "hang"

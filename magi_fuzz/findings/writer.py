@@ -116,8 +116,7 @@ class FindingWriter:
                     self._settings.max_findings or math.inf
                 ):
                     raise Abandoned
-                finding = self.written = self._write(portable, script)
-                finding.suspect = suspect
+                finding = self.written = self._write(portable, script, suspect)
                 finding.cut_short, finding.script_exit_code = cut_short, exit_code
                 self._index.drafts[finding], self._drafted = signatures[0], suspect
             if is_final:
@@ -143,7 +142,8 @@ class FindingWriter:
             return draft.saved.id, draft.path
         return store.new_path(corpus, case, failure.kind, failure.blame, self._met)
 
-    def _write(self, suspect: Suspect, script: str) -> Finding:
+    def _write(self, suspect: Suspect, script: str, as_met: Suspect) -> Finding:
+        """`as_met` is on the device at hand."""
         failure, difference = suspect.failure, suspect.failure.difference
         identifier, path = self._place(suspect)
         words = difference.title, difference.expected, difference.actual
@@ -153,7 +153,7 @@ class FindingWriter:
         finding = self.draft = self.draft or Finding(saved, path, new=True)
         # Someone may have marked the draft.
         finding.saved = replace(saved, status=finding.saved.status, note=finding.saved.note)
-        earlier, finding.path = finding.path, path
+        earlier, finding.path, finding.suspect = finding.path, path, as_met
         self.list_as_met(finding)
         self._index.unconfirmed.pop(self, None)
         try:

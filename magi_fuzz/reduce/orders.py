@@ -34,6 +34,8 @@ class Reduced:
     signatures: tuple[Signature, ...] = ()
     # It is one of the order's known faults, and so has been shrunk only far enough to tell.
     is_known: bool = False
+    # It fails again and again on a direct graph that only imitates the real one, and never on that.
+    is_imitation: bool = False
 
     def explained(self, explanation: Explanation | None) -> Reduced:
         if self.suspect is None or explanation is None:

@@ -106,7 +106,11 @@ class _Reducer:
         # The quick judge misled, at least once the case was small: go back, and shrink with the exact one.
         if (real := self._confirmed(original)) and (real := self._confirmed(self._shrunk(real, self._exact))):
             return Reduced(real, (signature(real),))
-        return Reduced(None, (signature(small),))
+        is_imitated = self._judge.contract(original.case).stage.is_imitated or original.case.domain.has_symbols(
+            original.case.program
+        )
+        repeats = is_imitated and self._screen(self._quick, [small.case])[0].failure is not None
+        return Reduced(None, (signature(small),), is_imitation=repeats)
 
 
 def reduce(order: ReduceOrder, judge: Judge, on_best: OnBest = unheard) -> Reduced:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Set
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from magi_fuzz.assumptions import STATIC
 from magi_fuzz.assumptions.checks import broken_by, custom_call_ranks
@@ -45,6 +46,8 @@ _FORMS = {
     "data-dependent-size": (0.2, 0.15),
 }
 _OTHER_FORMS = (0.12, 0.12)
+# What a direct graph with symbolic sizes cannot have.
+_FOR_SYMBOLS: dict[str, Any] = {"item_dtypes": (), "gradients": False, "shared_inputs": False}
 # Limits on tokens are nearly always powers of two.
 _TOKEN_COUNTS = sorted({*range(1, 13), *(2**power + step for power in range(4, 14) for step in (0, 1, 2))})
 
@@ -71,6 +74,7 @@ class GuidedSource(Source):
         self._has_range = any(each.has_range for each in passes) and bool(self._token_counts)
         unguarded = reads_traced_sizes(dictionary) or any(each.target.drops_guards for each in passes)
         self._symbolic_tries = TUNING.unguarded_symbolic_tries if unguarded else TUNING.symbolic_tries
+        self._symbolic_tries *= TUNING.direct_symbolic_gain if stage.builds_symbols else 1
         # Those that are varied. A model's neighbourhoods join them as they are found.
         self._examples = [each for each in self._given if not is_large(each)]
         self._has_model = len(self._examples) < len(self._given)
@@ -104,12 +108,21 @@ class GuidedSource(Source):
         imports = self._imports if self._imports and program.has_custom_ops else ()
         return Case(program, self._target(order), EAGER, order.device, self._torch_config, imports, scope=self._scope)
 
+    def _is_due_for_capture(self) -> bool:
+        return self.number % self._stage.capture_every == 0
+
+    def _builds_symbols(self, order: SearchOrder) -> bool:
+        return self._stage.builds_symbols and not (self._is_due_for_capture() or order.for_compiler)
+
     def _fresh(self, order: SearchOrder, theme: str, captured: bool) -> Program:
         choices = self.choices
         inner = themes.choose_among(choices, self.themes, self._themes) if theme == themes.ANY_CAPTURED else theme
         large = order.for_compiler and choices.chance(TUNING.compiled_large_share)
         options = replace(self._options, theme=None if inner == themes.MIXED else inner, large=large)
-        if captured:
+        if captured and self._builds_symbols(order):
+            dynamic = choices.chance(_FORMS.get(theme, _OTHER_FORMS)[0])
+            options = replace(options, dynamic=dynamic, max_ops=6, spare_ops=6, **_FOR_SYMBOLS)
+        elif captured:
             dynamic, control_flow = map(choices.chance, _FORMS.get(theme, _OTHER_FORMS))
             control_flow = self._stage.generator_options.get("control_flow", control_flow)
             options = replace(options, dynamic=dynamic, control_flow=control_flow, spare_ops=16 * control_flow + 6)
@@ -128,6 +141,8 @@ class GuidedSource(Source):
 
     def _varied(self, parent: Program, dynamic: bool, may_capture: bool = False) -> Program | None:
         choices, options = self.choices, replace(self._options, dynamic=dynamic)
+        if dynamic and self._stage.builds_symbols:
+            options = replace(options, **_FOR_SYMBOLS)
         if not (dynamic or self._always_captured):
             options = replace(options, **self._stage.direct_options)
             options = replace(options, writes=options.writes or may_capture or parent.mutates)
@@ -151,7 +166,7 @@ class GuidedSource(Source):
             return self.choices.chance(0.95 if parent.dynamic else 0.1)
         tried, fired = self.themes.get(_DYNAMIC, (0, 0))
         share = 0.1 * (fired + 2) / (tried + 2) / (1 + (tried / self._symbolic_tries) ** 2)
-        return self.choices.chance(max(0.001, share))
+        return self.choices.chance(max(0.005 if self._stage.builds_symbols else 0.001, share))
 
     def _climbing_share(self) -> float:
         ramp = min(max(self.number - TUNING.themes_first, 0) / (3 * TUNING.themes_first), 1)
@@ -174,8 +189,7 @@ class GuidedSource(Source):
         return None
 
     def _choose_theme(self, order: SearchOrder) -> str:
-        choices, every = self.choices, self._contract.stage.capture_every
-        is_due = not self._always_captured and self.number % every == 0
+        choices, is_due = self.choices, not self._always_captured and self._is_due_for_capture()
         if self._options.patterns and not is_due and choices.chance(TUNING.pattern_share):
             return PATTERN
         if self._promising and not self.has_fired and not is_due and choices.chance(TUNING.promising_share):
@@ -231,7 +245,9 @@ class GuidedSource(Source):
             may_capture = program.has_custom_ops
         program = self._in_range(program) if self._has_range and not is_given else program
         captured = self._always_captured or program.dynamic or theme in themes.CAPTURED
-        return Candidate(self._case(order, program), theme, parent, captured, may_capture, is_given)
+        may_be_direct = captured and self._builds_symbols(order)
+        may_capture |= self._stage.captures_cheaply or (may_be_direct and choices.chance(TUNING.unbuilt_symbolic_share))
+        return Candidate(self._case(order, program), theme, parent, captured, may_capture, is_given, may_be_direct)
 
     def feedback(self, candidate: Candidate, verdict: Verdict, reached: Set[int]) -> None:
         super().feedback(candidate, verdict, reached)

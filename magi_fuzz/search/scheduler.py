@@ -101,10 +101,10 @@ class Scheduler:
         return replace(result, errors=tuple(errors))
 
     def _tried(self, candidate: Candidate, judge: Judge) -> Verdict:
-        verdict = self._judged(candidate, judge)
+        verdict = self._judged(candidate, judge, candidate.is_captured and not candidate.may_be_direct)
         if verdict.outcome is Outcome.UNBUILT and candidate.may_be_captured:
             candidate.is_captured = True
-            verdict = self._judged(candidate, judge)
+            verdict = self._judged(candidate, judge, captured=True)
         if verdict.outcome not in (Outcome.UNBUILT, Outcome.INVALID):
             self._source.feedback(candidate, verdict, self._coverage.features)
         self._source.has_fired |= verdict.fired
@@ -120,10 +120,10 @@ class Scheduler:
         affordable = (TUNING.affordable_features / (len(self._reached) + 1)) ** 2
         return max(TUNING.least_traced_share, min(0.2 if is_stale else 1, affordable))
 
-    def _judged(self, candidate: Candidate, judge: Judge) -> Verdict:
+    def _judged(self, candidate: Candidate, judge: Judge, captured: bool) -> Verdict:
         """It leaves what the case reached in `_coverage.features`."""
-        source, case, captured = self._source, candidate.case, candidate.is_captured
-        traced = candidate.is_given or captured or source.choices.chance(self._traced_share())
+        source, case = self._source, candidate.case
+        traced = candidate.is_given or candidate.is_captured or source.choices.chance(self._traced_share())
         check_stability = source.number % TUNING.stability_every == 1 or not source.has_fired
         self._coverage.features.clear()
         watched = replace(judge, coverage=self._coverage) if traced else judge

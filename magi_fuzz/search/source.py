@@ -29,6 +29,8 @@ class Candidate:
     may_be_captured: bool = False
     # An example, a seed or a shorter form of one, tried as it is. Its coverage is always taken.
     is_given: bool = False
+    # It has symbolic sizes, and needs a capture only if its stage cannot build those either.
+    may_be_direct: bool = False
 
 
 class Source:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import importlib
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -16,8 +17,9 @@ from torch.fx import GraphModule
 from magi_fuzz.errors import Unavailable
 from magi_fuzz.oracles.observation import Cotangent, Observation, observe
 from magi_fuzz.program.data import Program
-from magi_fuzz.stages.recorded_export import recorded_export, recorded_program
-from magi_fuzz.stages.stage import DirectGraphs, NeedsRealCapture, as_module
+from magi_fuzz.stages.direct.edge import EdgeRecorder, verifier
+from magi_fuzz.stages.direct.recorded_export import ExportRecorder, keeps_whole, recorded_export, recorded_program
+from magi_fuzz.stages.stage import DirectGraphs, as_module
 from magi_fuzz.stages.weights import HoldsWeights, frozen
 from magi_fuzz.targets.exported import module_of, program_of
 
@@ -88,7 +90,7 @@ def guards_of(program: Any, dynamic: bool) -> Any:
 class Export(HoldsWeights):
     """The functional graph of an ExportedProgram, as ExecuTorch and Torch-TensorRT start from."""
 
-    name, capture_every, cost = "export", 100, 15
+    name, capture_every, cost = "export", 200, 10
     trains, has_program = False, True
     direct_options: ClassVar[Mapping[str, Any]] = {"item_dtypes": (), "writes": False}
 
@@ -112,20 +114,24 @@ class Export(HoldsWeights):
     def standalone(self, module: GraphModule) -> GraphModule:
         return frozen(unlifted(module))
 
+    @functools.cached_property
+    def _table(self) -> dict[Any, Any]:
+        return dict(self.decompositions().items())
+
+    def recorder(self) -> ExportRecorder:
+        return ExportRecorder(self._table, keeps_whole)
+
     def build(self, program: Program, device: str) -> DirectGraphs:
-        recorded = recorded_export(program, device, self.name, self.decompositions)
-        recorded.run_decompositions = lambda *_: recorded
-        lowered = self.lowered(recorded)
-        del recorded.run_decompositions
+        recorded = recorded_export(program, device, self.recorder())
         positions = [at for at, name in enumerate(program.parameters) if name not in program.state]
 
         def run(graphs: Sequence[Callable[..., Any]], arguments: Sequence[Any], make: Cotangent) -> Observation:
             return observe(lambda *given: graphs[0](*[given[at] for at in positions]), arguments, make)
 
-        return DirectGraphs([self.graph_of(lowered)], run)
+        return DirectGraphs([self.graph_of(recorded)], run)
 
     def in_aten(self, program: Program) -> Program | None:
-        return recorded_program(program, self.name, self.decompositions)
+        return recorded_program(program, ExportRecorder(self._table, keeps_whole))
 
 
 class CoreAten(Export):
@@ -140,7 +146,8 @@ class CoreAten(Export):
 class Edge(CoreAten):
     """Through the user's own ExecuTorch, whose runtime has neither views nor strides."""
 
-    name, capture_every, cost = "edge", 40, 80
+    name, capture_every, cost = "edge", 300, 15
+    is_imitated = True
     generator_options: ClassVar[Mapping[str, Any]] = {"strided_inputs": False}
     is_compiled, unobserved = False, ("alias", "stride")
 
@@ -153,12 +160,20 @@ class Edge(CoreAten):
     def lowered(self, program: Any) -> Any:
         return importlib.import_module("executorch.exir").to_edge(program).exported_program()
 
+    def recorder(self) -> ExportRecorder:
+        return EdgeRecorder(self._table, keeps_whole)
+
+    def build(self, program: Program, device: str) -> DirectGraphs:
+        graphs = super().build(program, device)
+        program_of(graphs.modules[0])._verifiers = [verifier()]
+        return graphs
+
 
 class Unlifted(Export):
     """As `torch.export.export(...).module()` gives it, and quantisation takes it: weights are `get_attr` nodes."""
 
-    name, capture_every, cost = "unlifted", 1, 60
-    has_program = False
+    name, capture_every, cost = "unlifted", 40, 10
+    has_program, is_imitated = False, True
 
     def lowered(self, program: Any) -> Any:
         return program
@@ -167,8 +182,10 @@ class Unlifted(Export):
         module = unlifted(module_of(program))
         return torch.fx.GraphModule(module, module.graph)
 
-    def build(self, program: Program, device: str) -> DirectGraphs:
-        raise NeedsRealCapture
+    def recorder(self) -> ExportRecorder:
+        recorder = ExportRecorder({}, lambda op: True)
+        recorder.keeps_dead_code = True
+        return recorder
 
 
 class Frozen(Export):

@@ -11,10 +11,11 @@ from torch.fx import GraphModule
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.snapshot import graph_modules
+from magi_fuzz.stages.direct.inductor import graphs_at
+from magi_fuzz.stages.direct.recorded_export import recorded_program
 from magi_fuzz.stages.inductor_hooks import compute_symbols, stopping_after, with_rewrite
 from magi_fuzz.stages.pipeline import Compiler
-from magi_fuzz.stages.recorded_export import recorded_program
-from magi_fuzz.stages.stage import GraphTransform, Stage
+from magi_fuzz.stages.stage import DirectGraphs, GraphTransform, Stage
 
 
 @dataclass
@@ -25,16 +26,21 @@ class InductorStage(Stage):
     meta_key: str = "val"
     is_lowered: bool = True
     hooks_gradients: bool = True
-    in_inductor = True
+    capture_every: int = 250
+    cost: int = 12
+    in_inductor = is_imitated = builds_symbols = True
 
     def at(self, hook: str) -> Stage:
         if hook not in self.hooks:
             raise UsageError(f"stage {self.name} has no hook {hook!r}, but has {' and '.join(self.hooks)}")
         return replace(self, hooks=(hook,))
 
+    def build(self, program: Program, device: str) -> DirectGraphs:
+        return graphs_at(self.hooks[0], program, device)
+
     def in_aten(self, program: Program) -> Program | None:
         """Before Inductor's own decompositions, which bring in ops that no program can hold."""
-        return recorded_program(program, self.name) if self.is_lowered else None
+        return recorded_program(program) if self.is_lowered else None
 
     def hook(self, compiler: Compiler) -> Compiler:
         return self.rewriting(lambda module: module, compiler)

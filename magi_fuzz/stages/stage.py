@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
+from torch._guards import TracingContext
 from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
@@ -31,6 +32,10 @@ class NeedsRealCapture(Exception):
     """Only `torch.compile` itself can make this program's graph faithfully."""
 
 
+class NeedsSymbols(NeedsRealCapture):
+    """Its sizes are symbolic or depend on values, so a run on real tensors does not show its graph."""
+
+
 @dataclass(frozen=True)
 class DirectGraphs:
     """A program's graphs, built without `torch.compile`."""
@@ -39,6 +44,10 @@ class DirectGraphs:
     modules: Sequence[GraphModule]
     # Runs one callable for each module on the program's arguments.
     run: Callable[[Sequence[Callable[..., Any]], Sequence[Any], Cotangent], Observation]
+    # Whether the graphs' guards, with any that a pass has added, hold for a later call's arguments.
+    accepts: Callable[[Sequence[Any]], bool] = lambda arguments: False
+    # Where their fake values belong, if they have a mode of their own.
+    context: TracingContext | None = None
 
 
 class Stage(ABC):
@@ -51,6 +60,10 @@ class Stage(ABC):
     cost = 200
     # One case in this many is really captured, which takes about a fifth of the pass lane's time.
     capture_every = 1
+    # Whether its direct graphs may have symbolic sizes, and whether a capture is cheap enough for any other program.
+    builds_symbols = captures_cheaply = False
+    # Whether they only imitate a long pipeline. A failure that a real capture lacks then says nothing about the pass.
+    is_imitated = False
     # Whether its graphs have a backward pass, and can be given inputs that share storage.
     trains = True
     # Whether the graph is on its way through Inductor, which calls a pass on each subgraph and then sorts it.
@@ -156,26 +169,33 @@ def recompiled(module: GraphModule) -> GraphModule:
 
 
 def require_static(program: Program, layers: bool = False) -> None:
-    """Raises NeedsRealCapture for what only tracing can turn into a graph."""
-    if not layers and any(step.is_layer for step in program.steps):
+    """Raises NeedsRealCapture for what a run on real tensors cannot turn into a graph."""
+    require_straight_line(program, layers)
+    if program.dynamic or any(step.name in TRACED_ONLY for step in program.steps):
+        raise NeedsSymbols
+
+
+def require_straight_line(program: Program, layers: bool = False) -> None:
+    """Raises NeedsRealCapture for what only torch's own tracing can turn into a graph."""
+    if any(step.blocks or (step.is_layer and not layers) for step in program.steps):
         raise NeedsRealCapture
     has_only_tensors = all(isinstance(spec, TensorInput) for spec in program.calls[0].values())
-    if program.dynamic or len(program.calls) > 1 or not has_only_tensors:
+    if (len(program.calls) > 1 and not program.dynamic) or not has_only_tensors:
         raise NeedsRealCapture
     # Tracing knows the values of `torch.tensor(...)` and of what is computed from it alone, and folds their `.item()`.
     known: set[str] = set()
     for step in program.steps:
         is_known = step.op == "torch.tensor" or (bool(known) and bool(step.reads) and known.issuperset(step.reads))
-        if step.name in TRACED_ONLY or step.name in _RESPELLED or (is_known and step.name == "item"):
+        if step.name in _RESPELLED or (is_known and step.name == "item"):
             raise NeedsRealCapture
         if is_known:
             known.update(step.defines)
 
 
 def require_known_size(step: Step, values: dict[str, Any]) -> None:
-    """Raises NeedsRealCapture for `x[mask]`."""
+    """Raises NeedsSymbols for `x[mask]`."""
     if step.name == "getitem" and any(getattr(values[name], "dtype", None) is torch.bool for name in step.reads[1:]):
-        raise NeedsRealCapture
+        raise NeedsSymbols
 
 
 def inputs_by_first_use(program: Program) -> list[str]:

@@ -13,7 +13,8 @@ from magi_fuzz.oracles.structure import MetaWatch
 from magi_fuzz.program.placement import synchronize
 from magi_fuzz.program.snapshot import Snapshot
 from magi_fuzz.program.tensors import duplicate, materialise
-from magi_fuzz.stages.stage import DirectGraphs, NeedsRealCapture, recompiled
+from magi_fuzz.stages.direct.fakes import tracing_context
+from magi_fuzz.stages.stage import DirectGraphs, NeedsRealCapture, Stage, recompiled
 from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, first_line, screen
 from magi_fuzz.trial.rewriting import Rewrite, Rewriter
 from magi_fuzz.trial.verdict import NEEDS_LOWERING, Outcome, Phase
@@ -33,7 +34,11 @@ def run_rewritten(context: Context, run: Callable[[], T], in_graph: bool = False
 
 
 def _judge_graphs(
-    context: Context, rewrites: Sequence[Rewrite], run: Run, names: tuple[str, ...] | None = None
+    context: Context,
+    rewrites: Sequence[Rewrite],
+    run: Run,
+    names: tuple[str, ...] | None = None,
+    rerun: Callable[[], Observation] | None = None,
 ) -> None:
     """With `names` for their inputs, the graphs are being judged apart from the program."""
     originals, in_graph = [rewrite.before for rewrite in rewrites], names is not None
@@ -44,7 +49,7 @@ def _judge_graphs(
     meta = MetaWatch(strides)
     watched = [functools.partial(rewrite.after, watch=meta) for rewrite in rewrites]
     actual = run_rewritten(context, lambda: run(watched), in_graph)
-    context.compare(expected, actual, lambda: run(originals), names)
+    context.compare(expected, actual, rerun or (lambda: run(originals)), names)
     if meta and "stale-meta" not in context.contract.waived:
         earlier = MetaWatch(strides)
         run([functools.partial(rewrite.before, watch=earlier) for rewrite in rewrites])
@@ -68,13 +73,30 @@ def built_directly(context: Context, rewriter: Rewriter) -> DirectGraphs:
 def judge_direct(context: Context, rewriter: Rewriter) -> None:
     """On graphs built without torch.compile. Raises Failed, NoVerdict or NeedsRealCapture."""
     program, device, graphs = context.case.program, context.case.device, built_directly(context, rewriter)
-    rewrites = [rewriter(module) for module in graphs.modules]
+    with tracing_context(graphs.context):
+        rewrites = [rewriter(module) for module in graphs.modules]
 
     def run(each: Sequence[Callable[..., Any]]) -> Observation:
-        return graphs.run(each, materialise(program.calls[0], device), context.cotangent)
+        return graphs.run(each, materialise(program.calls[context.call], device), context.cotangent)
 
-    if rewriter.fired:
-        _judge_graphs(context, rewrites, run)
+    for rewrite in rewrites:
+        _require_runnable(rewriter.stage, rewrite)
+    # A decomposed graph hides where rounding may happen.
+    is_decomposed = rewriter.stage.is_lowered and len(set(program.outputs)) == len(program.outputs)
+    for context.call, call in enumerate(program.calls if rewriter.fired else ()):
+        if not context.call or graphs.accepts(materialise(call, device)):
+            _judge_graphs(
+                context,
+                rewrites,
+                run,
+                rerun=functools.partial(context.run_eagerly, context.call) if is_decomposed else None,
+            )
+
+
+def _require_runnable(stage: Stage, rewrite: Rewrite) -> None:
+    rows = (row for graph in (rewrite.before, rewrite.after) for row in graph.calls())
+    if stage.is_lowered and any(hasattr(row.target, "_inductor_lowering_function") for row in rows):
+        raise NoVerdict(Outcome.UNDECIDED, NEEDS_LOWERING, cannot_run_here=True)
 
 
 class Switch:
@@ -87,9 +109,7 @@ class Switch:
 
     def __call__(self, module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         rewrite = self._rewriter(module)
-        rows = (row for graph in (rewrite.before, rewrite.after) for row in graph.calls())
-        if self._rewriter.stage.is_lowered and any(hasattr(row.target, "_inductor_lowering_function") for row in rows):
-            raise NoVerdict(Outcome.UNDECIDED, NEEDS_LOWERING, cannot_run_here=True)
+        _require_runnable(self._rewriter.stage, rewrite)
         # Inductor interprets a graph, and never runs the Python that would be written for it.
         stage = self._rewriter.stage
         code = functools.cache(

@@ -12,7 +12,7 @@ from torch.fx import GraphModule
 from magi_fuzz.oracles import structure
 from magi_fuzz.oracles.difference import Difference
 from magi_fuzz.program.snapshot import Snapshot, graph_modules
-from magi_fuzz.stages.fakes import tracing_context
+from magi_fuzz.stages.direct.fakes import tracing_context
 from magi_fuzz.stages.inductor_hooks import rewrite_in_place
 from magi_fuzz.stages.stage import GraphTransform, copy_module, recompiled
 from magi_fuzz.targets.ownership import is_op_class

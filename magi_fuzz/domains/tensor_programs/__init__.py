@@ -81,6 +81,11 @@ class TensorPrograms(Domain[Program]):
     def is_called_again(self, program: Program) -> bool:
         return len(program.calls) > 1
 
+    def has_symbols(self, program: Program) -> bool:
+        return program.dynamic or any(
+            step.name in ("nonzero", "masked_select", "size", "shape") for step in program.steps
+        )
+
     def is_straight_line(self, program: Program) -> bool:
         return not any(step.blocks for step in program.steps)
 

@@ -41,12 +41,16 @@ class GraphSubject(Subject):
 
     def _real(self, case: Case, check_stability: bool, explain: bool) -> Verdict:
         verdict = self._lanes(case, check_stability, explain)
+        return self._with_guards_judged(case, verdict, lambda alone: self._lanes(alone, False, False))
+
+    def _with_guards_judged(self, case: Case, verdict: Verdict, judge: Callable[[Case], Verdict | None]) -> Verdict:
         failure = verdict.failure
         if failure is None or case.earlier or not (alone := case.domain.only_call(case.program, failure.call)):
             return verdict
 
         def fails_when_first() -> bool:
-            return self._lanes(replace(case, program=alone), check_stability=False, explain=False).failure is not None
+            first = judge(replace(case, program=alone))
+            return first is not None and first.failure is not None
 
         difference = guard_fault(failure.difference, failure.call, fails_when_first)
         if difference and difference.kind in Context(case, self.options).contract.waived:

@@ -46,9 +46,10 @@ class FxPasses(GraphSubject):
         context = Context(case, self.options)
         rewriter = Rewriter(context, check_stability, trace=trace)
         try:
-            return run_lane(lambda: self._direct_lane(context, rewriter), context, rewriter).verdict(compiles=False)
+            verdict = run_lane(lambda: self._direct_lane(context, rewriter), context, rewriter).verdict(compiles=False)
         except NeedsRealCapture:
             return None
+        return self._with_guards_judged(case, verdict, lambda alone: self._direct(alone, False, False))
 
     def _captured(self, case: Case, check_stability: bool, explain: bool) -> tuple[LaneRun, Rewriter]:
         context = Context(case, self.options, CAPTURE_ALLOWANCE)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +14,8 @@ from torch.fx.passes.shape_prop import TensorMetadata
 
 from magi_fuzz.program.defined import PlainDispatchMode
 from magi_fuzz.program.steps import map_leaves
-from magi_fuzz.stages.fakes import Fakes
-from magi_fuzz.stages.stage import add_node, as_module
+from magi_fuzz.stages.direct.fakes import Fakes
+from magi_fuzz.stages.stage import NeedsRealCapture, add_node, as_module
 
 aten = torch.ops.aten
 
@@ -39,6 +40,8 @@ class Recorder(PlainDispatchMode):
         # A Python number has no identity to follow, so each computed one is replaced by a value that nothing else has.
         self.stand_ins: dict[int | float, Entry] = {}
         self._tensors: dict[int, Entry] = {}
+        # Kept alive, as the entries' values are, so that no id is used again.
+        self._twins: list[torch.Tensor] = []
 
     def add(self, op: str, target: Any, args: Any, kwargs: Any, value: Any) -> Entry:
         operands: list[Entry] = []
@@ -50,6 +53,12 @@ class Recorder(PlainDispatchMode):
             self._tensors[id(value)] = entry
         return entry
 
+    def same_as(self, tensor: torch.Tensor, twin: torch.Tensor) -> torch.Tensor:
+        """The twin, which stands for the tensor's entry."""
+        self._tensors[id(twin)] = self.entry_of(tensor)
+        self._twins.append(twin)
+        return twin
+
     def entry_of(self, tensor: torch.Tensor) -> Entry:
         if id(tensor) not in self._tensors:  # made by `torch.tensor`, or for `x[i] = 1`
             constant = self.add("get_attr", None, (), {}, tensor.clone())
@@ -58,7 +67,7 @@ class Recorder(PlainDispatchMode):
 
     def _trace(self, argument: Any, operands: list[Entry], top: bool) -> Any:
         kind = type(argument)
-        if kind is torch.Tensor:
+        if isinstance(argument, torch.Tensor):
             argument = self.entry_of(argument)
         elif kind is list or kind is tuple:
             return kind([self._trace(item, operands, False) for item in argument])
@@ -74,13 +83,42 @@ class Recorder(PlainDispatchMode):
             op = aten.view.default  # as AOTAutograd's own matmul does
         if op is aten.native_batch_norm.default and not args[5]:
             op, args = aten._native_batch_norm_legit_no_training.default, (*args[:5], *args[6:])
+        return self.record(op, args, kwargs)
+
+    def record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = op(*args, **kwargs)
-        if op is not aten.lift_fresh.default:
-            entry = self.add("call_function", op, args, kwargs, result)
-            for position, part in enumerate(result if isinstance(result, tuple | list) else ()):
-                if part is not None:
-                    self.add("call_function", operator.getitem, (entry, position), {}, part)
+        if op is not aten.lift_fresh.default and op is not torch.ops.prim.device.default:
+            self.add_call(op, args, kwargs, result)
         return result
+
+    def add_call(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+        entry = self.add("call_function", op, args, kwargs, result)
+        for position, part in enumerate(result if isinstance(result, tuple | list) else ()):
+            if part is not None:
+                self.add("call_function", operator.getitem, (entry, position), {}, part)
+
+
+class Decomposing(Recorder):
+    """Records what the table's entries call, in place of their ops. A composite op stays whole if `keeps` says so."""
+
+    def __init__(self, table: Mapping[Any, Any], keeps: Callable[[Any], bool] = lambda op: False) -> None:
+        super().__init__()
+        self._table, self._keeps = table, keeps
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if op._schema.is_mutable:
+            raise NeedsRealCapture
+        decompose = self._table.get(op) or (op.decompose if _is_composite(op) and not self._keeps(op) else None)
+        if decompose is not None and op is not aten.lift_fresh.default:
+            with self:
+                if (result := decompose(*args, **(kwargs or {}))) is not NotImplemented:
+                    return result
+        return super().__torch_dispatch__(op, types, args, kwargs)
+
+
+@functools.cache
+def _is_composite(op: Any) -> bool:
+    return op.namespace != "prim" and bool(op._can_decompose())
 
 
 def live(roots: list[Entry]) -> set[Entry]:
@@ -106,7 +144,7 @@ def module_from(
         node = nodes[entry] = add_node(graph, op, target, tuple(args), kwargs)
         real = entry.value
         node.meta["val"] = fakes.of(real)
-        if isinstance(real, torch.Tensor):
+        if type(real) is torch.Tensor:
             layout = torch.contiguous_format if real.is_contiguous() else None
             node.meta["tensor_meta"] = TensorMetadata(real.shape, real.dtype, False, real.stride(), layout, False, {})
 

@@ -74,8 +74,8 @@ class Fakes:
 
 
 @contextlib.contextmanager
-def tracing_context() -> Iterator[None]:
+def tracing_context(own: TracingContext | None = None) -> Iterator[None]:
     """What a pass can rely on inside `torch.compile`, whether or not it is there now."""
-    context = TracingContext.try_get() or _world.context
+    context = own or TracingContext.try_get() or _world.context
     with tracing(context), V.set_fake_mode(context.fake_mode):
         yield

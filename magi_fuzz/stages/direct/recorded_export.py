@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import itertools
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -21,9 +22,9 @@ from magi_fuzz.program.modules.layers import LAYERS, TRAINING
 from magi_fuzz.program.modules.source import ModuleSource
 from magi_fuzz.program.steps import Ref
 from magi_fuzz.program.tensors import materialise
-from magi_fuzz.stages.fakes import Fakes
+from magi_fuzz.stages.direct.fakes import Fakes
+from magi_fuzz.stages.direct.recorder import Decomposing, Entry, aten, live, module_from
 from magi_fuzz.stages.importing import NodeReader
-from magi_fuzz.stages.recorder import Entry, Recorder, aten, live, module_from
 from magi_fuzz.stages.stage import NeedsRealCapture, require_static
 
 _KINDS = {
@@ -32,28 +33,33 @@ _KINDS = {
     CONSTANT: specs.InputKind.CONSTANT_TENSOR,
     "": specs.InputKind.USER_INPUT,
 }
-_DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-_tables: dict[str, dict[Any, Any]] = {}
 
 
-class _Decomposing(Recorder):
-    def __init__(self, table: dict[Any, Any] | None) -> None:
-        """With no table it is as AOTAutograd, which keeps no composite op whole."""
-        super().__init__()
-        self._table = table
+class ExportRecorder(Decomposing):
+    keeps_dead_code = False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        # Under a mode, torch detaches what a constructor has just made.
+        if (
+            op is aten.detach.default
+            and self.entries[-1].value is args[0]
+            and self.entries[-1].op == "call_function"
+            and not self.entries[-1].operands
+        ):
+            return self.same_as(args[0], op(*args))
         # Indexing by a mask is the only sort whose size depends on values.
         is_index = op is aten.index.Tensor and all(each is None or each.dtype == torch.int64 for each in args[1])
-        if op._schema.is_mutable or (_DEPENDS_ON_VALUES & {*op.tags} and not is_index):
+        if _depends_on_values(op) and not is_index:
             raise NeedsRealCapture
-        is_kept = self._table is not None and _is_preservable_cia_op(op)
-        decompose = (self._table or {}).get(op) or (None if is_kept else op.decompose)
-        if decompose is not None and op is not aten.lift_fresh.default:
-            with self:
-                if (result := decompose(*args, **(kwargs or {}))) is not NotImplemented:
-                    return result
         return super().__torch_dispatch__(op, types, args, kwargs)
+
+
+@functools.cache
+def _depends_on_values(op: Any) -> bool:
+    return not {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.isdisjoint(op.tags)
+
+
+keeps_whole = functools.cache(_is_preservable_cia_op)
 
 
 def _signature(inputs: list[specs.InputSpec], graph: torch.fx.Graph) -> tuple[Any, ModuleCallEntry]:
@@ -65,15 +71,12 @@ def _signature(inputs: list[specs.InputSpec], graph: torch.fx.Graph) -> tuple[An
 
 
 def _recorded(
-    program: Program, device: str, stage: str, decompositions: Callable[[], Any] | None
+    program: Program, device: str, recorder: ExportRecorder
 ) -> tuple[dict[str, Entry], list[Entry], list[Entry]]:
     """The inputs by name, the calls that matter, and the outputs."""
     require_static(program, layers=True)
     if any(step.is_layer and LAYERS[step.name].buffers and step.kwargs.get(TRAINING) for step in program.steps):
         raise NeedsRealCapture
-    if decompositions and stage not in _tables:
-        _tables[stage] = dict(decompositions().items())
-    recorder = _Decomposing(_tables.get(stage))
     arguments = zip(program.parameters, materialise(program.calls[0], device), strict=True)
     inputs = {name: recorder.add("placeholder", None, (), {}, value.detach()) for name, value in arguments}
     with torch._C._AutoDispatchBelowAutograd(), recorder:
@@ -81,14 +84,18 @@ def _recorded(
     if not results or not all(isinstance(each, torch.Tensor) for each in results):
         raise NeedsRealCapture
     outputs = list(map(recorder.entry_of, results))
-    needed = live([*outputs, *(entry for entry in recorder.entries if entry.target is aten._assert_async.msg)])
+    effects = [each for each in recorder.entries if recorder.keeps_dead_code or each.target is aten._assert_async.msg]
+    needed = live([*outputs, *effects])
     return inputs, [entry for entry in recorder.entries if entry in needed and entry.op != "placeholder"], outputs
 
 
-def recorded_program(program: Program, stage: str, decompositions: Callable[[], Any] | None = None) -> Program | None:
-    """The same program, with a step for each call. None if only a real capture can tell them."""
+def recorded_program(program: Program, recorder: ExportRecorder | None = None) -> Program | None:
+    """The same program, with a step for each call. None if only a real capture can tell them.
+
+    With no recorder it is as AOTAutograd, which keeps no composite op whole.
+    """
     try:
-        inputs, body, outputs = _recorded(program, "cpu", stage, decompositions)
+        inputs, body, outputs = _recorded(program, "cpu", recorder or ExportRecorder({}))
         module = module_from(inputs, body, outputs, Fakes())
         reader = NodeReader(module, list(map(Ref, inputs)), (f"call{number}" for number in itertools.count()))
     except Exception as error:  # the recorder refuses some spellings that eager takes
@@ -98,9 +105,16 @@ def recorded_program(program: Program, stage: str, decompositions: Callable[[], 
     return spelled if is_defined(spelled) else None
 
 
-def recorded_export(program: Program, device: str, stage: str, decompositions: Callable[[], Any]) -> Any:
+@functools.cache
+def _empty_program() -> ExportedProgram:
+    (graph := torch.fx.Graph()).output(())
+    signature, call = _signature([], graph)
+    return ExportedProgram(torch.nn.Module(), graph, signature, {}, {}, [call])
+
+
+def recorded_export(program: Program, device: str, recorder: ExportRecorder) -> Any:
     """Raises NeedsRealCapture for a program that writes to anything, or whose sizes depend on values."""
-    given, body, outputs = _recorded(program, device, stage, decompositions)
+    given, body, outputs = _recorded(program, device, recorder)
     state, paths = program.state, ModuleSource(program).paths if program.is_module else {}
     # role, name in the module, value
     lifted: dict[Entry, tuple[str, str, torch.Tensor]] = {}
@@ -109,7 +123,8 @@ def recorded_export(program: Program, device: str, stage: str, decompositions: C
         value = torch.nn.Parameter(entry.value, requires_grad=False) if role == PARAMETER else entry.value
         lifted[entry] = role, paths.get(name, name), value
     for entry in (entry for entry in body if entry.op == "get_attr"):
-        lifted[entry] = CONSTANT, f"lifted_tensor_{len(lifted)}", entry.value
+        role, path = (BUFFER, "_lifted_tensor_constant") if entry.target else (CONSTANT, "lifted_tensor_")
+        lifted[entry] = role, f"{path}{sum(name.startswith(path) for _, name, _ in lifted.values())}", entry.value
     inputs, input_specs = {}, []
     for entry, (role, path, _) in sorted(lifted.items(), key=lambda item: (*ROLES, "").index(item[1][0])):
         inputs[name := f"{role[0]}_{path.replace('.', '_').lower()}" if role else path] = entry
@@ -124,4 +139,9 @@ def recorded_export(program: Program, device: str, stage: str, decompositions: C
     state_dict = {path: value for role, path, value in lifted.values() if role in (PARAMETER, BUFFER)}
     constants = {path: value for role, path, value in lifted.values() if role == CONSTANT}
     examples = tuple(value for role, _, value in lifted.values() if not role), dict[str, Any]()
-    return ExportedProgram(module, module.graph, signature, state_dict, {}, [call], examples, constants)  # type: ignore[arg-type]
+    # Its constructor would write the module's code and verify the graph, which takes longer than all the rest.
+    exported = copy.copy(_empty_program())
+    parts = {"graph_module": module, "graph_signature": signature, "state_dict": state_dict, "range_constraints": {}}
+    parts |= {"module_call_graph": [call], "example_inputs": examples, "constants": constants}
+    vars(exported).update({f"_{name}": part for name, part in parts.items()})
+    return exported

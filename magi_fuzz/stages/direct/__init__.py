@@ -1,0 +1,1 @@
+"""Graphs built without torch's own tracing, which costs tens of times as much. They only raise suspicions."""
