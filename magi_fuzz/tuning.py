@@ -19,10 +19,20 @@ class Tuning:
     ranged_share: float = 0.15
     ranged_share_if_needed: float = 0.9
 
-    # Where graphs hold ATen ops, so many calls that a pass looks for get each of their arguments changed in turn.
+    # So many ATen calls that a pass looks for, and as many short programs that it rewrites, are swept.
     most_sweeps: int = 12
     spelled_firings: int = 30
-    sweep_share: float = 0.7
+    most_trimmed_for_sweeps: int = 30
+    longest_sweep: int = 300
+    sweep_share: float = 0.6
+    # New seeds are run once more, to see what the pass compares. Most comparisons are not about the program's numbers.
+    most_comparison_runs: int = 60
+    tries_for_a_comparison: int = 3
+    most_wishes_granted: int = 12
+    # Of cases that are not part of a sweep, those whose rewritten graph also runs on other values.
+    more_values_share: float = 0.15
+    # Beside the examples, a search that has none gets every second case; every fourth if it is idle for so long.
+    unaided_patience: int = 3000
 
     # Where a pass's next case comes from. Faults lie near the author's example, and near programs that fired.
     example_share: float = 0.4

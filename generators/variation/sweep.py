@@ -10,7 +10,7 @@ from typing import Any
 
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.choices import Choices, Rejected
-from magi_fuzz.generators.resizing import with_shape
+from magi_fuzz.generators.resizing import resized, with_shape
 from magi_fuzz.generators.schemas import LEFT_ALONE, WORDS
 from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
@@ -75,6 +75,15 @@ def _reshaped(choices: Choices, program: Program) -> Iterator[Program]:
             specs = {name: spec for name, spec in program.calls[0].items() if isinstance(spec, TensorInput)}
             changed = {name: with_shape(choices, spec, (2,) * len(spec.shape[:rank])) for name, spec in specs.items()}
             yield replace(program, calls=({**program.calls[0], **changed},))
+
+
+def squared(choices: Choices, program: Program) -> Iterator[Program]:
+    """With every size above 1 as the last one is."""
+    sizes = [size for spec in program.tensor_inputs for size in spec.shape if size > 1]
+    common = dict.fromkeys(sizes, sizes[-1] if sizes and sizes[-1] <= 8 else 2)
+    with contextlib.suppress(Rejected):
+        call = {name: resized(choices, spec, common) for name, spec in program.calls[0].items()}
+        yield from [replace(program, calls=(call,))] if len(set(sizes)) > 1 else []
 
 
 def _with_vector(choices: Choices, program: Program) -> Iterator[Program]:

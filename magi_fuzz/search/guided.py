@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections import deque
 from collections.abc import Iterator, Set
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +15,7 @@ from magi_fuzz.backends.precision import settings_for
 from magi_fuzz.backends.registry import EAGER, find_backend
 from magi_fuzz.domains import domain_of
 from magi_fuzz.domains.tensor_programs.cutting import is_large
+from magi_fuzz.domains.tensor_programs.neighbours.values import with_other_floats
 from magi_fuzz.domains.tensor_programs.rules import is_valid
 from magi_fuzz.domains.tensor_programs.steps import without_unused_inputs
 from magi_fuzz.generators.motifs import ENGINE_THEMES, LAYER_THEMES, PRODUCTION, SIZE_THEMES
@@ -80,13 +83,22 @@ class GuidedSource(Source):
         self._has_model = len(self._examples) < len(self._given)
         self._neighbourhoods = Neighbourhoods(list(filter(is_large, self._given)), self._examples.append)
         self._seeds, self._waited = Seeds(self.choices), 0
-        self._sweeps = Sweeps(self.choices, stage, dictionary)
+        self._sweeps = Sweeps(self.choices, stage, dictionary, self._still_fits)
+        self._to_watch: deque[Program] = deque()
+        self._watched, self._twin = 0, functools.partial(type(self), order, passes, dictionary, root)
         # Programs to try as they are, before any other.
         self._waiting: Iterator[Program] = iter([*self._examples, *filter(self._still_fits, order.remembered)])
 
     @property
     def examples(self) -> list[Program]:
         return self._given
+
+    def unaided(self) -> Source | None:
+        if not self._given:
+            return None
+        twin = self._twin()
+        twin._examples, twin._has_model, twin._waiting = [], False, iter(())
+        return twin
 
     def _still_fits(self, program: Program) -> bool:
         contract = self._contract
@@ -228,9 +240,11 @@ class GuidedSource(Source):
         if program is None and (program := self._next_part()):
             may_capture = True
         is_given = program is not None
+        if not is_given and self._to_watch and self.number % 4 == 0:
+            return Candidate(self._case(order, self._to_watch.popleft()), watch=self._sweeps.comparisons)
         if not is_given and self._sweeps and choices.chance(TUNING.sweep_share):
             program = self._sweeps.next()
-            program = program if program and self._still_fits(program) else None
+        has_more_values = (program is not None and not is_given) or choices.chance(TUNING.more_values_share)
         is_varied = not (program or (order.for_compiler and choices.chance(TUNING.compiled_fresh_share)))
         if is_varied and (found := self._parent()):
             parent, may_capture = found
@@ -247,15 +261,26 @@ class GuidedSource(Source):
         captured = self._always_captured or program.dynamic or theme in themes.CAPTURED
         may_be_direct = captured and self._builds_symbols(order)
         may_capture |= self._stage.captures_cheaply or (may_be_direct and choices.chance(TUNING.unbuilt_symbolic_share))
-        return Candidate(self._case(order, program), theme, parent, captured, may_capture, is_given, may_be_direct)
+        candidate = Candidate(self._case(order, program), theme, parent, captured, may_capture, is_given, may_be_direct)
+        if has_more_values and self.has_fired and not (captured or is_given):
+            other = with_other_floats(program, choices)
+            is_bounded = self._contract.assumed or program.has_custom_ops
+            candidate.revalued = other if other and (not is_bounded or self._still_fits(other)) else None
+        return candidate
 
     def feedback(self, candidate: Candidate, verdict: Verdict, reached: Set[int]) -> None:
+        if candidate.watch is not None:
+            self._sweeps.note_comparisons(candidate.case.program)
+            return
         super().feedback(candidate, verdict, reached)
         self._neighbourhoods.note(candidate.case.program, verdict.fired)
         if is_large(candidate.case.program) and candidate.is_given:
             return
-        if verdict.fired and (candidate.theme or candidate.parent or candidate.is_given):
-            self._sweeps.note_firing(candidate.case.program)
+        has_new_code = not reached <= self._seeds.reached
+        self._sweeps.note(candidate.case.program, verdict, has_new_code)
+        if has_new_code and not candidate.is_captured and self._watched < TUNING.most_comparison_runs:
+            self._to_watch.append(candidate.case.program)
+            self._watched += 1
         # Variations of a failing program would mostly fail in the same way.
         if verdict.failure is not None:
             return

@@ -18,6 +18,7 @@ from magi_fuzz.search.orders import SearchOrder, SearchResult
 from magi_fuzz.search.silence import example_names, explain_silence
 from magi_fuzz.search.source import Candidate, Source
 from magi_fuzz.targets.coverage import Coverage
+from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import load_pass
 from magi_fuzz.targets.reached import Silence
 from magi_fuzz.trial.judge import Judge
@@ -34,10 +35,15 @@ _NOVELTY_MEMORY = 100_000
 class Scheduler:
     """One worker's search of one target. `on_failure` is told of a failure as soon as it is seen."""
 
-    def __init__(self, order: SearchOrder, root: Path, on_failure: OnBest = unheard) -> None:
+    def __init__(
+        self, order: SearchOrder, root: Path, on_failure: OnBest = unheard, hints: Dictionary | None = None
+    ) -> None:
         passes, subject = [load_pass(spec, root) for spec in order.target.passes], Judge(root).subject(order.target)
-        hints = subject.hints(passes)
+        self.hints = hints = hints or subject.hints(passes)
         self._source, self._has_pass_lane = SOURCES[subject.source](order, passes, hints, root), subject.has_pass_lane
+        # An example draws the search to what is like it, and so away from whatever is not.
+        self._sources = [self._source, *filter(None, [self._source.unaided() if self._has_pass_lane else None])]
+        self._number = 0
         self._coverage, self._on_failure = Coverage(hints), on_failure
         self._has_assumptions = bool(order.scope.assumed or any(each.target.assume for each in passes))
         self._reached: set[int] = set()
@@ -50,8 +56,8 @@ class Scheduler:
         self._silences: list[Silence] = []
 
     def run(self, order: SearchOrder, judge: Judge) -> SearchResult:
-        source = self._source
-        source.discovered, self._silences = [], []
+        source, self._silences = self._sources[0], []
+        source.discovered = self._sources[-1].discovered = []
         for candidate, verdict in zip(self._handed_on, order.verdicts, strict=False):
             source.feedback(candidate, verdict, verdict.reached.features)
         source.offered.extend(order.offered)
@@ -65,6 +71,11 @@ class Scheduler:
 
     def _next(self, order: SearchOrder, judge: Judge) -> Candidate:
         """A source keeps to the contract nearly always. An example, or a program given more calls, may not."""
+        self._number += 1
+        unaided = self._sources[-1]
+        every = 2 if unaided.has_fired or unaided.number < TUNING.unaided_patience else 4
+        is_its_turn = self._number % every == 0 and self._number > len(self._sources[0].examples)
+        self._source = unaided if is_its_turn else self._sources[0]
         self._source.number += 1
         while True:
             candidate = self._source.next(order)
@@ -85,6 +96,7 @@ class Scheduler:
             try:
                 case = (candidate := self._next(order, judge)).case
                 verdict = self._tried(candidate, judge)
+                case = candidate.case
             except Exception as error:
                 placement.require_usable(error)
                 if isinstance(ours := classified(error), UsageError):
@@ -116,9 +128,22 @@ class Scheduler:
     def _traced_share(self) -> float:
         if not self._source.has_fired:
             return 1.0
-        is_stale = self._source.number - self._last_new > TUNING.stale_after
+        is_stale = self._number - self._last_new > TUNING.stale_after
         affordable = (TUNING.affordable_features / (len(self._reached) + 1)) ** 2
         return max(TUNING.least_traced_share, min(0.2 if is_stale else 1, affordable))
+
+    def _direct(self, candidate: Candidate, judge: Judge, check_stability: bool) -> Verdict | None:
+        """If it is its other values that fail, the candidate becomes the case that has them."""
+        case, other = candidate.case, candidate.revalued
+        if other is None:
+            return judge.direct(case, check_stability, trace=False)
+        both = replace(case, program=replace(other, calls=(*case.program.calls, *other.calls)))
+        verdict = judge.direct(both, check_stability, trace=False)
+        if verdict is not None and verdict.failure is not None and verdict.failure.call:
+            candidate.case = replace(case, program=other)
+        # Special values are often undefined or past judging, which says nothing about the first ones.
+        is_spoiled = verdict is not None and verdict.outcome in (Outcome.INVALID, Outcome.UNDECIDED)
+        return judge.direct(case, check_stability, trace=False) if is_spoiled else verdict
 
     def _judged(self, candidate: Candidate, judge: Judge, captured: bool) -> Verdict:
         """It leaves what the case reached in `_coverage.features`."""
@@ -126,13 +151,12 @@ class Scheduler:
         traced = candidate.is_given or candidate.is_captured or source.choices.chance(self._traced_share())
         check_stability = source.number % TUNING.stability_every == 1 or not source.has_fired
         self._coverage.features.clear()
-        watched = replace(judge, coverage=self._coverage) if traced else judge
-        verdict = (
-            watched.real(case, check_stability) if captured else watched.direct(case, check_stability, trace=False)
-        )
+        watched = replace(judge, coverage=candidate.watch or self._coverage) if traced or candidate.watch else judge
+        verdict = watched.real(case, check_stability) if captured else self._direct(candidate, watched, check_stability)
+        case = candidate.case
         if not self._coverage.features <= self._reached:
             self._reached |= self._coverage.features
-            self._last_new = source.number
+            self._last_new = self._number
         if verdict is None or verdict.failure is None or verdict.failure.kind == "hang":
             return verdict or Verdict(Outcome.UNBUILT)
         self._on_failure(Suspect(case, verdict.failure))

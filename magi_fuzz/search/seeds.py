@@ -43,7 +43,7 @@ def _cost(program: Program) -> tuple[int, int]:
     return _dead_steps(program), len(program.steps)
 
 
-def _shorter(program: Program) -> Iterator[Program]:
+def shorter(program: Program) -> Iterator[Program]:
     reductions = (steps.drop_outputs, steps.return_earlier, steps.freeze_steps, steps.drop_steps)
     candidates = (each for reduction in reductions for each in reduction(program))
     seen: set[str] = set()
@@ -119,7 +119,7 @@ class Seeds:
             start = None
             while seed.program is not start:
                 start = seed.program
-                for candidate in _shorter(start):
+                for candidate in shorter(start):
                     yield candidate
                     if seed.program is not start:
                         break

@@ -11,6 +11,7 @@ from magi_fuzz.generators.choices import SeededChoices
 from magi_fuzz.program.data import Program
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.themes import ThemeRecord
+from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.verdict import Case, TargetName, Verdict
@@ -31,6 +32,10 @@ class Candidate:
     is_given: bool = False
     # It has symbolic sizes, and needs a capture only if its stage cannot build those either.
     may_be_direct: bool = False
+    # The same program on other values, for the rewritten graph to run on too if it is built directly.
+    revalued: Program | None = None
+    # In place of the coverage.
+    watch: Coverage | None = None
 
 
 class Source:
@@ -57,6 +62,10 @@ class Source:
     def examples(self) -> Sequence[Program]:
         """The user's own, in the order in which they were given."""
         return ()
+
+    def unaided(self) -> Source | None:
+        """A search of the same target that does not start from the examples, if this one does."""
+        return None
 
     def kept(self) -> tuple[Program, ...]:
         """For the next run to start from."""

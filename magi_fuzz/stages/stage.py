@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
@@ -16,7 +16,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.observation import Cotangent, Observation
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.inputs import TensorInput
+from magi_fuzz.program.inputs import Input, Shared, TensorInput
 from magi_fuzz.program.snapshot import copy_state, graph_modules
 from magi_fuzz.program.steps import Step
 from magi_fuzz.stages.pipeline import Compiler, afresh, compile_function, rebuilt
@@ -45,9 +45,11 @@ class DirectGraphs:
     # Runs one callable for each module on the program's arguments.
     run: Callable[[Sequence[Callable[..., Any]], Sequence[Any], Cotangent], Observation]
     # Whether the graphs' guards, with any that a pass has added, hold for a later call's arguments.
-    accepts: Callable[[Sequence[Any]], bool] = lambda arguments: False
+    accepts: Callable[[Sequence[Any]], bool] = lambda arguments: True
     # Where their fake values belong, if they have a mode of their own.
     context: TracingContext | None = None
+    # What they do on the first call, if building them has shown all of that.
+    observed: Observation | None = None
 
 
 class Stage(ABC):
@@ -175,12 +177,22 @@ def require_static(program: Program, layers: bool = False) -> None:
         raise NeedsSymbols
 
 
+def has_one_layout(program: Program) -> bool:
+    """Whether its calls differ only in the values of their tensors."""
+
+    def bare(spec: Input) -> Any:
+        return replace(spec, data=()) if isinstance(spec, TensorInput) and not isinstance(spec.data, Shared) else spec
+
+    first, *later = program.calls
+    return all(each is first[name] or bare(each) == bare(first[name]) for call in later for name, each in call.items())
+
+
 def require_straight_line(program: Program, layers: bool = False) -> None:
     """Raises NeedsRealCapture for what only torch's own tracing can turn into a graph."""
     if any(step.blocks or (step.is_layer and not layers) for step in program.steps):
         raise NeedsRealCapture
     has_only_tensors = all(isinstance(spec, TensorInput) for spec in program.calls[0].values())
-    if (len(program.calls) > 1 and not program.dynamic) or not has_only_tensors:
+    if not (has_only_tensors and (program.dynamic or has_one_layout(program))):
         raise NeedsRealCapture
     # Tracing knows the values of `torch.tensor(...)` and of what is computed from it alone, and folds their `.item()`.
     known: set[str] = set()

@@ -16,7 +16,7 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.program.inputs import BUFFER
 from magi_fuzz.program.snapshot import Row, Snapshot
 from magi_fuzz.program.tensors import duplicate, materialise
-from magi_fuzz.stages.stage import DirectGraphs, NeedsRealCapture, as_module
+from magi_fuzz.stages.stage import DirectGraphs, NeedsRealCapture, as_module, has_one_layout
 from magi_fuzz.stages.weights import HoldsWeights
 
 
@@ -48,7 +48,7 @@ class SymbolicTrace(HoldsWeights):
 
     def build(self, program: Program, device: str) -> DirectGraphs:
         """Traced as ever, but with no copy of the model, and run only once for its metadata."""
-        if len(program.calls) > 1 or program.is_training or any(step.augments for step in program.steps):
+        if not has_one_layout(program) or program.is_training or any(step.augments for step in program.steps):
             raise NeedsRealCapture
         named = dict(zip(program.parameters, materialise(program.calls[0], device), strict=True))
         if program.mutates and any(spec.role == BUFFER for spec in program.state.values()):

@@ -39,11 +39,13 @@ def _judge_graphs(
     run: Run,
     names: tuple[str, ...] | None = None,
     rerun: Callable[[], Observation] | None = None,
+    expected: Observation | None = None,
 ) -> None:
     """With `names` for their inputs, the graphs are being judged apart from the program."""
     originals, in_graph = [rewrite.before for rewrite in rewrites], names is not None
-    with context.reference():
-        expected = run(originals)
+    if expected is None:
+        with context.reference():
+            expected = run(originals)
     stage = context.contract.stage
     strides = not (stage.is_lowered or "stride" in stage.unobserved)  # Inductor works them out again
     meta = MetaWatch(strides)
@@ -83,14 +85,13 @@ def judge_direct(context: Context, rewriter: Rewriter) -> None:
         _require_runnable(rewriter.stage, rewrite)
     # A decomposed graph hides where rounding may happen.
     is_decomposed = rewriter.stage.is_lowered and len(set(program.outputs)) == len(program.outputs)
+    is_as_built = not (rewriter.stage.in_inductor or context.passes[0].before)
     for context.call, call in enumerate(program.calls if rewriter.fired else ()):
-        if not context.call or graphs.accepts(materialise(call, device)):
-            _judge_graphs(
-                context,
-                rewrites,
-                run,
-                rerun=functools.partial(context.run_eagerly, context.call) if is_decomposed else None,
-            )
+        if context.call and graphs.context and not graphs.accepts(materialise(call, device)):
+            continue
+        rerun = functools.partial(context.run_eagerly, context.call) if is_decomposed else None
+        expected = graphs.observed if is_as_built and not context.call else None
+        _judge_graphs(context, rewrites, run, rerun=rerun, expected=expected)
 
 
 def _require_runnable(stage: Stage, rewrite: Rewrite) -> None:

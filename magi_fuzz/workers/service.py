@@ -118,7 +118,7 @@ class Service:
         return Explainer(suspect, self._judge_for(suspect.case, timeout), time.monotonic() + seconds).explain()
 
     def broken(self, case: Case) -> frozenset[str]:
-        return self._judge_for(case, 0).broken(case)
+        return Judge(self._root).broken(replace(case, device=placement.device_in_use()))
 
     def history(self, length: int | None, passes: tuple[str, ...]) -> tuple[EarlierCalls, ...]:
         return HISTORY.before(HISTORY.length if length is None else length, passes)

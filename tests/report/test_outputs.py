@@ -109,7 +109,7 @@ def test_the_page_in_a_browser(project, command, browser):
     page.goto((project / "page.html").as_uri())
     card = page.locator(".card", has_text=f"dtype {finding['id']}")
     assert page.locator("h1").inner_text() == "1 finding to look at"
-    assert page.locator("h3").first.inner_text().startswith("mine.py:run, the rewrite at mine.py:7")
+    assert page.locator("h3").first.inner_text().startswith("mine.py:run, the rewrite at planted.py:")
     assert [text.split()[0] for text in card.locator(".before .only text").all_text_contents()] == ["neg"]
     assert "double()" in card.locator(".after .only text").last.text_content()
     assert card.locator(".values mark").all_inner_texts() == ["float32", "float64"]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node, map_arg
 
-from magi_fuzz.oracles.observation import Cotangent, Observation, observe
+from magi_fuzz.oracles.observation import Cotangent, Observation, observe, storages_of
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.ops import resolve
@@ -157,7 +157,8 @@ def dynamo_graphs(program: Program, device: str) -> DirectGraphs:
     try:
         require_static(program)
         reals = dict(zip(program.parameters, materialise(program.calls[0], device), strict=True))
-        graph = _built(_Builder(program, reals, Fakes()), program, device)
+        before = storages_of(arguments := list(reals.values()))
+        graph = _built(builder := _Builder(program, reals, Fakes()), program, device)
     except NeedsSymbols:
         return _with_symbols(program, device)
     positions = [program.parameters.index(name) for name in inputs_by_first_use(program)]
@@ -165,4 +166,7 @@ def dynamo_graphs(program: Program, device: str) -> DirectGraphs:
     def run(graphs: Sequence[Callable[..., Any]], arguments: Sequence[Any], make: Cotangent) -> Observation:
         return observe(lambda *given: graphs[0](*[given[position] for position in positions]), arguments, make)
 
-    return DirectGraphs([as_module(graph, {})], run)
+    outputs = [builder.reals[name] for name in dict.fromkeys(program.outputs)]
+    observed = Observation(outputs, arguments, [False] * len(outputs), [None] * len(arguments), before)
+    is_all = not (program.has_gradients or program.has_custom_ops or float in map(type, outputs))
+    return DirectGraphs([as_module(graph, {})], run, observed=observed if is_all else None)

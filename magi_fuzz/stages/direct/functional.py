@@ -258,4 +258,9 @@ def functional_graphs(
                     gradients[position] = gradient
         return Observation(outputs, arguments, differentiable, gradients, before)
 
-    return DirectGraphs(_modules(trace, is_joint), run)
+    arguments, outputs = list(reals.values()), [entry.value for entry in trace.outputs]
+    is_all = not (program.has_gradients or program.has_custom_ops or trace.writes or trace.recorder.stand_ins)
+    observed = (
+        Observation(outputs, arguments, differentiable, [None] * len(reals), storages_of(arguments)) if is_all else None
+    )
+    return DirectGraphs(_modules(trace, is_joint), run, observed=observed)

@@ -51,7 +51,7 @@ def _fits(schema: Any, step: Step) -> bool:
     return has_all and all(map(suits, positional, step.args))
 
 
-def _parameters(step: Step) -> Parameters:
+def parameters_of(step: Step) -> Parameters:
     """In order, from its signature or from the first schema that suits it."""
     function: Any = resolve(step.op)
     if step.op.startswith("F.") and inspect.isfunction(function):
@@ -131,7 +131,7 @@ def _literal_factor(
 
 
 def _call_factors(program: Program, at: int) -> Iterator[Factor]:
-    step, parameters = program.steps[at], _parameters(program.steps[at])
+    step, parameters = program.steps[at], parameters_of(program.steps[at])
     positional = [*parameters, *(f"argument {n}" for n in range(len(parameters), len(step.args)))][: len(step.args)]
     is_operator = step.op.startswith("operator.")
     absent = {n: default for n, (default, _) in parameters.items() if default is not _ABSENT and not is_operator}

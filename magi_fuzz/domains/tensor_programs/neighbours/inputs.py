@@ -165,7 +165,7 @@ def broadcasts(program: Program) -> Iterator[Factor]:
                     )
 
 
-def _retyped(program: Program, names: Mapping[str, object], dtype: str) -> Program:
+def retyped(program: Program, names: Mapping[str, object], dtype: str) -> Program:
     old, new = DTYPE_INFO, DTYPE_INFO[dtype]
 
     def element(value: float, was: str) -> float:
@@ -186,7 +186,7 @@ def dtypes(program: Program) -> Iterator[Factor]:
         alike = {name: spec for name, spec in specs.items() if spec.dtype == old}
         keeps_gradient = not any(spec.requires_grad for spec in alike.values())
         others = [each for each in USUAL if each != old and (keeps_gradient or each in DIFFERENTIABLE)]
-        changed = {each: _retyped(program, alike, each) for each in others}
+        changed = {each: retyped(program, alike, each) for each in others}
         found = [
             Neighbour(new, [each, each.with_literals({Constant(old): Constant(new)})]) for new, each in changed.items()
         ]

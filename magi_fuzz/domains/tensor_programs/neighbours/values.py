@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 
 from magi_fuzz.domains.factors import Valuation
+from magi_fuzz.generators.choices import Choices
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DTYPE_INFO, Dtype
 from magi_fuzz.program.inputs import BUFFER, EXPLICIT_LIMIT, Fill, Input, Scalar, Shared, TensorInput
@@ -69,3 +70,13 @@ def revalued(program: Program) -> Iterator[Valuation]:
         programs = (refilled(name, kinds) for kinds in ((float, int, bool), (float, bool)))
         is_finite = all(map(math.isfinite, numbers(DTYPE_INFO["float32"])))
         yield Valuation(name, [each for each in programs if each != program], is_ordinary, is_finite)
+
+
+def with_other_floats(program: Program, choices: Choices) -> Program | None:
+    """In its last call. Weights stay as they are, since a graph may hold them."""
+    name, start, old = choices.pick(list(_NUMBERS)), choices.below(len(_MIXED)), program.calls[-1]
+    call = {
+        key: spec if getattr(spec, "role", "") else _refilled(spec, name, start + at, (float,))
+        for at, (key, spec) in enumerate(old.items())
+    }
+    return replace(program, calls=(call,)) if any(call[key] is not old[key] for key in old) else None

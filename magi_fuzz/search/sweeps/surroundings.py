@@ -1,0 +1,101 @@
+"""What an author forgets around a rewritten call: other users, writes, mixed dtypes, and other ways to spell it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import permutations
+
+from magi_fuzz.domains.tensor_programs.neighbours.arguments import parameters_of
+from magi_fuzz.domains.tensor_programs.neighbours.inputs import retyped
+from magi_fuzz.domains.tensor_programs.steps import with_step
+from magi_fuzz.generators.table import ROW_OF
+from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import DIFFERENTIABLE
+from magi_fuzz.program.inputs import TensorInput
+from magi_fuzz.program.ops import resolve
+from magi_fuzz.program.steps import Constant, Ref, Step
+
+_MIXED_IN = ("float16", "float32", "float64", "bfloat16", "int64")
+
+
+def _inserted(program: Program, at: int, *steps: Step) -> Program:
+    return replace(program, steps=(*program.steps[:at], *steps, *program.steps[at:]))
+
+
+def _uses(program: Program) -> Iterator[Program]:
+    end = len(program.steps)
+    for name in (name for step in program.steps for name in step.defines):
+        outputs = tuple(each for each in program.outputs if each != name)
+        for op, arguments in (("operator.add", (1,)), ("Tensor.unsqueeze", (0,))):
+            used = _inserted(program, end, Step(op, (Ref(name), *arguments), {}, "again"))
+            yield replace(used, outputs=(*outputs, "again"))
+        # Returned if it was not; and otherwise unused.
+        yield replace(
+            program, outputs=(*outputs, name) if name not in program.outputs else outputs or program.parameters[:1]
+        )
+
+
+def _writes(program: Program) -> Iterator[Program]:
+    """To each value, after each step."""
+    names = [name for name in program.parameters if name not in program.state]
+    for at, step in enumerate(program.steps, 1):
+        names += step.defines
+        yield from (_inserted(program, at, Step("Tensor.add_", (Ref(name), 1))) for name in names)
+
+
+def _inputs(program: Program) -> Iterator[Program]:
+    specs = {name: spec for name, spec in program.calls[0].items() if isinstance(spec, TensorInput)}
+    floats = {name: replace(spec, requires_grad=True) for name, spec in specs.items() if spec.dtype in DIFFERENTIABLE}
+    yield replace(program, calls=({**program.calls[0], **floats},))
+    for name, spec in specs.items() if len(specs) > 1 else ():
+        yield from (retyped(program, {name: spec}, dtype) for dtype in _MIXED_IN if dtype != spec.dtype)
+    # One input stays wide while the rest of the program is narrow, as a residual does.
+    for name, spec in specs.items() if len(specs) > 1 else ():
+        others = {other: each for other, each in specs.items() if other != name and each.dtype == spec.dtype}
+        narrow = retyped(retyped(program, others, "float16"), {name: spec}, "float32")
+        yield from (narrow, narrow.with_literals({Constant(spec.dtype): Constant("float16")}))
+
+
+def _spellings(program: Program) -> Iterator[Program]:
+    """Each overload, each way to write the op, and each argument by position and by keyword."""
+    for at, step in enumerate(program.steps):
+        row, packet = ROW_OF.get(step.op), getattr(resolve(step.op), "overloadpacket", None)
+        ops = [*row.spellings, *row.in_place_spellings] if row else []
+        ops += [f"{step.op.rpartition('.')[0]}.{name}" for name in packet.overloads()] if packet else []
+        for other in (replace(step, op=op) for op in dict.fromkeys(ops) if op != step.op):
+            yield from [with_step(program, at, other)] if other.mutates == step.mutates else []
+        if not step.is_layer:
+            op = f"torch.{row.name}" if row and step.op.startswith("operator.") and not step.mutates else step.op
+            names = ["input" if name == "self" else name for name in parameters_of(step)]
+            for kept in range(min(len(step.args), len(names))):
+                kwargs = dict(zip(names[kept:], step.args[kept:], strict=False)) | dict(step.kwargs)
+                yield with_step(program, at, Step(op, step.args[:kept], kwargs, step.result))
+            defaults = {name: default for name, (default, _) in parameters_of(step).items()}
+            later = list(defaults)[len(step.args) :]
+            for count in range(1, len(later) + 1):
+                args = (*step.args, *(step.kwargs.get(name, defaults[name]) for name in later[:count]))
+                kwargs = {key: each for key, each in step.kwargs.items() if key not in later[:count]}
+                if all(isinstance(each, int | float | str | list | tuple | Ref | Constant | None) for each in args):
+                    yield with_step(program, at, Step(op, args, kwargs, step.result))
+
+
+def _orders(program: Program) -> Iterator[Program]:
+    """Of operands, of pieces, and of two steps, whether or not one feeds the other."""
+    for at, step in enumerate(program.steps):
+        for names in (list(dict.fromkeys(step.reads)), list(step.defines)):
+            for order in list(permutations(names))[1:6] if 1 < len(names) < 5 else ():
+                swaps = dict(zip(names, map(Ref, order), strict=True))
+                is_own = names[0] in step.defines
+                yield with_step(program, at, replace(step, result=order) if is_own else step.substituted(swaps))
+    for at, (first, second) in enumerate(zip(program.steps, program.steps[1:], strict=False)):
+        pair = second, first
+        if isinstance(first.result, str) and first.result in second.reads and first.reads:
+            inner = replace(second.substituted({first.result: Ref(first.reads[0])}), result=first.result)
+            pair = inner, replace(first.substituted({first.reads[0]: Ref(first.result)}), result=second.result)
+        yield replace(program, steps=(*program.steps[:at], *pair, *program.steps[at + 2 :]))
+
+
+def surroundings(program: Program) -> list[Iterator[Program]]:
+    """They may be invalid."""
+    return [each(program) for each in (_orders, _uses, _inputs, _writes, _spellings)]
