@@ -9,12 +9,14 @@ ExecuTorch, as in the environment that real_passes.py makes.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import gc
 import logging
 import math
 import os
 import time
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -27,6 +29,8 @@ from magi_fuzz.errors import Unavailable
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.scheduler import Scheduler
 from magi_fuzz.stages import STAGES
+from magi_fuzz.stages.direct.symbols import SymbolicInputs
+from magi_fuzz.stages.stage import NeedsRealCapture
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import TargetName
@@ -41,17 +45,23 @@ class Meter:
             SearchOrder(TargetName((spec,), stage), "cpu", "rates", 10, math.inf, 10),
             Judge(Path.cwd()),
         )
-        self._patch = mock.patch.object(
-            STAGES[stage], "builds_symbols", STAGES[stage].builds_symbols and builds_symbols
-        )
-        with self._patch:
+        self._stage, self._builds_symbols = STAGES[stage], builds_symbols
+        with self._patched():
             self._search = Scheduler(self._order, Path.cwd())
             self._search.run(replace(self._order, cases=1), self._judge)
         self.tally, self.seconds = Tally(), 0.0
 
+    @contextlib.contextmanager
+    def _patched(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if not self._builds_symbols:
+                stack.enter_context(mock.patch.object(self._stage, "builds_symbols", False))
+                stack.enter_context(mock.patch.object(SymbolicInputs, "__init__", side_effect=NeedsRealCapture))
+            yield
+
     def run(self, seconds: float) -> None:
         start = time.process_time()
-        with self._patch:
+        with self._patched():
             while time.process_time() - start < seconds:
                 self.tally += self._search.run(self._order, self._judge).tally
         self.seconds += time.process_time() - start

@@ -142,7 +142,7 @@ class Builder:
         self._foreign: set[int] | None = None
         self._local: set[str] = set()
         self._read_only: set[int] = set()
-        self.length = 0
+        self.length = self.last_dim = 0
 
     def dtype(self, among: Sequence[str] = DTYPES, like: str | None = None) -> str:
         preferred = like or self.style.main_dtype

@@ -46,6 +46,10 @@ class Draw:
 
     def dim(self, rank: int) -> int:
         dim: int = self.pick(range(max(rank, 1)))
+        # The ops of a pattern mostly work along one dimension.
+        if self.builder.style.favoured and self.builder.last_dim < rank and self.chance(0.4):
+            dim = self.builder.last_dim
+        self.builder.last_dim = dim
         return dim - max(rank, 1) if self.chance(0.35) else dim
 
     def number(self, dtype: str | None) -> Scalar:

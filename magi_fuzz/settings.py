@@ -61,6 +61,9 @@ class Settings:
     fail_on: tuple[str, ...] = ()
     assume: tuple[str, ...] = ()
     waive: tuple[str, ...] = ()
+    # The run also forces the passes' guards off, and saves the proofs unless it is told not to.
+    guards: bool = False
+    no_save: bool = False
 
     @property
     def scope(self) -> Scope:
@@ -152,7 +155,9 @@ def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
         **dict.fromkeys(("budget", "timeout"), parse_duration),
         **dict.fromkeys(("cases", "workers", "max-findings"), _positive),
         **dict.fromkeys(("corpus", "cache", "json", "junit", "markdown"), path),
-        **dict.fromkeys(("no-pass", "no-shrink", "no-cache"), lambda value, where: typed(value, bool, where)),
+        **dict.fromkeys(
+            ("no-pass", "no-shrink", "no-cache", "no-save"), lambda value, where: typed(value, bool, where)
+        ),
     }
 
 

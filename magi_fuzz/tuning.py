@@ -23,8 +23,13 @@ class Tuning:
     most_sweeps: int = 12
     spelled_firings: int = 30
     most_trimmed_for_sweeps: int = 30
-    longest_sweep: int = 300
-    sweep_share: float = 0.6
+    # A sweep's first changes find the most. The rest wait, with the walks that pile changes up, for a smaller share.
+    first_changes: int = 50
+    later_changes: int = 250
+    sweep_share: float = 0.65
+    later_sweep_share: float = 0.4
+    longest_walk: int = 500
+    changes_piled: int = 12
     # New seeds are run once more, to see what the pass compares. Most comparisons are not about the program's numbers.
     most_comparison_runs: int = 60
     tries_for_a_comparison: int = 3
@@ -44,7 +49,7 @@ class Tuning:
     themes_first: int = 80
     # Of fresh programs: a pass's own patterns are sure to fire it, and motifs that hold its ops are likely to.
     pattern_share: float = 0.4
-    promising_share: float = 0.25
+    promising_share: float = 0.4
 
     # A real capture costs about as much as this many direct cases, so few get one unless the pass fires only then.
     capture_cost: int = 100
@@ -60,7 +65,7 @@ class Tuning:
     symbolic_tries: int = 4
     unguarded_symbolic_tries: int = 30
     # A stage that builds them directly affords so many times as many. Of those that it cannot build, few are captured.
-    direct_symbolic_gain: int = 5
+    direct_symbolic_gain: int = 2
     unbuilt_symbolic_share: float = 0.15
 
     # Of fresh programs, those with weights and layers: where a pass is given weights, and of the captures elsewhere.
@@ -125,6 +130,12 @@ class Tuning:
     # How much rarer the examining of like failures grows. A compile makes each look far dearer.
     pass_backoff: float = 1.25
     compiler_backoff: float = 2.0
+
+    # `magi-fuzz guards`: the share of turns for the pass as it is, and how many of its cases an attack starts from.
+    survey_share: float = 0.4
+    first_surveys: int = 8
+    seeds_for_a_guard: int = 10
+
     # Explaining a finding judges so many neighbours that need a real capture, or that hang.
     dear_neighbours: int = 24
     # And so many neighbours of neighbours, before it says that a fault needs a 0-d tensor.

@@ -86,6 +86,16 @@ def squared(choices: Choices, program: Program) -> Iterator[Program]:
         yield from [replace(program, calls=(call,))] if len(set(sizes)) > 1 else []
 
 
+def enlarged(choices: Choices, program: Program) -> Iterator[Program]:
+    """With each size three times as large, in the literals too or not."""
+    sizes = {size: 3 * size for spec in program.tensor_inputs for size in spec.shape if size}
+    with contextlib.suppress(Rejected):
+        call = {name: resized(choices, spec, sizes) for name, spec in program.calls[0].items()}
+        if all(getattr(spec, "numel", 0) <= 1000 for spec in call.values()):
+            yield (larger := replace(program, calls=(call,))).with_literals({n: 3 * n for n in sizes if n > 1})
+            yield larger
+
+
 def _with_vector(choices: Choices, program: Program) -> Iterator[Program]:
     """Of each size that an input has."""
     for dtype, size in dict.fromkeys((spec.dtype, size) for spec in program.tensor_inputs for size in spec.shape):

@@ -11,6 +11,7 @@ from pathlib import Path
 from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.errors import InternalError, UsageError
 from magi_fuzz.findings.index import FindingIndex
+from magi_fuzz.findings.proofs import GuardIndex
 from magi_fuzz.settings import Settings
 from magi_fuzz.targets.reached import Silence, SourceFile
 from magi_fuzz.trial.tally import Tally
@@ -49,6 +50,7 @@ class Progress:
     unconfirmed: list[tuple[Suspect, Path | None]] = field(default_factory=list)
     timeline: list[Moment] = field(default_factory=list)
     index: FindingIndex = field(default_factory=FindingIndex)
+    guards: GuardIndex = field(default_factory=GuardIndex)
     notes: list[str] = field(default_factory=list)
     # Saved cases that could not be read or replayed.
     problems: list[str] = field(default_factory=list)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from magi_fuzz.backends.registry import EAGER
 from magi_fuzz.campaign.check import check_file
+from magi_fuzz.campaign.guard_slot import GuardSlot
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.slot import Slot
 from magi_fuzz.campaign.state import GRACE_SECONDS, Campaign
@@ -82,7 +83,8 @@ class _Dispatcher:
         for device in seats:
             number, backends = len(self._slots), (EAGER, campaign.plan.backend)
             searcher, compiler = prepared or (campaign.worker(host, each, device, number) for each in backends)
-            self._slots.append(self.in_thread(Slot(campaign, number, device, searcher, compiler).run))
+            slot = (GuardSlot if campaign.settings.guards else Slot)(campaign, number, device, searcher, compiler)
+            self._slots.append(self.in_thread(slot.run))
             prepared = None
 
     def dispatch(self) -> None:

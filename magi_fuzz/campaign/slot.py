@@ -7,7 +7,7 @@ import functools
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from magi_fuzz.backends.registry import backend_named
@@ -200,6 +200,9 @@ class Slot(Driver):
             batch_size=self._batch_size(),
         )
 
+    def _ask_for_cases(self, order: SearchOrder, meanwhile: Callable[[Pending], None]) -> SearchResult:
+        return self._active.jobs(meanwhile).search(order)
+
     def _search(self, order: SearchOrder) -> SearchResult:
         index, hash_seed = self._campaign.progress.index, self._active.setup.hash_seed
 
@@ -208,7 +211,7 @@ class Slot(Driver):
                 index.unconfirmed[self] = replace(news.best, case=replace(news.best.case, hash_seed=hash_seed))
 
         try:
-            result = self._active.jobs(note_failure).search(order)
+            result = self._ask_for_cases(order, note_failure)
         except WorkerDied as death:
             index.unconfirmed.pop(self, None)
             self._lost_in_a_row += death.suspect is None

@@ -15,7 +15,8 @@ from magi_fuzz.report.terminal import errors, say
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _command in (fuzzing.run, fuzzing.check, cases.replay, cases.show, cases.report, fuzzing.doctor, init.init):
+_FUZZING = (fuzzing.run, fuzzing.check, fuzzing.guards)
+for _command in (*_FUZZING, cases.replay, cases.show, cases.report, fuzzing.doctor, init.init):
     app.command()(_command)
 _corpus = typer.Typer(no_args_is_help=True, help="Manage saved cases.")
 _corpus.command("list")(cases.list_)

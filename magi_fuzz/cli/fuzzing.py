@@ -1,12 +1,16 @@
 """The commands that look for faults."""
 
 import contextlib
+import inspect
 import itertools
 import json
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
 
+from magi_fuzz.backends.registry import EAGER
 from magi_fuzz.campaign import doctor as checkup
 from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.campaign.run import run as run_campaign
@@ -17,7 +21,7 @@ from magi_fuzz.errors import UsageError, classified
 from magi_fuzz.report import history, jobs, summary
 from magi_fuzz.report.status import Status
 from magi_fuzz.report.terminal import say
-from magi_fuzz.settings import load_outputs
+from magi_fuzz.settings import Settings, load_outputs
 
 
 def _write_results(progress: Progress) -> None:
@@ -29,18 +33,25 @@ def _write_results(progress: Progress) -> None:
         history.remember(settings.cache, document)
 
 
-def _run(flags: dict[str, Any]) -> Progress:
+def _for_guards(settings: Settings) -> Settings:
+    if settings.no_pass:
+        raise UsageError("`guards` tests the conditions of a pass, and so cannot be used with --no-pass")
+    # A guard shows in the pass lane, so a compiler is used only if one is asked for.
+    return replace(settings, guards=True, backend=settings.backend or EAGER)
+
+
+def _run(flags: dict[str, Any], adjusted: Callable[[Settings], Settings]) -> Progress:
     try:
         with Status() as status:
-            return run_campaign(settings_of(**flags), status)
+            return run_campaign(adjusted(settings_of(**flags)), status)
     except Exception as error:  # last night's results must not stand for this run's
         with contextlib.suppress(UsageError):
             _write_results(Progress(load_outputs(as_typed(flags)), error=classified(error)))
         raise
 
 
-def _conduct(flags: dict[str, Any]) -> None:
-    progress = _run(flags)
+def _conduct(flags: dict[str, Any], adjusted: Callable[[Settings], Settings] = lambda settings: settings) -> None:
+    progress = _run(flags, adjusted)
     settings = progress.settings
     try:
         if settings.file is None or progress.error is None or progress.index.met:
@@ -81,6 +92,22 @@ def run(
 ) -> None:
     """Fuzz until the budget ends; shrink and save what is found."""
     _conduct(locals())
+
+
+def guards(**flags: Any) -> None:
+    """Force each condition of a pass off, and look for a program that needs it. Save those as a regression suite."""
+    _conduct(flags, _for_guards)
+
+
+_NO_SAVE = Annotated[bool, option("--no-save", None, "Do not save the proofs in the corpus.")]
+# It takes the flags of `run`, and one more.
+guards.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [
+        *inspect.signature(run).parameters.values(),
+        inspect.Parameter("no_save", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_NO_SAVE),
+    ]
+)
+guards.__annotations__ = run.__annotations__ | {"no_save": _NO_SAVE}
 
 
 def check(

@@ -15,7 +15,7 @@ from magi_fuzz.errors import UsageError
 from magi_fuzz.findings.index import Finding
 from magi_fuzz.findings.leftovers import as_saved
 from magi_fuzz.findings.replay import Replayed
-from magi_fuzz.report import summary
+from magi_fuzz.report import guards, summary
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.report.markdown import block, inline
 from magi_fuzz.report.terminal import plural, printable, quoted, shown
@@ -86,6 +86,14 @@ def of_run(progress: Progress) -> Job:
         entries.append(Entry("magi-fuzz", "the run", "error", _outcome(progress), str(progress.error or "")))
     headline = f"{_outcome(progress)}. {summary.counts(progress)}"
     remarks = [*summary.doubts(progress), *summary.remarks(progress)]
+    if progress.settings.guards:
+        return Job(
+            "guards",
+            f"{headline} {guards.counts(progress)}",
+            entries,
+            remarks + guards.unproved(progress),
+            progress.seconds,
+        )
     return Job("check" if progress.settings.file else "run", headline, entries, remarks, progress.seconds)
 
 

@@ -13,7 +13,7 @@ from magi_fuzz.campaign.progress import Progress
 from magi_fuzz.findings.index import Finding
 from magi_fuzz.findings.leftovers import as_saved
 from magi_fuzz.oracles.kinds import KINDS
-from magi_fuzz.report import listing, why
+from magi_fuzz.report import guards, listing, why
 from magi_fuzz.report.cases import program_and_results, sentence
 from magi_fuzz.report.terminal import plural, quoted, say
 from magi_fuzz.targets.reached import Silence, SourceFile
@@ -101,6 +101,7 @@ def as_json(progress: Progress) -> dict[str, Any]:
         "flaky": [
             {"target": each.target.name, "kind": each.kind, "title": each.title, "hits": each.count} for each in flaky
         ],
+        **({"guards": guards.as_json(progress)} if progress.settings.guards else {}),
         "sources": _sources(progress),
         "timeline": list(map(asdict, progress.timeline)),
         "error": progress.error and str(progress.error),
@@ -347,6 +348,8 @@ def print_summary(progress: Progress) -> None:
     _print_findings(progress)
     _print_unconfirmed(progress)
     _print_silences(progress)
+    if progress.settings.guards:
+        guards.print_guards(progress)
     _print_counts(progress)
     _print_unreached(progress)
     _print_verdict(progress)

@@ -29,6 +29,8 @@ _THEME_FOR = {"item": "python-scalar", "_local_scalar_dense": "python-scalar", "
 _ALSO_PYTHON = frozenset({"all", "any", "int", "bool", "float", "tensor"})
 _HINTS = frozenset({"hint", "_hint", "hint_int", "size_hint", "size_hints", "optimization_hint", "suppress_guards"})
 _READS_WEIGHTS = {"get_attr", "state_dict", "inputs_to_parameters", "constants"}
+# Nearly every pattern is a chain of the ops that a pass mentions, or has one of them twice.
+STRUCTURES = ("chain", "siblings")
 _MOST_NUMBERS = 40
 _FP8, _INT8 = re.compile("fp8|float8|scaled_mm"), re.compile(r"\bint8\b|_int_mm")
 # Edge's own ops, and variants of an op that no row traces to by name.
@@ -160,6 +162,8 @@ def options_for(passes: list[Pass], dictionary: Dictionary, contract: Contract, 
 def promising_at(stage: Stage, options: Options, dictionary: Dictionary) -> list[str]:
     """The themes to try until the pass has fired, each as often as it should come."""
     promising = promising_themes(options, dictionary)
+    if options.favoured:
+        promising = promising * (4 if len(options.favoured) > 3 and len(promising) < 4 else 1) + list(STRUCTURES)
     promising += engine_themes(options) * (1 + len(promising))
     if stage.holds_weights:
         promising += list(LAYER_THEMES)[:3] if options.layers else []

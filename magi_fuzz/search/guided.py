@@ -25,7 +25,7 @@ from magi_fuzz.generators.variation import grow, vary
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program
 from magi_fuzz.search import themes
-from magi_fuzz.search.aim import aimed, options_for, promising_at, reads_traced_sizes
+from magi_fuzz.search.aim import STRUCTURES, aimed, options_for, promising_at, reads_traced_sizes
 from magi_fuzz.search.examples import load_examples
 from magi_fuzz.search.neighbourhoods import Neighbourhoods
 from magi_fuzz.search.orders import SearchOrder
@@ -143,6 +143,8 @@ class GuidedSource(Source):
                 options = replace(options, max_ops=6)
         else:
             options = replace(options, **self._stage.direct_options)
+        if inner in STRUCTURES and not self.has_fired:  # many passes leave alone a graph that has a write anywhere
+            options = replace(options, min_ops=2, max_ops=4, spare_ops=4)
         if inner in PRODUCTION | LAYER_THEMES | ENGINE_THEMES or inner == PATTERN:
             options = replace(options, min_ops=1, max_ops=4, spare_ops=40 if inner == PATTERN else 20)
         if order.for_compiler and self._backend.generator_options and choices.chance(TUNING.backend_options_share):
@@ -242,7 +244,7 @@ class GuidedSource(Source):
         is_given = program is not None
         if not is_given and self._to_watch and self.number % 4 == 0:
             return Candidate(self._case(order, self._to_watch.popleft()), watch=self._sweeps.comparisons)
-        if not is_given and self._sweeps and choices.chance(TUNING.sweep_share):
+        if not is_given:
             program = self._sweeps.next()
         has_more_values = (program is not None and not is_given) or choices.chance(TUNING.more_values_share)
         is_varied = not (program or (order.for_compiler and choices.chance(TUNING.compiled_fresh_share)))

@@ -32,7 +32,7 @@ class _CountingSet(set[int]):
         self.counts[feature] += 1
 
 
-def _only_leaves(body: list[ast.stmt]) -> bool:
+def only_leaves(body: list[ast.stmt]) -> bool:
     """A guard that never turns a node away is no obstacle."""
     match body:
         case [*_, ast.Continue() | ast.Break() | ast.Raise() | ast.Pass()] if all(map(_is_remark, body[:-1])):
@@ -79,17 +79,17 @@ class _File:
     def _obstacles_at(self, node: ast.AST, following: list[ast.stmt]) -> Iterator[tuple[ast.expr, str]]:
         match node:
             case ast.If(test, body) | ast.While(test, body) if self._ran([test]) and not self._ran(body):
-                if not _only_leaves(body):
+                if not only_leaves(body):
                     yield self._deciding(test, _NEVER)
             case ast.If(test, body, otherwise) if self._ran([test]):
                 beyond = otherwise or following
-                if beyond and not self._ran(beyond) and not _only_leaves(beyond):
+                if beyond and not self._ran(beyond) and not only_leaves(beyond):
                     yield self._deciding(test, _ALWAYS)
             case ast.For(iter=items, body=body) if self._ran([items]) and not self._ran(body):
                 if not isinstance(items, ast.ListComp):  # which has a condition of its own
                     yield items, _EMPTY
             case ast.Match(subject, cases) if self._ran([subject]):
-                if not any(self._ran(case.body) for case in cases if not _only_leaves(case.body)):
+                if not any(self._ran(case.body) for case in cases if not only_leaves(case.body)):
                     yield subject, _UNMATCHED
             case ast.Return(ast.BoolOp(ast.And(), values) as test) if self._ran(values) and not self._ran(values[-1:]):
                 yield self._deciding(test, _NEVER)

@@ -28,6 +28,9 @@ from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.domains import domain_of
 from magi_fuzz.domains.files.loading import file_spec, import_file
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, classified
+from magi_fuzz.guards.conditions import Switchboard
+from magi_fuzz.guards.records import Attack, Forcing, Survey
+from magi_fuzz.guards.search import GuardSearch
 from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.program import placement
 from magi_fuzz.reduce.explainer import Explainer
@@ -62,6 +65,8 @@ class Service:
     def __init__(self, root: Path, announce: Watch = unwatched, tell: Callable[[Pending], None] | None = None) -> None:
         self._root, self._announce, self._tell = root, announce, tell
         self._schedulers: dict[tuple[TargetName, str], Scheduler] = {}
+        self._guard_searches: dict[tuple[TargetName, str], GuardSearch] = {}
+        self._switchboard = Switchboard()
 
     def _judge(self, timeout: float, device: str) -> Judge:
         devices.select(device)
@@ -105,6 +110,18 @@ class Service:
         if key not in self._schedulers:
             self._schedulers[key] = Scheduler(order, self._root, self._tell_best)
         return self._schedulers[key].run(order, judge)
+
+    def _guard_search(self, order: SearchOrder, judge: Judge) -> GuardSearch:
+        if (key := (order.target, order.seed)) not in self._guard_searches:
+            self._guard_searches[key] = GuardSearch(order, judge, self._switchboard, self._tell_best)
+        return self._guard_searches[key]
+
+    def survey(self, order: SearchOrder) -> Survey:
+        return self._guard_search(order, judge := self._judge(order.timeout, order.device)).survey(order, judge)
+
+    def attack(self, order: SearchOrder, forcing: Forcing) -> Attack:
+        judge = self._judge(order.timeout, order.device)
+        return self._guard_search(order, judge).attack(order, forcing, judge)
 
     def screen(self, cases: Sequence[Case], timeout: float) -> list[Verdict]:
         return self._judge_for(cases[0], timeout).subject(cases[0].target).screen(cases)

@@ -4,29 +4,38 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
-from magi_fuzz.domains.factors import Tier
-from magi_fuzz.domains.tensor_programs.neighbours import factors
+from magi_fuzz.domains.factors import Neighbour, Tier
+from magi_fuzz.domains.tensor_programs.neighbours import arguments, factors, inputs
 from magi_fuzz.domains.tensor_programs.steps import Results, part_of
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.resizing import with_other_sizes
-from magi_fuzz.generators.variation.sweep import squared, swept
+from magi_fuzz.generators.variation.sweep import enlarged, squared, swept
 from magi_fuzz.program.data import Program
 from magi_fuzz.search.aim import plain_name_of
 from magi_fuzz.search.seeds import shorter
 from magi_fuzz.search.sweeps.comparisons import ComparisonWatch, granting
-from magi_fuzz.search.sweeps.surroundings import surroundings
+from magi_fuzz.search.sweeps.surroundings import SURROUNDINGS
 from magi_fuzz.stages.stage import Stage
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.mentions import Use
-from magi_fuzz.trial.verdict import Verdict
+from magi_fuzz.trial.verdict import Outcome, Verdict
 from magi_fuzz.tuning import TUNING
 
 # A longer program is cut down to the calls that are swept, although the pass may then no longer fire.
 _SHORT = 6
-_TRIMMING_TRIES = 60
+_TRIMMING_TRIES = 40
+# What a walk changes, with its weight.
+_WALKED = {
+    arguments.arguments: 8,
+    inputs.shapes: 3,
+    inputs.layouts: 2,
+    inputs.dtypes: 2,
+    inputs.single_shapes: 2,
+    arguments.ops: 1,
+}
 
 
 def _rewritten(verdict: Verdict) -> set[str]:
@@ -45,6 +54,7 @@ class Sweeps:
         self._matched = set(map(plain_name_of, dictionary.ops[Use.MATCHED]))
         self._firings = self._trimmed = 0
         self._open: deque[Iterator[Program]] = deque()
+        self._later: deque[Iterator[Program]] = deque()
         # Each op that has been swept, with the matched ops that fed it; and the ops of each short program that has.
         self._calls_done: set[tuple[str, ...]] = set()
         self._programs_done: set[tuple[str, ...]] = set()
@@ -53,9 +63,6 @@ class Sweeps:
         self._latest: Program | None = None
         self._verdicts: dict[int, Verdict | None] = {}
         self.comparisons = ComparisonWatch(dictionary)
-
-    def __bool__(self) -> bool:
-        return bool(self._open)
 
     def _first_fitting(self, ways: Iterable[Iterable[Program]], old: Program) -> Iterator[Program]:
         seen = {repr(old)}
@@ -78,7 +85,7 @@ class Sweeps:
         is_plain = len(program.calls) == 1 and not (program.dynamic or any(step.blocks for step in program.steps))
         is_news = has_new_code or self._firings == 1 or not rewritten <= self._ops_rewritten
         has_room = len(self._programs_done) < TUNING.most_sweeps and self._trimmed < TUNING.most_trimmed_for_sweeps
-        if is_plain and is_news and has_room and verdict.failure is None and len(self._verdicts) < 2:
+        if is_plain and is_news and has_room and verdict.failure is None and len(self._open) < 3:
             wanted = min(rewritten - self._ops_rewritten, default=None)
             self._ops_rewritten |= {wanted} if wanted else set()
             self._trimmed += 1
@@ -105,44 +112,75 @@ class Sweeps:
                 if len(steps) > _SHORT:
                     part = part_of(spelled, Results(spelled), [*feeders, at])
                     positions = list(range(len(part.steps)))[::-1]
-                self._open.append(filter(self._fits, itertools.chain([part], swept(self._choices, part, positions))))
+                changed = filter(self._fits, itertools.chain([part], swept(self._choices, part, positions)))
+                self._open.append(self._then_later(changed))
+                self._later.append(self._walk(part))
+
+    def _then_later(self, programs: Iterator[Program]) -> Iterator[Program]:
+        yield from itertools.islice(programs, TUNING.first_changes)
+        self._later.append(itertools.islice(programs, TUNING.later_changes))
 
     def _sweep_program(self, program: Program, wanted: str | None) -> Iterator[Program]:
         """First it is made as short as it can be while the pass still rewrites the wanted op."""
         tries, start = 0, None
         while program is not start:
             for candidate in filter(self._fits, itertools.islice(shorter(start := program), _TRIMMING_TRIES - tries)):
-                tries, self._verdicts[id(candidate)] = tries + 1, None
-                yield candidate
-                verdict = self._verdicts.pop(id(candidate))
+                tries, verdict = tries + 1, (yield from self._tried(candidate))
                 if verdict and verdict.fired and (wanted is None or wanted in _rewritten(verdict)):
                     program, ops = candidate, _rewritten(verdict)
                     self._ops_rewritten |= ops if len(candidate.steps) <= _SHORT else set()
                     break
         if (key := tuple(step.name for step in program.steps)) not in self._programs_done:
             self._programs_done.add(key)
-            yield from itertools.islice(self._first_fitting(self._changes(program), program), TUNING.longest_sweep)
+            self._later.append(self._walk(program))
+            yield from self._then_later(self._first_fitting(self._changes(program), program))
 
-    def _changes(self, program: Program) -> Iterator[Sequence[Program] | Iterator[Program]]:
-        """For each, the ways to make it. With all sizes equal, many a wrong axis still fits."""
+    def _ways(self, neighbour: Neighbour) -> Iterator[Program]:
+        """With all sizes equal, many a wrong axis still fits."""
+        yield from neighbour.programs
+        yield from (other for each in neighbour.programs for other in squared(self._choices, each))
 
-        def also_squared(programs: Iterable[Program]) -> Iterator[Program]:
-            yield from (programs := list(programs))
-            yield from (other for each in programs for other in squared(self._choices, each))
-
+    def _changes(self, program: Program) -> Iterator[Iterable[Program]]:
+        """For each, the ways to make it. Every factor gets a first other value before any gets a second."""
         if self._stage.builds_symbols:
             yield [with_other_sizes(self._choices, program)]
         found = [each for each in factors(program) if each.value or each.tier is not Tier.STRUCTURE]
-        neighbours = [[also_squared(other.programs) for other in each.neighbours] for each in found]
-        around = [([each] for each in group) for group in surroundings(program)]
+        neighbours = [[self._ways(other) for other in each.neighbours] for each in found]
+        around = [([each] for each in group(program)) for group in SURROUNDINGS]
         yield from _in_turns([*neighbours, *around, *around])
 
+    def _some_change(self, program: Program) -> Iterable[Program]:
+        choices = self._choices
+        if choices.chance(0.35):
+            return choices.shuffled(list(itertools.islice(choices.pick(SURROUNDINGS)(program), 40)))[:3]
+        found = list(choices.weighted(list(_WALKED), list(_WALKED.values()))(program))
+        others = [each for each in choices.pick(found).neighbours if not each.may_mask] if found else []
+        return (way for other in choices.shuffled(others)[:3] for way in other.programs)
+
+    def _walk(self, start: Program) -> Iterator[Program]:
+        """Changes pile up for as long as the pass still fires, since many faults take two at once."""
+        program = start
+        for number in range(1, TUNING.longest_walk):
+            program = (
+                start if number % TUNING.changes_piled == 0 or len(program.steps) > len(start.steps) + 3 else program
+            )
+            for changed in self._first_fitting([self._some_change(program)], program):
+                verdict = yield from self._tried(changed)
+                program = changed if verdict and verdict.fired and verdict.outcome is Outcome.PASSED else program
+
+    def _tried(self, program: Program) -> Generator[Program, None, Verdict | None]:
+        self._verdicts[id(program)] = None
+        yield program
+        return self._verdicts.pop(id(program), None)
+
     def next(self) -> Program | None:
-        """The open sweeps take turns."""
-        while self._open:
-            if program := next(self._open[0], None):
-                self._open.rotate(-1)
+        """Each sweep gets most cases while it is new, and the open ones take turns."""
+        is_new = bool(self._open) and self._choices.chance(TUNING.sweep_share)
+        sweeps = self._open if is_new else self._later if self._choices.chance(TUNING.later_sweep_share) else deque()
+        while sweeps:
+            sweep = sweeps.popleft()
+            if program := next(sweep, None):
+                sweeps.append(sweep)
                 self._latest = program
                 return program
-            self._open.popleft()
         return None

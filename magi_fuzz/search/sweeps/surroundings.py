@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
+from typing import Any
 
 from magi_fuzz.domains.tensor_programs.neighbours.arguments import parameters_of
-from magi_fuzz.domains.tensor_programs.neighbours.inputs import retyped
-from magi_fuzz.domains.tensor_programs.steps import with_step
+from magi_fuzz.domains.tensor_programs.neighbours.inputs import reshaped, retyped
+from magi_fuzz.domains.tensor_programs.steps import with_input, with_step
 from magi_fuzz.generators.table import ROW_OF
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DIFFERENTIABLE
-from magi_fuzz.program.inputs import TensorInput
+from magi_fuzz.program.inputs import Fill, TensorInput
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.steps import Constant, Ref, Step
 
@@ -28,8 +29,8 @@ def _uses(program: Program) -> Iterator[Program]:
     for name in (name for step in program.steps for name in step.defines):
         outputs = tuple(each for each in program.outputs if each != name)
         for op, arguments in (("operator.add", (1,)), ("Tensor.unsqueeze", (0,))):
-            used = _inserted(program, end, Step(op, (Ref(name), *arguments), {}, "again"))
-            yield replace(used, outputs=(*outputs, "again"))
+            used = _inserted(program, end, Step(op, (Ref(name), *arguments), {}, f"again{end}"))
+            yield replace(used, outputs=(*outputs, f"again{end}"))
         # Returned if it was not; and otherwise unused.
         yield replace(
             program, outputs=(*outputs, name) if name not in program.outputs else outputs or program.parameters[:1]
@@ -44,10 +45,20 @@ def _writes(program: Program) -> Iterator[Program]:
         yield from (_inserted(program, at, Step("Tensor.add_", (Ref(name), 1))) for name in names)
 
 
+def _with_gradients(program: Program) -> Program:
+    def changed(spec: Any) -> Any:
+        return (
+            replace(spec, requires_grad=True)
+            if getattr(spec, "dtype", "") in DIFFERENTIABLE and not spec.role
+            else spec
+        )
+
+    return replace(program, calls=({name: changed(spec) for name, spec in program.calls[0].items()},))
+
+
 def _inputs(program: Program) -> Iterator[Program]:
     specs = {name: spec for name, spec in program.calls[0].items() if isinstance(spec, TensorInput)}
-    floats = {name: replace(spec, requires_grad=True) for name, spec in specs.items() if spec.dtype in DIFFERENTIABLE}
-    yield replace(program, calls=({**program.calls[0], **floats},))
+    yield _with_gradients(program)
     for name, spec in specs.items() if len(specs) > 1 else ():
         yield from (retyped(program, {name: spec}, dtype) for dtype in _MIXED_IN if dtype != spec.dtype)
     # One input stays wide while the rest of the program is narrow, as a residual does.
@@ -96,6 +107,43 @@ def _orders(program: Program) -> Iterator[Program]:
         yield replace(program, steps=(*program.steps[:at], *pair, *program.steps[at + 2 :]))
 
 
-def surroundings(program: Program) -> list[Iterator[Program]]:
-    """They may be invalid."""
-    return [each(program) for each in (_orders, _uses, _inputs, _writes, _spellings)]
+def _through(program: Program, at: int, name: str, op: str, *arguments: Any) -> Program:
+    """One step gets the result of an op on one of its operands."""
+    made = f"{name}_{len(program.steps)}_{at}"
+    changed = with_step(program, at, program.steps[at].substituted({name: Ref(made)}))
+    return _inserted(replace(changed, calls=program.calls), at, Step(op, (Ref(name), *arguments), {}, made))
+
+
+def _look_alikes(program: Program) -> Iterator[Program]:
+    """A value is easily taken for a copy of it, and one piece of a tensor for another."""
+    reads = [(at, name) for at, step in enumerate(program.steps) for name in dict.fromkeys(step.reads)]
+    for name, spec in program.calls[0].items():
+        users = [at for at, each in reads if each == name]
+        if len(users) > 1 and isinstance(spec, TensorInput):
+            pieces = reshaped(program, {name: (2, *spec.shape)})
+            for at in reversed(users):
+                pieces = _through(pieces, at, name, "operator.getitem", int(at == users[-1]))
+            yield pieces
+    for op in ("Tensor.detach", "Tensor.clone", "Tensor.t", "Tensor.contiguous"):
+        for base in (_with_gradients(program), program):
+            yield from (_through(base, at, name, op) for at, name in reversed(reads) if name in program.parameters)
+
+
+def _optional_tensors(program: Program) -> Iterator[Program]:
+    """Such as a bias, of each size that an input has."""
+    sizes = dict.fromkeys((spec.dtype, size) for spec in program.tensor_inputs for size in spec.shape)
+    for at, step in reversed(list(enumerate(program.steps))):
+        parameters = {} if step.is_layer else parameters_of(step)
+        for position, (name, (_, kind)) in enumerate(parameters.items()):
+            is_absent = name not in step.kwargs and step.args[position : position + 1] in ((), (None,))
+            for dtype, size in (
+                sizes if is_absent and (kind == "Optional[Tensor]" or name in ("bias", "weight")) else ()
+            ):
+                grown, fresh = with_input(program, TensorInput(dtype, (size,), Fill(size, 1, 2, 9)))
+                args = (*step.args[:position], Ref(fresh), *step.args[position + 1 :])
+                yield from [with_step(grown, at, replace(step, args=args))] if position <= len(step.args) else []
+                yield with_step(grown, at, replace(step, kwargs={**step.kwargs, name: Ref(fresh)}))
+
+
+# Their programs may be invalid.
+SURROUNDINGS = (_orders, _uses, _inputs, _look_alikes, _optional_tensors, _writes, _spellings)

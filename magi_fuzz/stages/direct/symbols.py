@@ -13,12 +13,14 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import LocalSource
 from torch._guards import TracingContext
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+from torch.utils._mode_utils import no_dispatch
 from torch.utils._sympy import functions
 
 from magi_fuzz.program.data import Program
+from magi_fuzz.program.defined import PlainDispatchMode, tensors_in
 from magi_fuzz.program.inputs import Shared
 from magi_fuzz.program.steps import RESTRUCTURING, leaves, map_leaves
 from magi_fuzz.program.tensors import materialise
@@ -46,6 +48,27 @@ def _expression(size: Any) -> Any:
     return size.node._expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
+class _QuickPointwise(PlainDispatchMode):
+    """Lays the result out as its one tensor operand is. torch would decompose the op, which takes ten times as long."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        tensors, kwargs = list(tensors_in(args)), kwargs or {}
+        is_plain = not kwargs and all(isinstance(each, FakeTensor | int | float) for each in args)
+        if not (is_plain and len(tensors) == 1 and _is_pointwise(op)) or (x := tensors[0])._is_view() or not x.dim():
+            return op(*args, **kwargs)
+        assert isinstance(x, FakeTensor)
+        with no_dispatch():
+            dtype = op(*[torch.ones(1, dtype=x.dtype) if each is x else each for each in args]).dtype
+            return FakeTensor(
+                x.fake_mode, torch.empty_strided(x.shape, x.stride(), dtype=dtype, device="meta"), x.fake_device
+            )
+
+
+@functools.cache
+def _is_pointwise(op: Any) -> bool:
+    return torch.Tag.pointwise in op.tags and not op._schema.is_mutable and len(op._schema.returns) == 1
+
+
 class SymbolicInputs(Fakes):
     """The fake inputs of one program, under a ShapeEnv of their own. What is computed from them is fake already."""
 
@@ -55,6 +78,7 @@ class SymbolicInputs(Fakes):
             raise NeedsRealCapture
         self._shapes = ShapeEnv()
         self.mode = FakeTensorMode(shape_env=self._shapes, allow_non_fake_inputs=True)
+        self.mode.cache_enabled = False  # it would be filled, at a fifth of the cost, and never used again
         self.context = TracingContext(self.mode)
         reals = dict(zip(program.parameters, materialise(program.calls[0], device), strict=True))
         self.tensors = {name: self._fake(name, reals[name], program.dynamic) for name in inputs_by_first_use(program)}
@@ -76,7 +100,7 @@ class SymbolicInputs(Fakes):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with self.mode, enable_python_dispatcher(), self._shapes.ignore_fresh_unbacked_symbols():
+        with self.mode, enable_python_dispatcher(), self._shapes.ignore_fresh_unbacked_symbols(), _QuickPointwise():
             yield
 
     def _values(self, tensors: Sequence[torch.Tensor]) -> dict[Any, int]:

@@ -8,7 +8,7 @@ from magi_fuzz.domains.factors import Factor
 from magi_fuzz.domains.tensor_programs.neighbours import arguments, inputs, structure
 from magi_fuzz.program.data import Program
 
-_FINDERS = (
+FINDERS = (
     structure.symbolic_sizes,
     inputs.gradients,
     inputs.sharing,
@@ -31,5 +31,5 @@ _FINDERS = (
 
 
 def factors(program: Program) -> Iterator[Factor]:
-    for finder in _FINDERS:
+    for finder in FINDERS:
         yield from finder(program)

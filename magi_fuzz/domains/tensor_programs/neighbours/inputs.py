@@ -54,7 +54,7 @@ def _laid_out(spec: TensorInput, shape: Shape, strides: Shape, offset: int = 0) 
     return replace(spec, data=tuple(islice(cycle(spec.data or (DTYPE_INFO[spec.dtype].kind(1),)), spec.reach)))
 
 
-def _reshaped(program: Program, shapes: Mapping[str, Shape]) -> Program:
+def reshaped(program: Program, shapes: Mapping[str, Shape]) -> Program:
     def change(name: str, spec: TensorInput) -> TensorInput:
         shape, extra = shapes[name], len(shapes[name]) - len(spec.shape)
         order = sorted(range(len(spec.shape)), key=lambda dim: -spec.effective_strides[dim])
@@ -72,7 +72,7 @@ def _shape_neighbour(program: Program, shapes: Mapping[str, Shape], sizes: Mappi
     """`sizes` may also have to change in the literals."""
     specs, shown = _specs(program), _given(program) or _specs(program)
     is_small = all(math.prod(shape) <= _MOST_ELEMENTS for shape in shapes.values())
-    changed = [_reshaped(program, shapes)] if is_small else []
+    changed = [reshaped(program, shapes)] if is_small else []
     changed += [each.with_literals(sizes) for each in changed if sizes]
     # With fewer elements, there are fewer ways to be wrong.
     may_mask = any(math.prod(shape) < specs[name].numel for name, shape in shapes.items())
@@ -161,7 +161,7 @@ def broadcasts(program: Program) -> Iterator[Factor]:
                     ways += [{large: shapes[small]}] if large in given and reads.count(large) == 1 else []
                     statement = f"{op_of(step)} broadcasts {described(program, small)} to a larger shape"
                     yield fact(
-                        "broadcast", Tier.SHAPE, statement, [_reshaped(program, each) for each in ways], refines="shape"
+                        "broadcast", Tier.SHAPE, statement, [reshaped(program, each) for each in ways], refines="shape"
                     )
 
 

@@ -1,0 +1,1 @@
+"""Which of a pass's conditions the search can show to be needed, by forcing each off in turn."""
