@@ -79,7 +79,7 @@ def measure(spec: str, stage: str, cases: int, sample: int) -> None:
             plain_loop(sampled[turn::_ROUNDS])
             ours, theirs = ours + middle - start, theirs + time.perf_counter() - middle
         memory = peak_megabytes(worker.pid)
-    lane, loop = tally.cases / ours, len(sampled) / theirs
+    lane, loop = (tally.cases - tally.unbuilt) / ours, len(sampled) / theirs
     print(
         f"{stage:7} {statistics.mean(len(program.all_steps) for program in programs):.1f} ops, "
         f"{tally.fired / tally.cases:.0%} fired | pass lane {lane:.0f}/s | plain loop {loop:.1f}/s | "
@@ -89,7 +89,7 @@ def measure(spec: str, stage: str, cases: int, sample: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pass", dest="spec", default="remove-item")
+    parser.add_argument("--pass", dest="spec", default=f"{Path(__file__).resolve().with_name('light_pass.py')}:run")
     parser.add_argument("--cases", type=int, default=4000)
     parser.add_argument("--sample", type=int, default=200, help="how many of the programs the plain loop compiles")
     arguments = parser.parse_args()

@@ -28,6 +28,7 @@ class Tuning:
     later_changes: int = 250
     sweep_share: float = 0.65
     later_sweep_share: float = 0.4
+    captured_symbolic_sweeps: int = 3
     longest_walk: int = 500
     changes_piled: int = 12
     # New seeds are run once more, to see what the pass compares. Most comparisons are not about the program's numbers.

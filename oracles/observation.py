@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from magi_fuzz.program.tensors import has_spare_storage, whole_storage
 
 # Given an output and its position, it gives the gradient that the backward pass starts from.
 Cotangent = Callable[[torch.Tensor, int], torch.Tensor]
+_MOST_REMEMBERED = 256
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,21 @@ def cotangent(output: torch.Tensor, position: int) -> torch.Tensor:
     values = torch.tensor([2, -3, 0.5, 4, 1.5, -2, 3, 6, -0.5, 2.5, 5, -1.5, 3.5])
     digit_sums = sum(torch.arange(output.numel()) // 13**place for place in range(7))
     return values[(digit_sums + 5 * position) % 13].to(output).reshape(output.shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def _made(make: Cotangent, shape: torch.Size, dtype: torch.dtype, position: int) -> torch.Tensor:
+    return make(torch.empty(shape, dtype=dtype), position)
+
+
+def remembering(make: Cotangent) -> Cotangent:
+    """Making a small one costs more than the backward pass that it starts."""
+
+    def made(output: torch.Tensor, position: int) -> torch.Tensor:
+        is_small = type(output) is torch.Tensor and output.is_cpu and output.numel() <= _MOST_REMEMBERED
+        return _made(make, output.shape, output.dtype, position).clone() if is_small else make(output, position)
+
+    return made
 
 
 def cotangents(outputs: Sequence[Any], wanted: Sequence[bool], make: Cotangent) -> list[torch.Tensor]:

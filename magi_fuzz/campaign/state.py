@@ -18,6 +18,7 @@ from magi_fuzz.targets.reached import Reached
 from magi_fuzz.trial.tally import Tally
 from magi_fuzz.trial.verdict import Case, TargetName
 from magi_fuzz.workers.gpu_memory import measure_room
+from magi_fuzz.workers.messages import SLOW_LIBRARIES
 from magi_fuzz.workers.worker import Host, Worker
 
 # A failure met near the end may overrun the budget by this much to be confirmed.
@@ -53,12 +54,15 @@ class Campaign:
 
     def prepare(self, host: Host) -> tuple[Worker, Worker]:
         """Raises UsageError for whatever keeps the run from starting. Gives the first slot's workers."""
+        packages = {spec.partition(".")[0] for spec in self.settings.specs}
+        host.libraries = tuple(name for name in SLOW_LIBRARIES if name.partition(".")[0] in packages)
         with contextlib.ExitStack() as on_error:
             searcher = on_error.enter_context(self.worker(host, EAGER))
             settings = replace(self.settings, device=host.device(self.settings.device))
             if (usable := searcher.jobs().candidates(settings)) != ["cpu"]:
                 self.room = measure_room(usable, searcher, self.progress.notes)
             plan = searcher.plan(settings, list(self.room) or usable)
+            host.libraries = plan.libraries
             searcher.setup = replace(searcher.setup, device=plan.devices[0])
             while True:
                 compiler = on_error.enter_context(self.worker(host, plan.backend, plan.devices[0]))

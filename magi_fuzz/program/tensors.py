@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -41,6 +42,9 @@ def _filled(data: Fill, dtype: torch.dtype) -> torch.Tensor:
     return flat
 
 
+_small = functools.lru_cache(maxsize=256)(_filled)
+
+
 def _weight(data: Fill, dtype: torch.dtype) -> torch.Tensor:
     if (flat := _weights.pop((data, dtype), None)) is None:
         flat = _filled(data, dtype)
@@ -57,7 +61,8 @@ def storage_of(spec: TensorInput, earlier: dict[str, torch.Tensor], device: str 
         owner = earlier[spec.data.name]
         return owner if owner.dtype == dtype else owner.view(dtype)
     if isinstance(spec.data, Fill):
-        flat = (_weight if spec.role and spec.data.count > _MOST_KEPT_IN_LARGE_CALL else _filled)(spec.data, dtype)
+        is_small = spec.data.count <= _MOST_KEPT_IN_LARGE_CALL
+        flat = _small(spec.data, dtype).clone() if is_small else (_weight if spec.role else _filled)(spec.data, dtype)
     else:
         flat = torch.tensor(spec.data, dtype=dtype)
     return flat if device == "cpu" else flat.to(device)

@@ -19,7 +19,7 @@ from magi_fuzz.stages.stage import DirectGraphs, Stage
 class Aten(Stage):
     name = "aten"
     direct_options: ClassVar[Mapping[str, Any]] = {"item_dtypes": INTEGERS}
-    capture_every, cost = 400, 4
+    capture_every, cost = 800, 4
     compiles_afresh = builds_symbols = True
 
     def build(self, program: Program, device: str) -> DirectGraphs:

@@ -16,7 +16,7 @@ class Dynamo(Stage):
     name = "dynamo"
     meta_key = META_KEY
     direct_options: ClassVar[Mapping[str, Any]] = {"item_dtypes": NUMBERS}
-    capture_every, cost = 160, 4
+    capture_every, cost = 400, 4
     builds_symbols = True
 
     def build(self, program: Program, device: str) -> DirectGraphs:

@@ -135,7 +135,7 @@ class Export(HoldsWeights):
 
 
 class CoreAten(Export):
-    name = "core-aten"
+    name, capture_every = "core-aten", 400
     # Its decompositions choose other layouts than eager.
     follows_eager = False
 
@@ -146,7 +146,7 @@ class CoreAten(Export):
 class Edge(CoreAten):
     """Through the user's own ExecuTorch, whose runtime has neither views nor strides."""
 
-    name, capture_every, cost = "edge", 300, 15
+    name, capture_every, cost = "edge", 800, 15
     is_imitated = True
     generator_options: ClassVar[Mapping[str, Any]] = {"strided_inputs": False}
     is_compiled, unobserved = False, ("alias", "stride")
@@ -191,7 +191,7 @@ class Unlifted(Export):
 class Frozen(Export):
     """As Inductor's freezing has it: decomposed, with the weights, and what they alone decide, as constants."""
 
-    name = "frozen"
+    name, capture_every = "frozen", 600
     has_program = follows_eager = False
     unobserved = ("stride",)
 

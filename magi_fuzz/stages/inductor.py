@@ -26,7 +26,7 @@ class InductorStage(Stage):
     meta_key: str = "val"
     is_lowered: bool = True
     hooks_gradients: bool = True
-    capture_every: int = 250
+    capture_every: int = 400
     cost: int = 12
     in_inductor = is_imitated = builds_symbols = True
 

@@ -80,6 +80,10 @@ class Pass:
     def has_range(self) -> bool:
         return hasattr(self.function, "is_applicable_for_range")
 
+    @functools.cached_property
+    def _needs_range(self) -> bool:
+        return self.has_range or _takes_range(self.target.context)
+
     def applies_to(self, tokens: int) -> bool:
         """To a graph that is compiled for just this many."""
         if not self.has_range or self.is_made_for_each:
@@ -103,7 +107,7 @@ class Pass:
         self.put_first()
         try:
             # First, so that the guards which keep the graph to its range are not dropped.
-            tokens = self._range_of(module) if self.has_range or _takes_range(target.context) else None
+            tokens = self._range_of(module) if self._needs_range else None
             with _context(target, tokens), _guards_dropped() if target.drops_guards else contextlib.nullcontext():
                 function = self._made_for(module)
                 result: GraphModule = calling.call_pass(
@@ -180,7 +184,7 @@ def _takes_range(context: Callable[..., Any]) -> bool:
 
 
 def _context(target: Target, tokens: Any = None) -> Any:
-    if _takes_range(target.context):
+    if target.context is not contextlib.nullcontext and _takes_range(target.context):
         return target.context(compile_range=tokens or compile_range(1, WIDEST))
     return target.context()
 

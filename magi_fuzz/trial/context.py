@@ -22,7 +22,7 @@ from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, full_dis
 from magi_fuzz.oracles import references, structure
 from magi_fuzz.oracles.behaviour import Comparison, differences
 from magi_fuzz.oracles.difference import Difference, Undecided
-from magi_fuzz.oracles.observation import Cotangent, Observation, cotangent, observe, ramp_cotangent
+from magi_fuzz.oracles.observation import Cotangent, Observation, cotangent, observe, ramp_cotangent, remembering
 from magi_fuzz.program import placement
 from magi_fuzz.program.defined import UndefinedBehaviour
 from magi_fuzz.stages.pipeline import Compiler, causes
@@ -151,7 +151,7 @@ class Context:
 
     @property
     def cotangent(self) -> Cotangent:
-        return ramp_cotangent if self.case.ramp_cotangents else cotangent
+        return remembering(ramp_cotangent if self.case.ramp_cotangents else cotangent)
 
     def observe(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Observation:
         return observe(function, arguments, self.cotangent)

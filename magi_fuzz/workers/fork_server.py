@@ -67,14 +67,20 @@ def start_server(hash_seed: int) -> _Server:
 class Forked:
     """A process that runs `service.serve`, in a group of its own, which ends when this process does."""
 
-    def __init__(self, hash_seed: int, environment: dict[str, str], arguments: tuple[Path, Path, str]) -> None:
+    def __init__(
+        self,
+        hash_seed: int,
+        environment: dict[str, str],
+        arguments: tuple[Path, Path, str],
+        libraries: tuple[str, ...] = (),
+    ) -> None:
         ours, theirs = socket.socketpair()
         # The server writes the pid to the first, and later the exit code. The second only ever closes.
         (self.sentinel, status), (lifeline, self._lifeline) = os.pipe(), os.pipe()
         self.connection = Connection(ours.detach())
         self._exit_code: int | None = None
         environment = os.environ | environment | {"PYTHONHASHSEED": str(hash_seed)}
-        request = pickle.dumps((os.getcwd(), sys.path, environment, arguments))
+        request = pickle.dumps((os.getcwd(), sys.path, environment, arguments, libraries))
         with _lock:
             self._server = start_server(hash_seed)
             self._server.children += 1

@@ -84,7 +84,9 @@ class LocalWorker(Worker):
         environment = {name: str(folder) for name, folder in caches.items()}
         if self.setup.device == NO_DEVICE:
             environment["CUDA_VISIBLE_DEVICES"] = ""
-        process = Forked(self.setup.hash_seed, environment, (self._folder, self.host.root, self.setup.device))
+        process = Forked(
+            self.setup.hash_seed, environment, (self._folder, self.host.root, self.setup.device), self.host.libraries
+        )
         self.host.running.add(self)
         self._born, self._warm_bytes = time.monotonic(), 0
         return process

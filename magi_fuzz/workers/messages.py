@@ -15,6 +15,8 @@ Request = tuple[str, tuple[Any, ...]]
 NO_DEVICE = "none"
 # A worker's last words begin so when its device no longer answers.
 POISONED = "The device is unusable: "
+# They hold no pass that is under test, and take seconds to import.
+SLOW_LIBRARIES = ("executorch.exir.dialects.edge._ops",)
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Plan:
     has_sets: bool = False
     # The targets whose graphs never go on to a backend.
     uncompiled: tuple[TargetName, ...] = ()
+    # Those of SLOW_LIBRARIES that loading the targets imported.
+    libraries: tuple[str, ...] = ()
 
     def shuffles(self, target: TargetName) -> bool:
         """Whether each case gets this target's passes in an order of its own."""

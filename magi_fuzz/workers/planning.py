@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import platform
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -27,7 +28,7 @@ from magi_fuzz.targets.dictionary import read_dictionary
 from magi_fuzz.targets.loading import functions_of, load_pass
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.verdict import TargetName
-from magi_fuzz.workers.messages import Plan
+from magi_fuzz.workers.messages import SLOW_LIBRARIES, Plan
 
 
 def _stage_names() -> list[str]:
@@ -145,4 +146,6 @@ def make_plan(settings: Settings, usable: Sequence[str], judge: Judge) -> Plan:
     read = read_dictionary(passes)
     plan = replace(plan, notes=tuple(dict.fromkeys(notes + read.notes)), has_sets=read.has_sets)
     uncompiled = tuple(target for target in plan.targets if not judge.subject(target).is_compiled(target))
-    return _fitted(replace(plan, uncompiled=uncompiled), settings)
+    return _fitted(
+        replace(plan, uncompiled=uncompiled, libraries=tuple(filter(sys.modules.get, SLOW_LIBRARIES))), settings
+    )

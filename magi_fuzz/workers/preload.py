@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import gc
+import importlib
 import os
 import pickle
 import select
@@ -24,12 +25,25 @@ _DEFAULTS = {"SYMPY_CACHE_SIZE": "20000"}
 _LARGEST_REQUEST = 1 << 20
 
 
+def _has_gpu() -> bool:
+    return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")))
+
+
 def _import_torch() -> None:
     import torch  # noqa: F401
 
     # Importing the compiler stack asks the driver about GPUs, and CUDA does not survive a fork once it has been asked.
-    if not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd"))):
+    if not _has_gpu():
         import magi_fuzz.workers.service  # noqa: F401
+
+
+def _import_libraries(request: bytes) -> None:
+    """Every finding takes two fresh workers, and each would import them again."""
+    names = [name for name in pickle.loads(request)[-1] if name not in sys.modules]
+    for name in () if _has_gpu() else names:
+        with contextlib.suppress(Exception):  # the worker will say what is wrong with it
+            importlib.import_module(name)
+        gc.freeze()
 
 
 def _load() -> None:
@@ -63,7 +77,7 @@ def _become_worker(request: bytes, connection: int, lifeline: int) -> None:
         return
     with contextlib.suppress(OSError):  # if the machine runs out of memory, a worker should go, and not the run
         Path("/proc/self/oom_score_adj").write_text("1000")
-    folder, sys.path[:], environment, arguments = pickle.loads(request)
+    folder, sys.path[:], environment, arguments, _ = pickle.loads(request)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(_DEFAULTS | environment | _ONE_THREAD)
@@ -99,6 +113,7 @@ def main() -> None:
         if not request:
             os._exit(0)
         connection, status, lifeline = files
+        _import_libraries(request)
         if not (pid := os.fork()):
             try:
                 signal.set_wakeup_fd(-1)

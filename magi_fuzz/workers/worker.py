@@ -82,6 +82,8 @@ class Host(Closing):
 
     # The longest that a search should go on before it reports.
     slice_seconds: float
+    # Those of SLOW_LIBRARIES that its workers will need.
+    libraries: tuple[str, ...] = ()
 
     def worker(self, backend: str = EAGER, give_up: Callable[[], bool] = lambda: False, **setup: Any) -> Worker:
         return self.new_worker(Setup(backend, **setup), give_up)

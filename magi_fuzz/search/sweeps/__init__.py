@@ -112,9 +112,13 @@ class Sweeps:
                 if len(steps) > _SHORT:
                     part = part_of(spelled, Results(spelled), [*feeders, at])
                     positions = list(range(len(part.steps)))[::-1]
-                changed = filter(self._fits, itertools.chain([part], swept(self._choices, part, positions)))
-                self._open.append(self._then_later(changed))
-                self._later.append(self._walk(part))
+                self._open.append(self._sweep_calls(part, positions))
+
+    def _sweep_calls(self, program: Program, positions: list[int]) -> Iterator[Program]:
+        verdict = (yield from self._tried(program)) if self._fits(program) else None
+        if verdict and verdict.fired and len(program.steps) == len(positions):
+            self._later.append(self._walk(program))
+        yield from self._then_later(filter(self._fits, swept(self._choices, program, positions)))
 
     def _then_later(self, programs: Iterator[Program]) -> Iterator[Program]:
         yield from itertools.islice(programs, TUNING.first_changes)
@@ -133,6 +137,7 @@ class Sweeps:
         if (key := tuple(step.name for step in program.steps)) not in self._programs_done:
             self._programs_done.add(key)
             self._later.append(self._walk(program))
+            self._sweep_schemas(program, self._matched or self._ops_rewritten)
             yield from self._then_later(self._first_fitting(self._changes(program), program))
 
     def _ways(self, neighbour: Neighbour) -> Iterator[Program]:
@@ -142,7 +147,7 @@ class Sweeps:
 
     def _changes(self, program: Program) -> Iterator[Iterable[Program]]:
         """For each, the ways to make it. Every factor gets a first other value before any gets a second."""
-        if self._stage.builds_symbols:
+        if self._stage.builds_symbols or len(self._programs_done) <= TUNING.captured_symbolic_sweeps:
             yield [with_other_sizes(self._choices, program)]
         found = [each for each in factors(program) if each.value or each.tier is not Tier.STRUCTURE]
         neighbours = [[self._ways(other) for other in each.neighbours] for each in found]
@@ -154,17 +159,21 @@ class Sweeps:
         if choices.chance(0.35):
             return choices.shuffled(list(itertools.islice(choices.pick(SURROUNDINGS)(program), 40)))[:3]
         found = list(choices.weighted(list(_WALKED), list(_WALKED.values()))(program))
-        others = [each for each in choices.pick(found).neighbours if not each.may_mask] if found else []
+        # An author forgets the arguments that are usually left at their defaults.
+        factor = choices.weighted(found, [1 if each.is_notable else 3 for each in found]) if found else None
+        others = [each for each in factor.neighbours if not each.may_mask] if factor else []
         return (way for other in choices.shuffled(others)[:3] for way in other.programs)
 
     def _walk(self, start: Program) -> Iterator[Program]:
         """Changes pile up for as long as the pass still fires, since many faults take two at once."""
         program = start
-        for number in range(1, TUNING.longest_walk):
-            program = (
-                start if number % TUNING.changes_piled == 0 or len(program.steps) > len(start.steps) + 3 else program
-            )
-            for changed in self._first_fitting([self._some_change(program)], program):
+        for number in range(TUNING.longest_walk):
+            is_over = number % TUNING.changes_piled == 0 or len(program.steps) > len(start.steps) + 3
+            program = start if is_over else program
+            # Larger inputs leave room for other bounds and steps.
+            is_enlarged = is_over and self._choices.chance(0.5)
+            ways = enlarged(self._choices, start) if is_enlarged else self._some_change(program)
+            for changed in self._first_fitting([ways], program):
                 verdict = yield from self._tried(changed)
                 program = changed if verdict and verdict.fired and verdict.outcome is Outcome.PASSED else program
 
