@@ -66,7 +66,7 @@ def folder_for(spec: str, results: Path) -> Path:
     return results / spec.replace(":", ".")
 
 
-def measure(spec: str, python: Path, options: argparse.Namespace) -> dict[str, Any]:
+def measure(spec: str, python: Path, options: argparse.Namespace, verb: str = "run") -> dict[str, Any]:
     folder = folder_for(spec, options.results)
     if not (folder / "summary.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -74,7 +74,7 @@ def measure(spec: str, python: Path, options: argparse.Namespace) -> dict[str, A
         (folder / "pyproject.toml").touch()
         shutil.copy(_HERE / "real" / "targets.py", folder)
         flags = f"--budget {options.seconds} --seed {options.seed} --workers 1 --backend eager --no-cache"
-        command = [python, "-m", "magi_fuzz", "run", "--pass", spec, *flags.split(), "--json", "summary.json"]
+        command = [python, "-m", "magi_fuzz", verb, "--pass", spec, *flags.split(), "--json", "summary.json"]
         with (folder / "output.txt").open("w") as output:
             subprocess.run(command, cwd=folder, stdout=output, stderr=subprocess.STDOUT)
     summary: dict[str, Any] = json.loads((folder / "summary.json").read_text())
@@ -91,18 +91,26 @@ def known_faults(spec: str, results: Path) -> dict[str, bool]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def listed_specs(words: str) -> list[str]:
+    listed = (_HERE / "real" / "passes.txt").read_text().split()
+    return [spec for spec in listed if any(word in spec for word in words.split(","))]
+
+
+def parser_for(description: str, results: Path) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--only", default="")
-    parser.add_argument("--results", type=Path, default=Path("real-results"))
+    parser.add_argument("--results", type=Path, default=results)
     parser.add_argument("--environment", type=Path, default=_HERE.parent / ".venv-real")
-    options = parser.parse_args()
+    return parser
+
+
+def main() -> None:
+    options = parser_for(__doc__, Path("real-results")).parse_args()
     python = environment(options.environment.absolute())
-    listed = (_HERE / "real" / "passes.txt").read_text().split()
-    specs = [spec for spec in listed if any(word in spec for word in options.only.split(","))]
+    specs = listed_specs(options.only)
     print("| Pass | Stage | Cases | Fired | Findings |\n| --- | --- | --- | --- | --- |")
     fired = 0
     with ThreadPoolExecutor(options.jobs) as pool:

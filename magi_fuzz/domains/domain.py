@@ -48,6 +48,8 @@ class Rules:
     # For explaining a fault: what can be varied, and the same program on other values.
     factors: Callable[[Any], Iterable[Factor]] = lambda program: ()
     revalued: Callable[[Any], Iterable[Valuation]] = lambda program: ()
+    # Programs that differ only in their values, as one that is rewritten once, if there can be such a one.
+    together: Callable[[Sequence[Any]], Any] = lambda programs: None
 
 
 class Runnable(Protocol):

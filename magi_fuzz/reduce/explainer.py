@@ -12,7 +12,7 @@ from typing import Any
 from magi_fuzz import assumptions
 from magi_fuzz.assumptions import ASSUMPTIONS
 from magi_fuzz.domains.factors import Factor, Neighbour, Tier
-from magi_fuzz.oracles.kinds import shows_alike
+from magi_fuzz.oracles.kinds import KINDS, shows_alike
 from magi_fuzz.reduce.bounds import Bounds
 from magi_fuzz.reduce.conditions import AND, Result, Trial, Varied, conditions_of, other_stops, telling_factors
 from magi_fuzz.trial.judge import Judge
@@ -22,6 +22,8 @@ from magi_fuzz.tuning import TUNING
 # On such programs almost any rewrite is right.
 _VACUOUS = frozenset({assumptions.NONEMPTY, assumptions.FINITE})
 _OF_VALUES = frozenset({assumptions.FINITE, assumptions.MODERATE})
+# The groups of kinds, in the order in which the oracles come to them.
+_ASKED = ("crash", "dtype", "value", "layout")
 _ABOUT_SHAPES = ("shape", "size=")
 _LONGEST_DIFFERENCE = 160
 
@@ -39,7 +41,9 @@ def _compared(failure: Failure, original: Failure) -> Result:
     if failure.is_excused and not original.is_excused:
         return Result.RIGHT
     is_alike = shows_alike(failure.kind, original.kind) and failure.is_excused == original.is_excused
-    return Result.WRONG if is_alike else Result.OTHERWISE
+    # Only the first difference is reported, so one that is looked for earlier may hide the original.
+    is_hidden = _ASKED.index(KINDS[failure.kind].group) < _ASKED.index(KINDS[original.kind].group)
+    return Result.WRONG if is_alike else Result.UNKNOWN if is_hidden or original.is_excused else Result.OTHERWISE
 
 
 def _in_turns(found: list[Varied]) -> Iterator[tuple[Varied, Neighbour]]:
@@ -119,8 +123,13 @@ class Explainer:
         if (program := self._first_usable(neighbour.programs)) is None:
             return None
         dear_left, result = self._dear_left, self._result(program)
-        valuations = self._valuations if dear_left == self._dear_left else self._valuations[:1]
-        for other in self._revalued(program, valuations) if result in (Result.RIGHT, Result.OTHERWISE) else ():
+        is_cheap = dear_left == self._dear_left and result is Result.RIGHT
+        valuations = self._valuations if is_cheap else self._valuations[:1]
+        others = list(self._revalued(program, valuations)) if result in (Result.RIGHT, Result.OTHERWISE) else []
+        if len(others) > 1 and (whole := self._rules.together(others)):
+            verdict = self._judge.direct(replace(self._case, program=whole), trace=False)
+            others = [] if verdict and verdict.outcome is Outcome.PASSED else others
+        for other in others:
             if (again := self._result(other)) is Result.WRONG:
                 return Trial(neighbour, other, again)
             result = again if again is Result.OTHERWISE else result

@@ -122,7 +122,7 @@ def aimed(options: Options, dictionary: Dictionary) -> Options:
 @functools.cache
 def _rows_in(theme: str) -> frozenset[str]:
     choices, options = SeededChoices(theme), Options(gradients=False)
-    builders = [Builder(choices, draw_style(choices, options), 20) for _ in range(8)]
+    builders = [Builder(choices, draw_style(choices, options), 20) for _ in range(24)]
     for builder in builders:
         attempt(builder, PRODUCTION[theme])
     return frozenset(ROW_OF[step.op].name for builder in builders for step in builder.steps if step.op in ROW_OF)
@@ -138,7 +138,11 @@ def promising_themes(options: Options, dictionary: Dictionary) -> list[str]:
     holders = {name: sum(name in _rows_in(theme) for theme in PRODUCTION) for name in sorted(rows)}
     scores = {theme: sum(1 / holders[name] for name in holders if name in _rows_in(theme)) for theme in PRODUCTION}
     scores = {theme: score for theme, score in scores.items() if options.favoured & _rows_in(theme)}
-    return named + [theme for theme, score in scores.items() if score >= 0.7 * max(scores.values())]
+    best = [theme for theme, score in scores.items() if score >= 0.7 * max(scores.values())]
+    # The ops of a decomposition can make one motif look the best, so each other op has the best motif that holds it.
+    lacking = sorted(options.favoured.difference(*map(_rows_in, best)))
+    holding = ([theme for theme in scores if name in _rows_in(theme)] for name in lacking)
+    return named + best + list(dict.fromkeys(max(each, key=scores.__getitem__) for each in holding if each))
 
 
 def reads_traced_sizes(dictionary: Dictionary) -> bool:

@@ -1,16 +1,26 @@
 """A graph built directly is the graph that torch.compile would hand to the pass."""
 
+import contextlib
+import operator
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
-from building import generated, parse
+from building import at_sizes, generated, parse
 
 from magi_fuzz.oracles.observation import cotangent, observe
+from magi_fuzz.program.ops import trust
 from magi_fuzz.program.snapshot import Snapshot
+from magi_fuzz.program.steps import Ref, Step
+from magi_fuzz.program.tensors import significant_strides
 from magi_fuzz.stages import STAGES
 from magi_fuzz.stages.pipeline import compile_function
 from magi_fuzz.stages.stage import NeedsRealCapture
+from magi_fuzz.trial.context import Context, TrialOptions
+from magi_fuzz.trial.pass_lane import plainly
+from magi_fuzz.trial.verdict import Case, TargetName
 
 
 def traced(program, backend):
@@ -100,3 +110,92 @@ def test_aten_graphs_are_functional_and_write_inputs_back_at_the_end():
     assert (
         [target for target in targets if target._schema.is_mutable] == [targets[-1]] == [torch.ops.aten.copy_.default]
     )
+
+
+def given_to_the_pass(name, program):
+    stage, graphs = STAGES[name], []
+
+    def keep(module):
+        graphs.append(Snapshot(module, stage.meta_key))
+        return module
+
+    context = Context(Case(program, TargetName(("remove-item",), name)), TrialOptions(Path.cwd()))
+    context.observe(context.traced(stage.rewriting(keep, plainly)), context.runnable.arguments(0))
+    return graphs
+
+
+def layouts(graph):
+    """Of each call that makes a tensor. An alias comes and goes with how a tensor was saved or made."""
+    return Counter(
+        (row.name, row.recorded.dtype, row.recorded.dim(), str(significant_strides(row.recorded)))
+        if is_static(row.recorded)
+        else (row.name, row.recorded.dtype, row.recorded.dim())
+        for row in graph.calls()
+        if torch.is_tensor(row.recorded) and row.name not in ("alias", "detach")
+    )
+
+
+def is_static(tensor):
+    return all(type(size) is int for size in (*tensor.shape, *tensor.stride()))
+
+
+SYMBOLS = {"gradients": False, "item_dtypes": (), "shared_inputs": False}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("pre-grad", {}),
+        ("joint", {}),
+        ("post-grad", {}),
+        ("joint", {"hunting": False, "dtypes": ("float32",), "writes": False}),
+        ("unlifted", {"modules": 0.6, "gradients": False}),
+        ("dynamo", {"dynamic": True, **SYMBOLS}),
+        ("aten", {"dynamic": True, **SYMBOLS}),
+        ("aten", {"theme": "data-dependent-size", "spare_ops": 6, **SYMBOLS}),
+    ],
+)
+def test_an_imitated_graph_mostly_has_the_calls_and_strides_of_the_real_one(name, options):
+    stage, alike = STAGES[name], []
+    for program in generated(10, f"imitated/{name}", **{"max_ops": 5, **stage.direct_options, **options}):
+        with contextlib.suppress(NeedsRealCapture):
+            direct = [Snapshot(module, stage.meta_key) for module in stage.build(program, "cpu").modules]
+            sides = (sum(map(layouts, graphs), Counter()) for graphs in (direct, given_to_the_pass(name, program)))
+            alike.append(operator.eq(*sides))
+    assert sum(alike) >= max(0.7 * len(alike), 5)
+
+
+@pytest.mark.parametrize("name", ["joint", "post-grad"])
+def test_inductor_s_direct_graphs_give_eager_s_gradients(name):
+    x = torch.tensor([[0.5, -1.0], [2.0, 3.0]], requires_grad=True)
+    program = parse("return F.gelu(x @ y).softmax(-1), x.sum(0)", x=x, y=x.detach().t())
+    graphs = STAGES[name].build(program, "cpu")
+    actual = graphs.run(graphs.modules, program.example_inputs(), cotangent)
+    expected = observe(program.function(), program.example_inputs())
+    assert agree(actual, expected)
+    assert actual.gradients[0].allclose(expected.gradients[0], atol=1e-5)
+
+
+def test_a_symbolic_graph_serves_only_the_calls_that_its_guards_accept():
+    graphs = STAGES["aten"].build(at_sizes("return x.view(-1, 2) + 1", 4, 6), "cpu")
+    assert graphs.accepts([torch.ones(8)])
+    assert not graphs.accepts([torch.ones(7)])
+    assert graphs.run(graphs.modules, [torch.ones(8)], cotangent).outputs[0].shape == (4, 2)
+
+
+@pytest.mark.parametrize("v2", [False, True])
+def test_a_custom_op_that_writes_is_wrapped_as_aot_autograd_wraps_it(v2):
+    @torch.library.custom_op(f"fidelity::scale{int(v2)}", mutates_args=["out"])
+    def scale(out: torch.Tensor, x: torch.Tensor, by: float) -> None:
+        out.copy_(x * by)
+
+    trust([f"fidelity::scale{int(v2)}"])
+    program = parse("a = x + 1; return a.relu()", x=[1.0, 2.0])
+    call = Step(f"torch.ops.fidelity.scale{int(v2)}.default", (Ref("v0"), Ref("x"), 2.0))
+    program = replace(program, steps=(program.steps[0], call, program.steps[1]))
+    with torch._inductor.config.patch(enable_auto_functionalized_v2=v2):
+        direct, (real,) = (
+            Snapshot(STAGES["aten"].build(program, "cpu").modules[0], "val"),
+            captured(STAGES["aten"], program),
+        )
+    assert direct.form() == real.form()

@@ -7,7 +7,7 @@ from magi_fuzz.domains.domain import Rules
 from magi_fuzz.domains.tensor_programs import arguments, blocks, cutting, inputs, state, steps
 from magi_fuzz.domains.tensor_programs.calls import Reduction, across_calls, drop_calls
 from magi_fuzz.domains.tensor_programs.neighbours import factors
-from magi_fuzz.domains.tensor_programs.neighbours.values import revalued
+from magi_fuzz.domains.tensor_programs.neighbours.values import revalued, together
 from magi_fuzz.domains.tensor_programs.order import complexity
 from magi_fuzz.program.checked import check_defined, keeps_to
 from magi_fuzz.program.data import Program
@@ -82,4 +82,5 @@ RULES = Rules(
     custom_call_ranks,
     factors,
     revalued,
+    together,
 )

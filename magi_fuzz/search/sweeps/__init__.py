@@ -17,7 +17,7 @@ from magi_fuzz.program.data import Program
 from magi_fuzz.search.aim import plain_name_of
 from magi_fuzz.search.seeds import shorter
 from magi_fuzz.search.sweeps.comparisons import ComparisonWatch, granting
-from magi_fuzz.search.sweeps.surroundings import SURROUNDINGS
+from magi_fuzz.search.sweeps.surroundings import SURROUNDINGS, with_sizes_asked
 from magi_fuzz.stages.stage import Stage
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.mentions import Use
@@ -149,6 +149,9 @@ class Sweeps:
         """For each, the ways to make it. Every factor gets a first other value before any gets a second."""
         if self._stage.builds_symbols or len(self._programs_done) <= TUNING.captured_symbolic_sweeps:
             yield [with_other_sizes(self._choices, program)]
+            yield from (
+                [with_other_sizes(self._choices, each)] for each in filter(self._fits, with_sizes_asked(program))
+            )
         found = [each for each in factors(program) if each.value or each.tier is not Tier.STRUCTURE]
         neighbours = [[self._ways(other) for other in each.neighbours] for each in found]
         around = [([each] for each in group(program)) for group in SURROUNDINGS]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
@@ -143,6 +144,28 @@ def _optional_tensors(program: Program) -> Iterator[Program]:
                 args = (*step.args[:position], Ref(fresh), *step.args[position + 1 :])
                 yield from [with_step(grown, at, replace(step, args=args))] if position <= len(step.args) else []
                 yield with_step(grown, at, replace(step, kwargs={**step.kwargs, name: Ref(fresh)}))
+
+
+def with_sizes_asked(program: Program) -> Iterator[Program]:
+    """full((2, 3), v)  ->  full(like.size(), v), and the like for other ops that take a shape, such as `view`"""
+    for at, step in enumerate(program.steps):
+        for position, name in zip(range(len(step.args)), {} if step.is_layer else parameters_of(step), strict=False):
+            given = step.args[position]
+            if (
+                name in ("size", "shape")
+                and isinstance(given, list | tuple)
+                and all(type(n) is int and n > 0 for n in given)
+            ):
+                shape = tuple(max(size, 2) if step.is_factory else size for size in given) or (2,)
+                grown, like = with_input(program, TensorInput("float32", shape, Fill(math.prod(shape), 1, 2, 9)))
+                asked = replace(step, args=(*step.args[:position], Ref(f"{like}_size"), *step.args[position + 1 :]))
+                steps = (
+                    *program.steps[:at],
+                    Step("Tensor.size", (Ref(like),), {}, f"{like}_size"),
+                    asked,
+                    *program.steps[at + 1 :],
+                )
+                yield replace(grown, steps=steps)
 
 
 # Their programs may be invalid.

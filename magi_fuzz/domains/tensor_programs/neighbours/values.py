@@ -80,3 +80,10 @@ def with_other_floats(program: Program, choices: Choices) -> Program | None:
         for at, (key, spec) in enumerate(old.items())
     }
     return replace(program, calls=(call,)) if any(call[key] is not old[key] for key in old) else None
+
+
+def together(programs: Sequence[Program]) -> Program | None:
+    """A graph may hold its weights, and so cannot be given others."""
+    first = programs[0]
+    is_plain = not (first.state or first.dynamic or len(first.calls) > 1)
+    return replace(first, calls=tuple(each.calls[0] for each in programs)) if is_plain else None
