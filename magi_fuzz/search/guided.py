@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import deque
 from collections.abc import Iterator, Set
 from dataclasses import replace
 from pathlib import Path
@@ -84,8 +83,7 @@ class GuidedSource(Source):
         self._neighbourhoods = Neighbourhoods(list(filter(is_large, self._given)), self._examples.append)
         self._seeds, self._waited = Seeds(self.choices), 0
         self._sweeps = Sweeps(self.choices, stage, dictionary, self._still_fits)
-        self._to_watch: deque[Program] = deque()
-        self._watched, self._twin = 0, functools.partial(type(self), order, passes, dictionary, root)
+        self._twin = functools.partial(type(self), order, passes, dictionary, root)
         # Programs to try as they are, before any other.
         self._waiting: Iterator[Program] = iter([*self._examples, *filter(self._still_fits, order.remembered)])
 
@@ -242,8 +240,8 @@ class GuidedSource(Source):
         if program is None and (program := self._next_part()):
             may_capture = True
         is_given = program is not None
-        if not is_given and self._to_watch and self.number % 4 == 0:
-            return Candidate(self._case(order, self._to_watch.popleft()), watch=self._sweeps.comparisons)
+        if not is_given and self._sweeps.to_watch and self.number % 4 == 0:
+            return Candidate(self._case(order, self._sweeps.to_watch.popleft()), watch=self._sweeps.comparisons)
         if not is_given:
             program = self._sweeps.next()
         has_more_values = (program is not None and not is_given) or choices.chance(TUNING.more_values_share)
@@ -280,9 +278,8 @@ class GuidedSource(Source):
             return
         has_new_code = not reached <= self._seeds.reached
         self._sweeps.note(candidate.case.program, verdict, has_new_code)
-        if has_new_code and not candidate.is_captured and self._watched < TUNING.most_comparison_runs:
-            self._to_watch.append(candidate.case.program)
-            self._watched += 1
+        if has_new_code and not candidate.is_captured:
+            self._sweeps.watch(candidate.case.program)
         # Variations of a failing program would mostly fail in the same way.
         if verdict.failure is not None:
             return

@@ -66,7 +66,7 @@ def test_with_an_example_the_unaided_cases_still_come(judge, tmp_path):
 
 
 def test_an_instrumented_function_does_what_it_did_until_a_guard_is_forced(tmp_path):
-    source = "def run(graph):\n    if not (graph and (n := len(graph)) > 1) or 'skip' in graph:\n        return\n    return n\n"
+    source = "def run(graph):\n if not (graph and (n := len(graph)) > 1) or 'skip' in graph:\n  return\n return n\n"
     (file := tmp_path / "switched.py").write_text(source)
     exec(compile(source, file, "exec"), scope := {})
     run, board = scope["run"], Switchboard()

@@ -63,6 +63,13 @@ class Sweeps:
         self._latest: Program | None = None
         self._verdicts: dict[int, Verdict | None] = {}
         self.comparisons = ComparisonWatch(dictionary)
+        # Programs to run once more, under `comparisons`.
+        self.to_watch: deque[Program] = deque()
+        self._watched = 0
+
+    def watch(self, program: Program) -> None:
+        self._watched += 1
+        self.to_watch += [program] if self._watched <= TUNING.most_comparison_runs else []
 
     def _first_fitting(self, ways: Iterable[Iterable[Program]], old: Program) -> Iterator[Program]:
         seen = {repr(old)}
@@ -75,6 +82,8 @@ class Sweeps:
     def note(self, program: Program, verdict: Verdict, has_new_code: bool) -> None:
         if id(program) in self._verdicts:
             self._verdicts[id(program)] = verdict
+        if has_new_code and self._matched and not program.dynamic:
+            self._watch_calls(program)
         if not verdict.fired or program is self._latest:
             return
         self._firings += 1
@@ -96,6 +105,16 @@ class Sweeps:
         wishes, self.comparisons.wishes = self.comparisons.wishes, []
         ways = (each for wish in wishes for each in granting(self._choices, program, *wish))
         self._open.appendleft(itertools.islice(self._first_fitting(ways, program), TUNING.most_wishes_granted))
+
+    def _watch_calls(self, program: Program) -> None:
+        """Each matched call by itself. Its operands are then inputs, whose sizes and dtypes can be changed."""
+        if self._watched < TUNING.most_comparison_runs and (spelled := self._stage.in_aten(program)):
+            results = Results(spelled)
+            matched = {
+                step.op: at for at, step in enumerate(spelled.steps) if plain_name_of(step.name) in self._matched
+            }
+            for alone in filter(self._fits, (part_of(spelled, results, [at]) for at in list(matched.values())[:3])):
+                self.watch(alone)
 
     def _sweep_schemas(self, program: Program, ops: set[str]) -> None:
         if not ops or len(self._calls_done) >= TUNING.most_sweeps or not (spelled := self._stage.in_aten(program)):
@@ -136,6 +155,7 @@ class Sweeps:
                     break
         if (key := tuple(step.name for step in program.steps)) not in self._programs_done:
             self._programs_done.add(key)
+            self.watch(program)
             self._later.append(self._walk(program))
             self._sweep_schemas(program, self._matched or self._ops_rewritten)
             yield from self._then_later(self._first_fitting(self._changes(program), program))
