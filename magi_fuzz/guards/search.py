@@ -25,26 +25,22 @@ from magi_fuzz.tuning import TUNING
 # A forced pass may well loop for ever.
 _LONGEST_CALL, _LONGEST_SHRINK = 1.0, 3.0
 _RIGHT = (Outcome.PASSED, Outcome.IDLE)
+_Review = Callable[[Case, Verdict, bool], Verdict]
 
 
 class _Watched(Scheduler):
     """`review` gets each verdict while the switchboard still shows its case, and gives the one to go on with."""
 
-    def __init__(
-        self,
-        order: SearchOrder,
-        root: Path,
-        board: Switchboard,
-        review: Callable[[Case, Verdict], Verdict],
-        **rest: Any,
-    ) -> None:
+    def __init__(self, order: SearchOrder, root: Path, board: Switchboard, review: _Review, **rest: Any) -> None:
         super().__init__(order, root, **rest)
-        self._board, self._review = board, review
+        self._board, self._review, self.may_capture = board, review, True
 
     def _judged(self, candidate: Candidate, judge: Judge, captured: bool) -> Verdict:
+        if captured and not self.may_capture:
+            return Verdict(Outcome.UNBUILT)
         self._board.seen.clear()
         verdict = super()._judged(candidate, judge, captured)
-        return self._review(candidate.case, verdict)
+        return self._review(candidate.case, verdict, captured)
 
 
 class GuardSearch:
@@ -55,17 +51,20 @@ class GuardSearch:
         passes = [load_pass(spec, judge.root) for spec in order.target.passes]
         self._guards = instrument(judge.subject(order.target).hints(passes), board)
         self._survey = _Watched(order, judge.root, board, self._note, on_failure=on_failure)
-        self._attacks: dict[Forcing, Scheduler] = {}
+        self._attacks: dict[Forcing, _Watched] = {}
         self._reached: set[int] = set()
+        # An attack on one of these needs no captures, which would take most of its time.
+        self._met_directly: set[Forcing] = set()
         # The cases that each guard turned away, and that no attack has had yet. Those that fired are the nearer misses.
         self._turned_away: defaultdict[Forcing, list[tuple[bool, int, Case]]] = defaultdict(list)
         # They are small, and one often proves several guards.
         self._proofs: list[Case] = []
         self._is_right: dict[str, bool] = {}
 
-    def _note(self, case: Case, verdict: Verdict) -> Verdict:
+    def _note(self, case: Case, verdict: Verdict, captured: bool) -> Verdict:
         self._reached.update(number for number, _ in self._board.seen)
         for forcing in self._board.openings() if verdict.outcome in _RIGHT else ():
+            self._met_directly.update(() if captured else [forcing])
             kept = self._turned_away[forcing]
             kept.append((case.domain.has_symbols(case.program), (case.size or 0) - 2 * len(self._board.seen), case))
             if len(kept) > 2 * TUNING.seeds_for_a_guard:
@@ -111,7 +110,7 @@ class GuardSearch:
         self._proofs += [] if case in self._proofs else [case]
         return Suspect(case, failure)
 
-    def _counts_if_overruled(self, case: Case, verdict: Verdict) -> Verdict:
+    def _counts_if_overruled(self, case: Case, verdict: Verdict, captured: bool) -> Verdict:
         is_own = self._board.has_overruled and not (verdict.failure and verdict.failure.is_excused)
         return verdict if is_own or verdict.outcome in (Outcome.UNBUILT, Outcome.INVALID) else Verdict(Outcome.IDLE)
 
@@ -130,6 +129,7 @@ class GuardSearch:
                         return Attack(1, proof)
                 review, hints = self._counts_if_overruled, self._survey.hints
                 self._attacks[forcing] = _Watched(order, self._root, self._board, review, hints=hints)
+            self._attacks[forcing].may_capture = forcing not in self._met_directly
             result = self._attacks[forcing].run(order, judge)
             proof = self._confirmed(self._shrunk(result.suspect.case, judge), judge) if result.suspect else None
         if proof is not None:
