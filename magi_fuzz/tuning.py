@@ -132,8 +132,9 @@ class Tuning:
     pass_backoff: float = 1.25
     compiler_backoff: float = 2.0
 
-    # `magi-fuzz guards`: the share of turns for the pass as it is, and how many of its cases an attack starts from.
-    survey_share: float = 0.4
+    # `magi-fuzz guards`: the time for forced guards, once the pass as it is has had some turns. An attack starts from
+    # a few of the cases that the guard turned away.
+    attack_time_share: float = 0.6
     first_surveys: int = 8
     seeds_for_a_guard: int = 10
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from magi_fuzz.campaign.hash_seeds import HashSeedSchedule
 from magi_fuzz.campaign.slot import Slot
 from magi_fuzz.findings.proofs import GuardRecord, save_proof
 from magi_fuzz.guards.records import Attack, Forcing
@@ -15,6 +16,8 @@ from magi_fuzz.trial.verdict import Outcome, TargetName
 from magi_fuzz.tuning import TUNING
 from magi_fuzz.workers.messages import Pending
 from magi_fuzz.workers.worker import WorkerDied
+
+_ATTACKS_A_SURVEY = 4
 
 
 class GuardSlot(Slot):
@@ -33,8 +36,7 @@ class GuardSlot(Slot):
             openings = frozenset(each for each in survey.openings if each.guard in self._guards.records)
             for forcing in openings:
                 self._guards.records[forcing.guard].has_blocked = True
-        if self._active is self._searcher:
-            self._openings[order.target, self._searcher.life] = openings
+        self._openings[order.target, self._searcher.life] = openings
         return survey.search
 
     def _attack(self, order: SearchOrder, forcing: Forcing) -> Attack:
@@ -44,21 +46,27 @@ class GuardSlot(Slot):
             verdict = death.suspect and self._searcher.judge(death.suspect.case, order.timeout)
             return Attack(1, death.suspect if verdict and verdict.outcome in (Outcome.PASSED, Outcome.IDLE) else None)
 
+    def _hash_seeds(self) -> HashSeedSchedule | None:
+        return None
+
+    def _attack_is_due(self, target: TargetName) -> bool:
+        if self._settings.cases:  # by count, so that a seed always gives the same run
+            return self._attacks[target] < _ATTACKS_A_SURVEY * self._surveys[target]
+        due = TUNING.attack_time_share * (1 - self._share("triage"))
+        return self._surveys[target] > TUNING.first_surveys and self._share("attack") < due
+
     def turn(self, order: SearchOrder) -> None:
         target = order.target
         self._surveys[target] += 1
         super().turn(order)
-        due = (self._surveys[target] - TUNING.first_surveys) * (1 / TUNING.survey_share - 1)
-        # A counted run may have only a few turns.
-        due = max(due, 4 * self._surveys[target]) if self._settings.cases else due
-        while self._attacks[target] < due and self._active is self._searcher and not self._campaign.out_of_time():
+        while self._attack_is_due(target) and not self._campaign.out_of_time():
             self._attacks[target] += 1
             if (forcing := self._guards.least_tried(self._openings.get((target, self._searcher.life), ()))) is None:
-                continue
-            attack, record = (
-                self._attack(replace(order, for_compiler=False), forcing),
-                self._guards.records[forcing.guard],
-            )
+                return
+            with self._charged_to("attack"):
+                attack = self._attack(replace(order, for_compiler=False), forcing)
+            record = self._guards.records[forcing.guard]
+            record.is_tried = True
             record.cases_fired += attack.cases_fired
             if attack.proof is not None and record.proof is None:
                 record.proof = attack.proof

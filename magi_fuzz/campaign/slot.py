@@ -65,14 +65,18 @@ class Slot(Driver):
         schedule = None
         if self._number == 0:
             self._confirm_leftovers()
-            if any(target.blame == "pass" for target in self._plan.targets):
-                unit = "cases" if self._settings.cases else "seconds"
-                schedule = HashSeedSchedule(self._searcher, self._settings.seed, self._plan.has_sets, unit)
+            schedule = self._hash_seeds()
         while all(self._take_turn(target, self._searcher) for target in self._plan.targets):
             if schedule and (other := schedule.next(start := self._measure())):
                 self._under_other_seed(other)
                 schedule.ended(start, self._measure())
             self._renew_workers()
+
+    def _hash_seeds(self) -> HashSeedSchedule | None:
+        if not any(target.blame == "pass" for target in self._plan.targets):
+            return None
+        unit = "cases" if self._settings.cases else "seconds"
+        return HashSeedSchedule(self._searcher, self._settings.seed, self._plan.has_sets, unit)
 
     def _measure(self) -> float:
         return self._searched if self._settings.cases else time.monotonic() - self._started

@@ -54,7 +54,8 @@ class Campaign:
 
     def prepare(self, host: Host) -> tuple[Worker, Worker]:
         """Raises UsageError for whatever keeps the run from starting. Gives the first slot's workers."""
-        packages = {spec.partition(".")[0] for spec in self.settings.specs}
+        named = {spec.partition(".")[0] for spec in self.settings.specs}
+        packages = {name for name in named if not (self.settings.root / name).exists()}
         host.libraries = tuple(name for name in SLOW_LIBRARIES if name.partition(".")[0] in packages)
         with contextlib.ExitStack() as on_error:
             searcher = on_error.enter_context(self.worker(host, EAGER))

@@ -25,6 +25,8 @@ class GuardRecord:
     is_reached: bool = False
     # Whether it ever had the value that it would be forced from.
     has_blocked: bool = False
+    # Whether it has been forced at all.
+    is_tried: bool = False
     # With it forced: the cases on which that made a difference, and the pass fired.
     cases_fired: int = 0
     proof: Suspect | None = None

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from magi_fuzz.guards.conditions import Switchboard, instrument
 from magi_fuzz.guards.records import Attack, Forcing, Survey
@@ -16,6 +15,7 @@ from magi_fuzz.reduce.shrinker import OnBest, Shrinker
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.scheduler import Scheduler
 from magi_fuzz.search.source import Candidate
+from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import load_pass
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.subjects.subject import ShrinkJudge
@@ -25,22 +25,40 @@ from magi_fuzz.tuning import TUNING
 # A forced pass may well loop for ever.
 _LONGEST_CALL, _LONGEST_SHRINK = 1.0, 3.0
 _RIGHT = (Outcome.PASSED, Outcome.IDLE)
-_Review = Callable[[Case, Verdict, bool], Verdict]
+_Note = Callable[[Case, Verdict, bool], None]
 
 
-class _Watched(Scheduler):
-    """`review` gets each verdict while the switchboard still shows its case, and gives the one to go on with."""
+class _Survey(Scheduler):
+    """`note` gets each verdict, and whether it is of a capture, while the switchboard still shows its case."""
 
-    def __init__(self, order: SearchOrder, root: Path, board: Switchboard, review: _Review, **rest: Any) -> None:
-        super().__init__(order, root, **rest)
-        self._board, self._review, self.may_capture = board, review, True
+    def __init__(self, order: SearchOrder, root: Path, board: Switchboard, note: _Note, on_failure: OnBest) -> None:
+        super().__init__(order, root, on_failure)
+        self._board, self._note = board, note
+
+    def _judged(self, candidate: Candidate, judge: Judge, captured: bool) -> Verdict:
+        self._board.seen.clear()
+        verdict = super()._judged(candidate, judge, captured)
+        self._note(candidate.case, verdict, captured)
+        return verdict
+
+
+class _Attacker(Scheduler):
+    """To it, the pass is idle on a case unless the forced guard would have turned that case away."""
+
+    def __init__(self, order: SearchOrder, root: Path, board: Switchboard, hints: Dictionary) -> None:
+        super().__init__(order, root, hints=hints)
+        self._board, self.may_capture = board, True
+
+    def _checks_stability(self) -> bool:
+        return self._source.number % TUNING.stability_every == 0
 
     def _judged(self, candidate: Candidate, judge: Judge, captured: bool) -> Verdict:
         if captured and not self.may_capture:
             return Verdict(Outcome.UNBUILT)
         self._board.seen.clear()
         verdict = super()._judged(candidate, judge, captured)
-        return self._review(candidate.case, verdict, captured)
+        is_own = self._board.has_overruled and not (verdict.failure and verdict.failure.is_excused)
+        return verdict if is_own or verdict.outcome in (Outcome.UNBUILT, Outcome.INVALID) else Verdict(Outcome.IDLE)
 
 
 class GuardSearch:
@@ -50,8 +68,8 @@ class GuardSearch:
         self._root, self._board = judge.root, board
         passes = [load_pass(spec, judge.root) for spec in order.target.passes]
         self._guards = instrument(judge.subject(order.target).hints(passes), board)
-        self._survey = _Watched(order, judge.root, board, self._note, on_failure=on_failure)
-        self._attacks: dict[Forcing, _Watched] = {}
+        self._survey = _Survey(order, judge.root, board, self._note, on_failure)
+        self._attacks: dict[Forcing, _Attacker] = {}
         self._reached: set[int] = set()
         # An attack on one of these needs no captures, which would take most of its time.
         self._met_directly: set[Forcing] = set()
@@ -61,7 +79,7 @@ class GuardSearch:
         self._proofs: list[Case] = []
         self._is_right: dict[str, bool] = {}
 
-    def _note(self, case: Case, verdict: Verdict, captured: bool) -> Verdict:
+    def _note(self, case: Case, verdict: Verdict, captured: bool) -> None:
         self._reached.update(number for number, _ in self._board.seen)
         for forcing in self._board.openings() if verdict.outcome in _RIGHT else ():
             self._met_directly.update(() if captured else [forcing])
@@ -69,7 +87,6 @@ class GuardSearch:
             kept.append((case.domain.has_symbols(case.program), (case.size or 0) - 2 * len(self._board.seen), case))
             if len(kept) > 2 * TUNING.seeds_for_a_guard:
                 kept[:] = sorted(kept, key=lambda each: each[:2])[: TUNING.seeds_for_a_guard]
-        return verdict
 
     def survey(self, order: SearchOrder, judge: Judge) -> Survey:
         result, guards = self._survey.run(order, judge), self._board.guards
@@ -79,7 +96,9 @@ class GuardSearch:
         """A judge under which a case fails only if the pass as it is does not."""
 
         def run(case: Case) -> Verdict:
-            return (None if is_real else judge.direct(case)) or judge.real(case, check_stability=False)
+            if is_real:
+                return judge.real(case, check_stability=False)
+            return judge.direct(case) or Verdict(Outcome.UNBUILT)
 
         def judged(case: Case) -> Verdict:
             if (verdict := run(case)).failure is None or verdict.failure.is_excused:
@@ -94,7 +113,8 @@ class GuardSearch:
         return judged
 
     def _shrunk(self, case: Case, judge: Judge) -> Case | None:
-        quick, bounds, rules = self._needs_guard(judge, is_real=False), Bounds(case, judge), case.domain.rules
+        quick = self._needs_guard(judge, is_real=judge.direct(case) is None)
+        bounds, rules = Bounds(case, judge), case.domain.rules
 
         def screen(cases: Sequence[Case]) -> list[Verdict]:
             return [quick(each) if bounds.allow(each.program) else Verdict(Outcome.INVALID) for each in cases]
@@ -110,10 +130,6 @@ class GuardSearch:
         self._proofs += [] if case in self._proofs else [case]
         return Suspect(case, failure)
 
-    def _counts_if_overruled(self, case: Case, verdict: Verdict, captured: bool) -> Verdict:
-        is_own = self._board.has_overruled and not (verdict.failure and verdict.failure.is_excused)
-        return verdict if is_own or verdict.outcome in (Outcome.UNBUILT, Outcome.INVALID) else Verdict(Outcome.IDLE)
-
     def attack(self, order: SearchOrder, forcing: Forcing, judge: Judge) -> Attack:
         judge = replace(judge, timeout=min(judge.timeout, _LONGEST_CALL))
         kept = sorted(self._turned_away.get(forcing, ()), key=lambda each: each[:2])[: TUNING.seeds_for_a_guard]
@@ -124,11 +140,10 @@ class GuardSearch:
                 order = replace(order, offered=seeds)
             else:
                 quick = self._needs_guard(judge, is_real=False)
-                for case in (each for each in self._proofs if judge.direct(each) and quick(each).failure):
+                for case in (each for each in self._proofs if quick(each).failure):
                     if proof := self._confirmed(case, judge):
                         return Attack(1, proof)
-                review, hints = self._counts_if_overruled, self._survey.hints
-                self._attacks[forcing] = _Watched(order, self._root, self._board, review, hints=hints)
+                self._attacks[forcing] = _Attacker(order, self._root, self._board, self._survey.hints)
             self._attacks[forcing].may_capture = forcing not in self._met_directly
             result = self._attacks[forcing].run(order, judge)
             proof = self._confirmed(self._shrunk(result.suspect.case, judge), judge) if result.suspect else None

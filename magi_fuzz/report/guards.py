@@ -38,6 +38,7 @@ def as_json(progress: Progress) -> list[dict[str, Any]]:
             "text": guard.text,
             "result": record.result,
             "blocked": record.has_blocked,
+            "tried": record.is_tried,
             "cases": record.cases_fired,
             "kind": record.proof and record.proof.failure.kind,
             "title": record.proof and record.proof.failure.difference.title,
@@ -53,6 +54,8 @@ def _evidence(record: GuardRecord) -> str:
         return record.proof.failure.difference.title
     if not record.has_blocked:
         return "it never turned a case away" if record.is_reached else ""
+    if not record.is_tried:
+        return "the run ended before it was tried"
     if not record.cases_fired:
         return "without it, the pass still rewrote nothing that it had turned away"
     return f"without it, the pass rewrote {plural(record.cases_fired, 'case')} that it bears on, and none wrongly"

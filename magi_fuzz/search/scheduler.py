@@ -132,6 +132,9 @@ class Scheduler:
         affordable = (TUNING.affordable_features / (len(self._reached) + 1)) ** 2
         return max(TUNING.least_traced_share, min(0.2 if is_stale else 1, affordable))
 
+    def _checks_stability(self) -> bool:
+        return self._source.number % TUNING.stability_every == 1 or not self._source.has_fired
+
     def _direct(self, candidate: Candidate, judge: Judge, check_stability: bool) -> Verdict | None:
         """If it is its other values that fail, the candidate becomes the case that has them."""
         case, other = candidate.case, candidate.revalued
@@ -149,7 +152,7 @@ class Scheduler:
         """It leaves what the case reached in `_coverage.features`."""
         source, case = self._source, candidate.case
         traced = candidate.is_given or candidate.is_captured or source.choices.chance(self._traced_share())
-        check_stability = source.number % TUNING.stability_every == 1 or not source.has_fired
+        check_stability = self._checks_stability()
         self._coverage.features.clear()
         watched = replace(judge, coverage=candidate.watch or self._coverage) if traced or candidate.watch else judge
         verdict = watched.real(case, check_stability) if captured else self._direct(candidate, watched, check_stability)

@@ -31,7 +31,7 @@ class Plan:
     has_sets: bool = False
     # The targets whose graphs never go on to a backend.
     uncompiled: tuple[TargetName, ...] = ()
-    # Those of SLOW_LIBRARIES that loading the targets imported.
+    # Installed modules that loading the targets imported, and that each fresh worker would import again.
     libraries: tuple[str, ...] = ()
 
     def shuffles(self, target: TargetName) -> bool:

@@ -26,6 +26,7 @@ from magi_fuzz.stages import STAGES
 from magi_fuzz.stages.importing import NotImportable
 from magi_fuzz.targets.dictionary import read_dictionary
 from magi_fuzz.targets.loading import functions_of, load_pass
+from magi_fuzz.targets.ownership import library_of
 from magi_fuzz.trial.judge import Judge
 from magi_fuzz.trial.verdict import TargetName
 from magi_fuzz.workers.messages import SLOW_LIBRARIES, Plan
@@ -146,6 +147,10 @@ def make_plan(settings: Settings, usable: Sequence[str], judge: Judge) -> Plan:
     read = read_dictionary(passes)
     plan = replace(plan, notes=tuple(dict.fromkeys(notes + read.notes)), has_sets=read.has_sets)
     uncompiled = tuple(target for target in plan.targets if not judge.subject(target).is_compiled(target))
-    return _fitted(
-        replace(plan, uncompiled=uncompiled, libraries=tuple(filter(sys.modules.get, SLOW_LIBRARIES))), settings
-    )
+    return _fitted(replace(plan, uncompiled=uncompiled, libraries=_worth_preloading(settings)), settings)
+
+
+def _worth_preloading(settings: Settings) -> tuple[str, ...]:
+    """Only installed modules, since a fork server outlives a run and a project's own files are edited meanwhile."""
+    names = (*SLOW_LIBRARIES, *(spec.rpartition(":")[0] for spec in settings.specs))
+    return tuple(name for name in names if library_of(getattr(sys.modules.get(name), "__file__", None) or ""))

@@ -82,7 +82,7 @@ class Host(Closing):
 
     # The longest that a search should go on before it reports.
     slice_seconds: float
-    # Those of SLOW_LIBRARIES that its workers will need.
+    # Installed modules that its workers will need.
     libraries: tuple[str, ...] = ()
 
     def worker(self, backend: str = EAGER, give_up: Callable[[], bool] = lambda: False, **setup: Any) -> Worker:
