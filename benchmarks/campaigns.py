@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +25,16 @@ def campaign(seed: int, flags: Mapping[str, Any]) -> Progress:
     if progress.error is not None:
         raise progress.error
     return progress
+
+
+def start_up_seconds() -> float:
+    """What a run by the command spends on imports. Runs here share a fork server, which this starts, and do not."""
+    with LocalHost(Path.cwd()) as host, host.worker() as worker:
+        worker.jobs().devices("cpu")
+    start = time.monotonic()
+    subprocess.run([sys.executable, "-c", "import magi_fuzz.workers.preload as server; server._load()"], check=True)
+    subprocess.run([sys.executable, "-c", "import magi_fuzz.cli"], check=True)
+    return time.monotonic() - start
 
 
 def hunted_cases(count: int, seed: str, backend: str = "inductor") -> tuple[Case, ...]:

@@ -17,10 +17,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from campaigns import campaign
+from campaigns import campaign, start_up_seconds
 
 _HERE = Path(__file__).resolve().parent
 _ZOO = _HERE / "zoo"
+_SOON = 15
 _VARIANTS = ("no-dictionary", "no-coverage", "no-variation", "no-motifs", "no-budget-shift", "undirected", "nnsmith")
 
 
@@ -39,7 +40,8 @@ PARTS = {
     "examples": Part(seeds=(1, 2, 3), with_example=True),
     "sound": Part("sound", stops_at_first=False),
     "reports": Part(stops_at_first=False),
-    "later": Part("later/faulty"),
+    "later": Part("later/faulty", seeds=(1, 2, 3)),
+    "later-examples": Part("later/faulty", seeds=(1, 2, 3), with_example=True),
     **{name: Part(variant=name.replace("-", "_")) for name in _VARIANTS},
 }
 
@@ -64,7 +66,7 @@ def measure(run: Run) -> dict[str, Any]:
         spec = f"{_HERE / 'zoo_variants.py'}:{part.variant}.{run.name}"
     flags = {"pass": spec, "stage": index_of(part)[run.name]["stage"], "backend": "eager", "budget": run.seconds}
     flags |= {"max-findings": 1} if part.stops_at_first else {}
-    flags |= {"example": str(_ZOO / "example" / f"{run.name}.py")} if part.with_example else {}
+    flags |= {"example": str((_ZOO / part.folder).with_name("example") / f"{run.name}.py")} if part.with_example else {}
     progress = campaign(run.seed, flags)
     findings = [
         {
@@ -79,7 +81,7 @@ def measure(run: Run) -> dict[str, Any]:
     return {"run": asdict(run), "cases": progress.total.cases, "fired": progress.total.fired, "findings": findings}
 
 
-def summarise(name: str, results: list[dict[str, Any]]) -> None:
+def summarise(name: str, results: list[dict[str, Any]], start_up: float) -> None:
     part, index = PARTS[name], index_of(PARTS[name])
     for seed in sorted({result["run"]["seed"] for result in results}):
         runs = {result["run"]["name"]: result for result in results if result["run"]["seed"] == seed}
@@ -87,8 +89,9 @@ def summarise(name: str, results: list[dict[str, Any]]) -> None:
         line = f"{name:15} seed {seed}: {len(caught)} of {len(runs)} blamed"
         line += f", {sum(not result['fired'] for result in runs.values())} never fired"
         if caught:
-            times = [findings[0]["after"] for findings in caught.values()]
-            line += f"; first finding after a median {statistics.median(times):.1f} s, {sum(times):.0f} s in all"
+            times = [findings[0]["after"] + start_up for findings in caught.values()]
+            line += f"; first finding after a median {statistics.median(times):.1f} s, at most {max(times):.1f} s"
+            line += f", {sum(each <= _SOON for each in times)} within {_SOON} s ({start_up:.1f} s of each is start-up)"
         odd = caught if part.folder == "sound" else runs.keys() - caught.keys()
         print(line + f" ({', '.join(sorted(odd))})" * bool(odd))
         if name == "reports" and caught:
@@ -124,7 +127,8 @@ def main() -> None:
             names = [each for each in index_of(PARTS[name]) if not arguments.only or each in arguments.only.split(",")]
             seeds = PARTS[name].seeds[: arguments.seeds]
             runs = [Run(name, each, seed, arguments.seconds) for seed in seeds for each in names]
-            summarise(name, list(pool.map(result_of, runs)))
+            start_up = start_up_seconds()
+            summarise(name, list(pool.map(result_of, runs)), start_up)
 
 
 if __name__ == "__main__":
