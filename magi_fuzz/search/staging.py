@@ -120,6 +120,8 @@ def find_stage_of(specs: tuple[str, ...], device: str, examples: tuple[str, ...]
         trials.append(trial := _tried(_order(TargetName(specs, name), device, examples, judge), judge, True))
         if trial.fired and trial.crashed <= trial.survived:
             return name, "it changed a graph there"
+    if fired := [each.stage for each in trials if each.fired]:
+        return fired[0], "it changed a graph there, though it crashed on others"
     # Crashing on some graphs may be all that a faulty pass does when it fires.
     usable = sorted((each for each in trials if each.survived), key=lambda each: each.crashed > each.survived)
     if not usable:

@@ -36,6 +36,8 @@ def cases_of(judge, spec, count, **order):
         ("return (x + y).relu()", "x.relu() + y"),
         ("return (x + y).relu()", "v0.add_(1)"),
         ("return (x + y).relu()", "return v0.relu(), v0"),
+        ("return x.sin()", "return x.sin(), x.sin()"),
+        ("return x @ y", "return v0, v0 @ y"),
         ("return x.sin() + x.sin()", "x.detach().sin()"),
         ("x.fill_(1); x.zero_(); return y", "x[1]"),
     ],

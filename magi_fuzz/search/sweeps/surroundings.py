@@ -38,6 +38,16 @@ def _uses(program: Program) -> Iterator[Program]:
         )
 
 
+def _twins(program: Program) -> Iterator[Program]:
+    """Each step a second time, on the same operands or on its own result. Both results are returned."""
+    end = len(program.steps)
+    for step in program.steps:
+        if isinstance(step.result, str) and not step.mutates:
+            twin, outputs = replace(step, result=f"twin{end}"), (*program.outputs, step.result, f"twin{end}")
+            for each in (twin, *(twin.substituted({name: Ref(step.result)}) for name in dict.fromkeys(step.reads))):
+                yield replace(_inserted(program, end, each), outputs=tuple(dict.fromkeys(outputs)))
+
+
 def _writes(program: Program) -> Iterator[Program]:
     """To each value, after each step."""
     names = [name for name in program.parameters if name not in program.state]
@@ -169,4 +179,4 @@ def with_sizes_asked(program: Program) -> Iterator[Program]:
 
 
 # Their programs may be invalid.
-SURROUNDINGS = (_orders, _uses, _inputs, _look_alikes, _optional_tensors, _writes, _spellings)
+SURROUNDINGS = (_orders, _uses, _twins, _inputs, _look_alikes, _optional_tensors, _writes, _spellings)
