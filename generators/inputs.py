@@ -51,7 +51,7 @@ def _floats(draw: random.Random, dtype: Dtype, count: int, exact: bool) -> list[
     style = draw.random()
     if style < 0.12:
         odd = dtype.specials if style < 0.09 or exact else (dtype.highest, dtype.lowest, 1 / dtype.highest, 300.0, 1e4)
-        values = [draw.choice(odd) if draw.random() < 0.4 else value for value in values]
+        values = [float(draw.choice(odd)) if draw.random() < 0.4 else value for value in values]
     elif style < 0.25:
         values = [abs(value) or 1.0 for value in values]
     return values

@@ -18,6 +18,8 @@ pytest_plugins = ["pytester"]
 torch.set_num_threads(1)
 # Otherwise Inductor spends some 12 s probing the processor in each test that has a cache of its own.
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
+# Otherwise each repro script starts again under its hash seed, and imports torch twice.
+os.environ["PYTHONHASHSEED"] = "0"
 # Or the faults that the tests plant would show in the job's own summary.
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
 
