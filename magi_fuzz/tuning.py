@@ -28,7 +28,9 @@ class Tuning:
     later_changes: int = 250
     sweep_share: float = 0.65
     later_sweep_share: float = 0.4
+    # At the export stages these need a capture.
     captured_symbolic_sweeps: int = 3
+    captured_writes: int = 12
     longest_walk: int = 500
     changes_piled: int = 12
     # New seeds are run once more, to see what the pass compares. Most comparisons are not about the program's numbers.
@@ -57,6 +59,8 @@ class Tuning:
     captured_share_if_needed: float = 0.95
     # Direct graphs get this many cases to fire on before captures are preferred.
     direct_tries: int = 100
+    # What a pass waits for may be just what no direct graph can hold.
+    stuck_capture_every: int = 4
     # Size queries can only be captured, so after this many idle cases each such theme gets a few tries.
     size_tries_after: int = 20
     size_tries: int = 2

@@ -138,6 +138,18 @@ def _is_only_for_host(left: Tensor, right: Tensor, *_: Any, **__: Any) -> bool:
     return bool(right.shape[0] % 16 or right.shape[1] % 16 or not (left.is_contiguous() and right.t().is_contiguous()))
 
 
+def _has_other_channels(x: Tensor, *others: Any, **named: Any) -> bool:
+    return x.dim() < 2 or any(each.numel() != x.shape[1] for each in tensors_in((*others, *named.values())))
+
+
+def _attends_past_the_end(query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> bool:
+    return key.shape[:3] != value.shape[:3] or query.shape[:1] != key.shape[:1]
+
+
+_NORMS = "native_batch_norm native_batch_norm_legit native_batch_norm_legit_no_training"
+_NORMS += " native_batch_norm_legit_functional batch_norm_no_update batch_norm_with_update"
+# Only the functions in front of these kernels check sizes.
+_UNCHECKED = "sizes with which the kernel reads past the end of a tensor"
 _BAD_CAST, _BAD_DIVISION = "an out-of-range cast", "an integer division by zero, or one that overflows"
 _DUPLICATES = "duplicate indices in a scatter"
 for _ops, _reason, _when in (
@@ -147,6 +159,8 @@ for _ops, _reason, _when in (
     ("div", _BAD_DIVISION, lambda left, right, rounding_mode=None, **_: _integer_division(left, right, rounding_mode)),
     ("bitwise_left_shift bitwise_right_shift lshift rshift ilshift irshift", "an oversized shift", _oversized_shift),
     ("scaled_mm", "sizes or layouts that no GPU's _scaled_mm takes", _is_only_for_host),
+    (_NORMS, _UNCHECKED, _has_other_channels),
+    ("scaled_dot_product_flash_attention_for_cpu", _UNCHECKED, _attends_past_the_end),
     ("scatter", _DUPLICATES, _scatter_repeats),
     ("index_put index_put_impl", _DUPLICATES, _put_repeats),
     ("index_copy", _DUPLICATES, lambda self, dim, index, *_, **__: _repeats(index)),

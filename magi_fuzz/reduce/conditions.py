@@ -187,7 +187,8 @@ def conditions_of(
     needed = [each for each in needed if each.sureness[0] == needed[0].sureness[0]]
     if needed and needed[0].tier is Tier.STRUCTURE:
         needed = [each for each in needed if each.tier is not Tier.SHAPE]
-    sentences = list(dict.fromkeys(map(sentence_for, needed)))[:_MOST_CONDITIONS]
+    by_subject = {each.factor.subject: each for each in reversed(needed)}
+    sentences = [sentence_for(each) for each in needed if by_subject[each.factor.subject] is each][:_MOST_CONDITIONS]
     if _needs_special(values) or not sentences:
         sentences = _about_values(values, special, difference) + sentences
     sentences = sentences or _everywhere(found, masked)

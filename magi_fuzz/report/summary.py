@@ -162,12 +162,12 @@ def _print_findings(progress: Progress) -> None:
         say(f"\nListed apart. These fail the run only with --fail-on {','.join(flags)}.", "yellow")
     for finding in apart:
         _print_finding(finding, progress)
-    if apart and progress.index.failing():
-        say("\nThese fail the run.", "red")
     failing = in_order(finding for finding in met if finding.fails_run)
     for has_needs, group in groupby(failing, lambda each: bool(why.needs(each.suspect))):
         if has_needs:
-            say("\nThese need programs that the pass may not be meant for. They fail the run too.", "red")
+            say("\nThese need programs that the pass may not be meant for. They still fail the run.", "red")
+        elif apart:
+            say("\nThese fail the run.", "red")
         for finding in group:
             _print_finding(finding, progress)
     if acknowledged:

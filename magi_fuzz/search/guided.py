@@ -81,7 +81,7 @@ class GuidedSource(Source):
         self._examples = [each for each in self._given if not is_large(each)]
         self._has_model = len(self._examples) < len(self._given)
         self._neighbourhoods = Neighbourhoods(list(filter(is_large, self._given)), self._examples.append)
-        self._seeds, self._waited = Seeds(self.choices), 0
+        self._seeds, self._waited, self._writes_swept = Seeds(self.choices), 0, 0
         self._sweeps = Sweeps(self.choices, stage, dictionary, self._still_fits)
         self._twin = functools.partial(type(self), order, passes, dictionary, root)
         # Programs to try as they are, before any other.
@@ -242,8 +242,9 @@ class GuidedSource(Source):
         is_given = program is not None
         if not is_given and self._sweeps.to_watch and self.number % 4 == 0:
             return Candidate(self._case(order, self._sweeps.to_watch.popleft()), watch=self._sweeps.comparisons)
-        if not is_given:
-            program = self._sweeps.next()
+        if not is_given and (program := self._sweeps.next()) and program.mutates and self._stage.holds_weights:
+            self._writes_swept += 1
+            may_capture = self._writes_swept <= TUNING.captured_writes
         has_more_values = (program is not None and not is_given) or choices.chance(TUNING.more_values_share)
         is_varied = not (program or (order.for_compiler and choices.chance(TUNING.compiled_fresh_share)))
         if is_varied and (found := self._parent()):
@@ -256,7 +257,8 @@ class GuidedSource(Source):
         if program is None:
             parent, theme = None, self._choose_theme(order)
             program = self._fresh(order, theme, theme in themes.CAPTURED or self._always_captured)
-            may_capture = program.has_custom_ops
+            is_stuck = not self.has_fired and self.number > TUNING.themes_first and theme in self._promising
+            may_capture = program.has_custom_ops or (is_stuck and self.number % TUNING.stuck_capture_every == 0)
         program = self._in_range(program) if self._has_range and not is_given else program
         captured = self._always_captured or program.dynamic or theme in themes.CAPTURED
         may_be_direct = captured and self._builds_symbols(order)

@@ -23,6 +23,11 @@ INPUTS = {
         ("x[same] = x[:2] + 1", "x[distinct] = x[:2] + 1", "duplicate indices"),
         ("(x * 100).to(torch.int8)", "(x * 10).to(torch.int8)", "out-of-range cast"),
         ("n.copy_(x[:2] / 0)", "n.copy_(x[:2] / 2)", "out-of-range cast"),
+        (
+            "torch.native_batch_norm(x[None], None, None, x[:1], x, False, 0.1, 1e-5)[0]",
+            "torch.native_batch_norm(x[None], None, None, x, x, False, 0.1, 1e-5)[0]",
+            "past the end",
+        ),
         ("n // n", "x // 0", "division by zero"),
         ("n << 8", "n << 7", "oversized shift"),
         ("same[0].item() << 70", "same[0].item() << 7", "no graph can hold"),

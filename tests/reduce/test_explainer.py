@@ -5,6 +5,8 @@ import pytest
 import torch
 from building import parse
 
+from magi_fuzz import import_program
+from magi_fuzz.domains.tensor_programs.neighbours.arguments import arguments
 from magi_fuzz.reduce.explainer import Explainer
 from magi_fuzz.reduce.identity import signature
 from magi_fuzz.reduce.orders import ReduceOrder
@@ -81,6 +83,15 @@ def test_an_input_s_layout_is_not_needed_if_a_step_can_make_it(explained):
     failure = explained("drop_clones", "return x.contiguous() + 1", x=torch.ones(2, 2).t()).failure
     assert failure.explanation.conditions[0].startswith("Seen only when x is not contiguous.")
     assert failure.explanation.needs == ()
+
+
+def test_a_layer_is_changed_in_all_its_calls_and_told_from_another_of_its_class():
+    twice, other = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+    program = import_program(torch.nn.Sequential(twice, twice, other), torch.ones(2)).without_gradients()
+    biases = {each.subject: each for each in arguments(program) if each.name.startswith("bias")}
+    assert list(biases) == ["bias of the first Linear", "bias of the second Linear"]
+    (changed,) = biases["bias of the first Linear"].neighbours[0].programs
+    assert ["bias" in step.kwargs for step in changed.steps] == [False, False, True]
 
 
 def test_with_no_time_nothing_is_claimed(explained):

@@ -183,6 +183,11 @@ def test_a_symbolic_graph_serves_only_the_calls_that_its_guards_accept():
     assert graphs.run(graphs.modules, [torch.ones(8)], cotangent).outputs[0].shape == (4, 2)
 
 
+def test_no_graph_holds_a_fake_constant():
+    with pytest.raises(NeedsRealCapture):
+        STAGES["aten"].build(at_sizes("return x + 1, torch.tensor([0.5])[:1]", 4, 6), "cpu")
+
+
 @pytest.mark.parametrize("v2", [False, True])
 def test_a_custom_op_that_writes_is_wrapped_as_aot_autograd_wraps_it(v2):
     @torch.library.custom_op(f"fidelity::scale{int(v2)}", mutates_args=["out"])

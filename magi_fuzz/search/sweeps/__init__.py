@@ -26,7 +26,7 @@ from magi_fuzz.tuning import TUNING
 
 # A longer program is cut down to the calls that are swept, although the pass may then no longer fire.
 _SHORT = 6
-_TRIMMING_TRIES = 40
+_TRIMMING_TRIES, _OPEN_AT_ONCE = 40, 3
 # What a walk changes, with its weight.
 _WALKED = {
     arguments.arguments: 8,
@@ -53,6 +53,7 @@ class Sweeps:
         self._choices, self._stage, self._fits = choices, stage, fits
         self._matched = set(map(plain_name_of, dictionary.ops[Use.MATCHED]))
         self._firings = self._trimmed = 0
+        self._unopened: deque[Iterator[Program]] = deque()
         self._open: deque[Iterator[Program]] = deque()
         self._later: deque[Iterator[Program]] = deque()
         # Each op that has been swept, with the matched ops that fed it; and the ops of each short program that has.
@@ -94,11 +95,11 @@ class Sweeps:
         is_plain = len(program.calls) == 1 and not (program.dynamic or any(step.blocks for step in program.steps))
         is_news = has_new_code or self._firings == 1 or not rewritten <= self._ops_rewritten
         has_room = len(self._programs_done) < TUNING.most_sweeps and self._trimmed < TUNING.most_trimmed_for_sweeps
-        if is_plain and is_news and has_room and verdict.failure is None and len(self._open) < 3:
+        if is_plain and is_news and has_room and verdict.failure is None:
             wanted = min(rewritten - self._ops_rewritten, default=None)
             self._ops_rewritten |= {wanted} if wanted else set()
             self._trimmed += 1
-            self._open.append(self._sweep_program(program, wanted))
+            self._unopened.append(self._sweep_program(program, wanted))
 
     def note_comparisons(self, program: Program) -> None:
         """After a run under `comparisons`."""
@@ -145,6 +146,8 @@ class Sweeps:
 
     def _sweep_program(self, program: Program, wanted: str | None) -> Iterator[Program]:
         """First it is made as short as it can be while the pass still rewrites the wanted op."""
+        if len(self._programs_done) >= TUNING.most_sweeps:
+            return
         tries, start = 0, None
         while program is not start:
             for candidate in filter(self._fits, itertools.islice(shorter(start := program), _TRIMMING_TRIES - tries)):
@@ -207,6 +210,8 @@ class Sweeps:
 
     def next(self) -> Program | None:
         """Each sweep gets most cases while it is new, and the open ones take turns."""
+        if self._unopened and len(self._open) < _OPEN_AT_ONCE:
+            self._open.append(self._unopened.popleft())
         is_new = bool(self._open) and self._choices.chance(TUNING.sweep_share)
         sweeps = self._open if is_new else self._later if self._choices.chance(TUNING.later_sweep_share) else deque()
         while sweeps:

@@ -14,7 +14,7 @@ from magi_fuzz.domains.tensor_programs.steps import with_input, with_step
 from magi_fuzz.generators.table import ROW_OF
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DIFFERENTIABLE
-from magi_fuzz.program.inputs import Fill, TensorInput
+from magi_fuzz.program.inputs import BUFFER, Fill, TensorInput
 from magi_fuzz.program.ops import resolve
 from magi_fuzz.program.steps import Constant, Ref, Step
 
@@ -50,7 +50,7 @@ def _twins(program: Program) -> Iterator[Program]:
 
 def _writes(program: Program) -> Iterator[Program]:
     """To each value, after each step."""
-    names = [name for name in program.parameters if name not in program.state]
+    names = [name for name in program.parameters if name not in program.state or program.state[name].role == BUFFER]
     for at, step in enumerate(program.steps, 1):
         names += step.defines
         yield from (_inserted(program, at, Step("Tensor.add_", (Ref(name), 1))) for name in names)

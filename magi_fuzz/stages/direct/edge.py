@@ -75,7 +75,8 @@ class EdgeRecorder(ExportRecorder):
         return tensor
 
     def record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if op is aten.lift_fresh.default or op in _ASSERTIONS:
+        is_reserve = op is aten.empty.memory_format and args[0] == [0]  # a batch norm makes one, and never reads it
+        if op is aten.lift_fresh.default or op in _ASSERTIONS or is_reserve:
             return op(*args, **kwargs)
         if (edge_op := _in_edge(op := _copying(op))) is None:
             raise NeedsRealCapture

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.passes.shape_prop import TensorMetadata
 
@@ -152,6 +153,8 @@ def module_from(
         add(entry, "placeholder", name, (), {})
     for entry in body:
         if entry.op == "get_attr":
+            if isinstance(entry.value, FakeTensor):
+                raise NeedsRealCapture
             constants[name := f"_tensor_constant{len(constants)}"] = entry.value
             add(entry, entry.op, name, (), {})
         else:

@@ -28,6 +28,7 @@ _SOME_DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "
 _CLASSES = {"a float dtype": [f"torch.{n}" for n in FLOATS], "an integer dtype": [f"torch.{n}" for n in INTEGERS]}
 _SUBSCRIPTS = ("operator.getitem", "operator.setitem")
 _MOST_RELATIVES = 8
+_ORDINALS = ("first", "second", "third", "fourth")
 # name: its default, and its type in a schema
 Parameters = dict[str, tuple[Any, str]]
 
@@ -109,12 +110,23 @@ def _text(value: Any) -> str:
     return literal(list(value) if isinstance(value, tuple) else value)
 
 
-def _subject(step: Step, name: str) -> str:
-    return f"the number given to {op_of(step)}" if name in _OPERANDS else f"{name} of {op_of(step)}"
+def _is_same_layer(step: Step, other: Step) -> bool:
+    return step.is_layer and (step.op, step.kwargs) == (other.op, other.kwargs)
+
+
+def _callee(program: Program, at: int) -> str:
+    """With its place among those of the same name, if there are several."""
+    alike: list[Step] = []
+    for step in program.steps:
+        if op_of(step) == op_of(program.steps[at]) and not any(_is_same_layer(step, each) for each in alike):
+            alike.append(step)
+    place = next(n for n, step in enumerate(alike) if step is program.steps[at])
+    name = program.steps[at].name if program.steps[at].is_layer else op_of(program.steps[at])
+    return f"the {_ORDINALS[place]} {name}" if 1 < len(alike) <= len(_ORDINALS) else name
 
 
 def _literal_factor(
-    step: Step, name: str, value: Any, parameter: tuple[Any, str], given: Callable[[Any], Program]
+    step: Step, callee: str, name: str, value: Any, parameter: tuple[Any, str], given: Callable[[Any], Program]
 ) -> Factor:
     """`given` makes the program with another value there, or with none."""
     default, kind = parameter
@@ -127,11 +139,12 @@ def _literal_factor(
     neighbours = [replace(each, value=text) for text, each in found.items() if text != _text(value)]
     is_special = value is None or isinstance(value, bool) or value in ((), [])
     key = f"{name}={_text(value) if is_special else ''}"
-    return Factor(key, Tier.CALL, _subject(step, name), _text(value), neighbours, _CLASSES, is_notable=value != default)
+    subject = f"the number given to {callee}" if name in _OPERANDS else f"{name} of {callee}"
+    return Factor(key, Tier.CALL, subject, _text(value), neighbours, _CLASSES, is_notable=value != default)
 
 
 def _call_factors(program: Program, at: int) -> Iterator[Factor]:
-    step, parameters = program.steps[at], parameters_of(program.steps[at])
+    step, parameters, callee = program.steps[at], parameters_of(program.steps[at]), _callee(program, at)
     positional = [*parameters, *(f"argument {n}" for n in range(len(parameters), len(step.args)))][: len(step.args)]
     is_operator = step.op.startswith("operator.")
     absent = {n: default for n, (default, _) in parameters.items() if default is not _ABSENT and not is_operator}
@@ -145,7 +158,7 @@ def _call_factors(program: Program, at: int) -> Iterator[Factor]:
             kwargs = {key: each for key, each in {**step.kwargs, name: other}.items() if each is not _ABSENT}
             return with_step(program, at, replace(step, kwargs=kwargs))
 
-        parameter, subject = parameters.get(name, (_ABSENT, "")), f"{name} of {op_of(step)}"
+        parameter, subject = parameters.get(name, (_ABSENT, "")), f"{name} of {callee}"
         if isinstance(value, Ref) and (parameter[0] is None or parameter[1].startswith("Optional")):
             yield fact(
                 f"{name}=",
@@ -154,11 +167,11 @@ def _call_factors(program: Program, at: int) -> Iterator[Factor]:
                 [given(None) if name in positional[:-1] else given(_ABSENT), given(None)],
             )
         elif name not in LEFT_ALONE and not any(isinstance(leaf, Ref) for leaf in leaves(value)) and not step.blocks:
-            yield _literal_factor(step, name, value, parameter, given)
+            yield _literal_factor(step, callee, name, value, parameter, given)
         if name in _OPERANDS and type(value) in (int, float) and (specs := program.tensor_inputs):
             tensor, fresh = with_input(program, TensorInput(specs[0].dtype, (), (value,)))
             operand = replace(tensor, steps=given(Ref(fresh)).steps)
-            yield fact("scalar operand", Tier.CALL, f"an operand of {op_of(step)} is a Python number", [operand])
+            yield fact("scalar operand", Tier.CALL, f"an operand of {callee} is a Python number", [operand])
 
 
 def _index_factors(program: Program, at: int) -> Iterator[Factor]:
@@ -184,15 +197,21 @@ def _index_factors(program: Program, at: int) -> Iterator[Factor]:
 
 
 def _layer_factors(program: Program, at: int) -> Iterator[Factor]:
+    """A change is made to every call of the layer, since it would otherwise also part them."""
     step, layer = program.steps[at], LAYERS[program.steps[at].name]
+    if any(_is_same_layer(step, each) for each in program.steps[:at]):
+        return
+    callee = _callee(program, at)
 
     def with_keywords(start: Program, **changed: Any) -> Program:
         kwargs = {key: each for key, each in {**step.kwargs, **changed}.items() if each is not _ABSENT}
-        return with_step(start, at, replace(step, kwargs=kwargs))
+        for call, each in enumerate(program.steps):
+            start = with_step(start, call, replace(each, kwargs=kwargs)) if _is_same_layer(step, each) else start
+        return start
 
     for name, value in settings_of(step.name, step.kwargs).items():
         given = lambda other, name=name: with_keywords(program, **{name: other})  # noqa: E731
-        yield _literal_factor(step, name, value, (_ABSENT, ""), given)
+        yield _literal_factor(step, callee, name, value, (_ABSENT, ""), given)
     weights = [program.state[step.kwargs[slot].name] for slot in layer.slots if slot in step.kwargs]
     for slot, (switch, _) in layer.switches.items():
         slots = layer.buffers if slot in layer.buffers else (slot,) if slot.endswith("bias") else layer.parameters
@@ -204,7 +223,7 @@ def _layer_factors(program: Program, at: int) -> Iterator[Factor]:
             for each in slots:
                 grown, added[each] = with_input(grown, TensorInput(dtype, (width,), (1.0,) * width, role=role))
             others = [with_keywords(grown, **{each: Ref(name) for each, name in added.items()})]
-        is_on, subject = slot in step.kwargs, f"{switch} of {step.name}"
+        is_on, subject = slot in step.kwargs, f"{switch} of {callee}"
         yield Factor(f"{switch}={is_on}", Tier.CALL, subject, str(is_on), [Neighbour(str(not is_on), others)])
 
 
