@@ -35,7 +35,7 @@ def _other_values(parameter: Any, value: Any) -> list[Any]:
     if kind == "Optional[Tensor]":
         return [_VECTOR if value is None else None]
     if "ScalarType" in kind:
-        return [*absent, Constant("float64"), Constant("float32"), Constant("float16")]
+        return [*absent, *map(Constant, ("float64", "float32", "float16", "bfloat16"))]
     if "MemoryFormat" in kind:
         return [*absent, Constant("channels_last"), Constant("contiguous_format")]
     if "List" in kind:

@@ -3,7 +3,7 @@ import torch
 from building import parse
 
 from magi_fuzz.program.checked import check_defined
-from magi_fuzz.program.defined import UndefinedBehaviour
+from magi_fuzz.program.defined import DefinedOnly, UndefinedBehaviour
 from magi_fuzz.program.inputs import Fill, TensorInput
 
 INPUTS = {
@@ -23,11 +23,6 @@ INPUTS = {
         ("x[same] = x[:2] + 1", "x[distinct] = x[:2] + 1", "duplicate indices"),
         ("(x * 100).to(torch.int8)", "(x * 10).to(torch.int8)", "out-of-range cast"),
         ("n.copy_(x[:2] / 0)", "n.copy_(x[:2] / 2)", "out-of-range cast"),
-        (
-            "torch.native_batch_norm(x[None], None, None, x[:1], x, False, 0.1, 1e-5)[0]",
-            "torch.native_batch_norm(x[None], None, None, x, x, False, 0.1, 1e-5)[0]",
-            "past the end",
-        ),
         ("n // n", "x // 0", "division by zero"),
         ("n << 8", "n << 7", "oversized shift"),
         ("same[0].item() << 70", "same[0].item() << 7", "no graph can hold"),
@@ -57,3 +52,18 @@ def test_a_program_that_only_a_dispatch_mode_accepts_is_invalid():
     x = torch.ones(2, 2, 2).long().transpose(0, 1)
     with pytest.raises(RuntimeError, match="can't be cast"):
         check_defined(parse("return F.linear(x, w, b)", x=x, w=torch.ones(2, 2).long(), b=torch.ones(2).half()))
+
+
+def test_a_kernel_that_checks_no_sizes_is_not_given_wrong_ones():
+    def norm(channels):
+        return torch.native_batch_norm(torch.ones(1, 4), None, None, torch.ones(channels), torch.ones(4), False, 0, 1)
+
+    def attention(length):
+        x, values = torch.ones(1, 1, 4, 2), torch.ones(1, 1, length, 2)
+        return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(x, x, values)
+
+    for call in (norm, attention):
+        with DefinedOnly():
+            call(4)
+            with pytest.raises(UndefinedBehaviour, match="past the end"):
+                call(1)
