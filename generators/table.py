@@ -267,6 +267,7 @@ add_ops(
     "layer",
     Op("conv2d", layers.convolution(2), FLOATS, F, weight=4, traces_to="convolution"),
     Op("conv1d", layers.convolution(1), FLOATS, F, traces_to="convolution"),
+    Op("conv_transpose1d", layers.convolution(1, transposed=True), FLOATS, F, weight=1, traces_to="convolution"),
     Op("conv_transpose2d", layers.convolution(2, transposed=True), FLOATS, F, weight=1, traces_to="convolution"),
     Op("batch_norm", layers.batch_norm, FLOATS, F, weight=3, exact=False, traces_to="batch_norm_legit_no_training"),
     Op("group_norm", layers.group_norm, FLOATS, F, weight=1, exact=False),

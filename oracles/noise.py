@@ -70,6 +70,14 @@ def _terms(operands: list[Tensor], result: Tensor) -> float:
     return max((max([*operand.shape, operand.numel() / max(result.numel(), 1)]) for operand in operands), default=1)
 
 
+def _logsumexp_size(scores: Tensor, dim: int) -> Tensor | float:
+    """Fused attention keeps that alone, and its backward pass takes the softmax as exp(scores - logsumexp)."""
+    if not scores.numel():
+        return 0.0
+    size = _size(scores.logsumexp(dim, keepdim=True))
+    return size.where(size < MASKING_FACTOR, 0.0)
+
+
 def _magnitude(call: Call, name: str, args: Any, kwargs: Any, cancelled: Sequence[Tensor | None]) -> Tensor:
     """Of each element's terms, with those that cancelled in earlier ops."""
 
@@ -217,11 +225,13 @@ class Noise:
         scale = torch.as_tensor(sum(sizes) if call.is_pointwise else max(sizes, default=0.0), dtype=torch.float64)
         scale = scale.clamp(max=1) if name in semantics.SATURATING else scale
 
+        roundings_inside = 1 + _logsumexp_size(args[0], args[1]) if name in ("softmax", "safe_softmax") else 1
+
         def disturbed(result: Tensor) -> Tensor:
             if not is_inexact(result):
                 return result
             terms = 0 if call.is_pointwise else _terms(operands, result)
-            error = _size(result) * (eps + wide.eps * (1 + terms / 8)) + wide.eps * scale
+            error = _size(result) * (eps + wide.eps * (roundings_inside + terms / 8)) + wide.eps * scale
             # Squares and sums inside the op can overflow although its result would not.
             too_large = (scale > math.sqrt(wide.max) / 256).to(result.device)
             return self._overflowed(self._nudged(result, error, dtype), too_large, too_large)

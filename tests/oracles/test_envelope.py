@@ -58,6 +58,19 @@ def test_reassociation_is_rounding_and_is_decided():
     assert verdict(lambda x, y: (x * y) * 3.3, lambda x, y: x * (y * 3.3), wave(50), wave(50) + 2) == "rounding"
 
 
+def test_fused_attention_may_compute_its_softmax_again_but_not_wrongly():
+    def plain(scores, values):
+        return scores.softmax(-1) @ values
+
+    def fused(scores, values):
+        zeros = torch.zeros(1, 1, 2, 1)
+        return F.scaled_dot_product_attention(zeros[:, :, :1], zeros, values, attn_mask=scores)
+
+    inputs = torch.tensor([[[[27.0797, 35.0076]]]]), torch.ones(1, 1, 2, 1, requires_grad=True)
+    assert verdict(plain, fused, *inputs) == "rounding"
+    assert verdict(plain, lambda *given: fused(*given) * 1.0001, *inputs) == "value"
+
+
 def test_terms_that_cancel_may_first_be_added_to_a_later_term():
     def fused(x, y):
         return (y + x[0]) + x[1]
