@@ -138,7 +138,7 @@ class Tuning:
 
     # `magi-fuzz guards`: the time for forced guards, once the pass as it is has had some turns. An attack starts from
     # a few of the cases that the guard turned away.
-    attack_time_share: float = 0.6
+    attack_time_share: float = 0.75
     first_surveys: int = 8
     seeds_for_a_guard: int = 10
 

@@ -23,7 +23,7 @@ from magi_fuzz.trial.verdict import Case, Outcome, Suspect, Verdict
 from magi_fuzz.tuning import TUNING
 
 # A forced pass may well loop for ever.
-_LONGEST_CALL, _LONGEST_SHRINK = 1.0, 3.0
+_LONGEST_CALL, _LONGEST_SHRINK = 1.0, 2.0
 _RIGHT = (Outcome.PASSED, Outcome.IDLE)
 _Note = Callable[[Case, Verdict, bool], None]
 

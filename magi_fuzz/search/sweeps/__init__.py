@@ -138,6 +138,7 @@ class Sweeps:
         verdict = (yield from self._tried(program)) if self._fits(program) else None
         if verdict and verdict.fired and len(program.steps) == len(positions):
             self._later.append(self._walk(program))
+        yield from self._first_fitting(self._asking_sizes(program), program) if verdict and verdict.fired else ()
         yield from self._then_later(filter(self._fits, swept(self._choices, program, positions)))
 
     def _then_later(self, programs: Iterator[Program]) -> Iterator[Program]:
@@ -168,13 +169,14 @@ class Sweeps:
         yield from neighbour.programs
         yield from (other for each in neighbour.programs for other in squared(self._choices, each))
 
+    def _asking_sizes(self, program: Program) -> Iterator[list[Program]]:
+        return ([with_other_sizes(self._choices, each)] for each in filter(self._fits, with_sizes_asked(program)))
+
     def _changes(self, program: Program) -> Iterator[Iterable[Program]]:
         """For each, the ways to make it. Every factor gets a first other value before any gets a second."""
         if self._stage.builds_symbols or len(self._programs_done) <= TUNING.captured_symbolic_sweeps:
             yield [with_other_sizes(self._choices, program)]
-            yield from (
-                [with_other_sizes(self._choices, each)] for each in filter(self._fits, with_sizes_asked(program))
-            )
+            yield from self._asking_sizes(program)
         found = [each for each in factors(program) if each.value or each.tier is not Tier.STRUCTURE]
         neighbours = [[self._ways(other) for other in each.neighbours] for each in found]
         around = [([each] for each in group(program)) for group in SURROUNDINGS]
