@@ -8,6 +8,7 @@ from building import parse
 from magi_fuzz.domains.tensor_programs.rules import is_valid
 from magi_fuzz.guards.conditions import Switchboard, instrument
 from magi_fuzz.guards.records import Forcing
+from magi_fuzz.program.inputs import TensorInput
 from magi_fuzz.program.printer import function_source
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.scheduler import Scheduler
@@ -45,6 +46,12 @@ def cases_of(judge, spec, count, **order):
 def test_what_is_tried_around_a_rewritten_call(source, wanted):
     tried = (each for group in SURROUNDINGS for each in group(parse(source, x=M, y=M)))
     assert any(wanted in function_source(each) for each in tried if is_valid(each))
+
+
+def test_a_weight_is_tried_as_a_buffer_that_is_written_to():
+    program = parse("return x * w", x=M, w=TensorInput("float32", (2,), (1.0, 2.0), role="parameter"))
+    tried = [str(each) for group in SURROUNDINGS for each in group(program) if is_valid(each)]
+    assert all(any(write in each for each in tried) for write in ("self.buffer.copy_(", "self.buffer[torch.tensor("))
 
 
 def test_a_constructor_gets_its_shape_from_a_tensor():

@@ -56,6 +56,19 @@ def _writes(program: Program) -> Iterator[Program]:
         yield from (_inserted(program, at, Step("Tensor.add_", (Ref(name), 1))) for name in names)
 
 
+def _buffer_writes(program: Program) -> Iterator[Program]:
+    """A weight becomes a buffer that each call updates, as a cache is."""
+    for name, spec in list(program.state.items())[:2]:
+        buffered = replace(program, calls=({**program.calls[0], name: replace(spec, role=BUFFER)},))
+        update = Step("operator.add", (Ref(name), 1), {}, f"{name}_update")
+        rows = Step("torch.tensor", ([0],), {}, f"{name}_rows")
+        for steps in (
+            (update, Step("Tensor.copy_", (Ref(name), Ref(f"{name}_update")))),
+            (rows, Step("operator.setitem", (Ref(name), Ref(f"{name}_rows"), 7))),
+        ):
+            yield _inserted(buffered, len(program.steps), *steps)
+
+
 def _with_gradients(program: Program) -> Program:
     def changed(spec: Any) -> Any:
         return (
@@ -179,4 +192,4 @@ def with_sizes_asked(program: Program) -> Iterator[Program]:
 
 
 # Their programs may be invalid.
-SURROUNDINGS = (_orders, _uses, _twins, _inputs, _look_alikes, _optional_tensors, _writes, _spellings)
+SURROUNDINGS = (_orders, _uses, _twins, _inputs, _look_alikes, _optional_tensors, _buffer_writes, _writes, _spellings)
