@@ -31,6 +31,8 @@ class Tuning:
     # At the export stages these need a capture.
     captured_symbolic_sweeps: int = 3
     captured_writes: int = 12
+    # Writes get theirs at so many times the stage's usual rate.
+    write_capture_boost: int = 8
     longest_walk: int = 500
     changes_piled: int = 12
     # New seeds are run once more, to see what the pass compares. Most comparisons are not about the program's numbers.

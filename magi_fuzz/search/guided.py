@@ -243,8 +243,9 @@ class GuidedSource(Source):
         if not is_given and self._sweeps.to_watch and self.number % 4 == 0:
             return Candidate(self._case(order, self._sweeps.to_watch.popleft()), watch=self._sweeps.comparisons)
         if not is_given and (program := self._sweeps.next()) and program.mutates and self._stage.holds_weights:
-            self._writes_swept += 1
-            may_capture = self._writes_swept <= TUNING.captured_writes
+            affordable = 1 + TUNING.write_capture_boost * self.number // self._stage.capture_every
+            may_capture = self._writes_swept < min(affordable, TUNING.captured_writes)
+            self._writes_swept += may_capture
         has_more_values = (program is not None and not is_given) or choices.chance(TUNING.more_values_share)
         is_varied = not (program or (order.for_compiler and choices.chance(TUNING.compiled_fresh_share)))
         if is_varied and (found := self._parent()):

@@ -138,8 +138,9 @@ class Sweeps:
         verdict = (yield from self._tried(program)) if self._fits(program) else None
         if verdict and verdict.fired and len(program.steps) == len(positions):
             self._later.append(self._walk(program))
-        yield from self._first_fitting(self._asking_sizes(program), program) if verdict and verdict.fired else ()
         yield from self._then_later(filter(self._fits, swept(self._choices, program, positions)))
+        # Last, since a fault with symbolic sizes may take the rest of a short run to shrink.
+        yield from self._first_fitting(self._asking_sizes(program), program) if verdict and verdict.fired else ()
 
     def _then_later(self, programs: Iterator[Program]) -> Iterator[Program]:
         yield from itertools.islice(programs, TUNING.first_changes)
