@@ -22,7 +22,8 @@ from campaigns import campaign, start_up_seconds
 _HERE = Path(__file__).resolve().parent
 _ZOO = _HERE / "zoo"
 _SOON = 15
-_VARIANTS = ("no-dictionary", "no-coverage", "no-variation", "no-motifs", "no-budget-shift", "undirected", "nnsmith")
+_LEFT_OUT = ("dictionary", "coverage", "variation", "sweeps", "motifs", "budget-shift")
+_VARIANTS = (*(f"no-{name}" for name in _LEFT_OUT), "undirected", "nnsmith")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 from magi_fuzz.generators import programs
 from magi_fuzz.generators.motifs import THEMES, basic, production, structures
 from magi_fuzz.program.data import Program
-from magi_fuzz.search import guided, seeds, themes
+from magi_fuzz.search import guided, seeds, sweeps, themes
 from magi_fuzz.targets.spec import import_object
 
 _HERE = Path(__file__).parent
@@ -30,6 +30,10 @@ def _no_variation() -> None:
     guided.GuidedSource._parent = lambda self: None
 
 
+def _no_sweeps() -> None:
+    sweeps.Sweeps.note = sweeps.Sweeps.watch = lambda *_: None
+
+
 def _no_motifs() -> None:
     single = basic.one_of("arithmetic")
     for index, (name, (motif, weight)) in enumerate(THEMES.items()):
@@ -42,7 +46,7 @@ def _no_budget_shift() -> None:
 
 
 def _undirected() -> None:
-    for turn_off in (_no_dictionary, _no_coverage, _no_variation, _no_motifs, _no_budget_shift):
+    for turn_off in (_no_dictionary, _no_coverage, _no_variation, _no_sweeps, _no_motifs, _no_budget_shift):
         turn_off()
 
 
@@ -67,5 +71,6 @@ class _Zoo:
         return import_object(f"zoo/faulty/{name}.py:run", _HERE)
 
 
-no_dictionary, no_coverage, no_variation = map(_Zoo, (_no_dictionary, _no_coverage, _no_variation))
+no_dictionary, no_coverage = map(_Zoo, (_no_dictionary, _no_coverage))
+no_variation, no_sweeps = map(_Zoo, (_no_variation, _no_sweeps))
 no_motifs, no_budget_shift, undirected, nnsmith = map(_Zoo, (_no_motifs, _no_budget_shift, _undirected, _nnsmith))
