@@ -444,6 +444,7 @@ class Builder:
         """False if backward fails, as it does when a step overwrote a tensor that autograd saved."""
         leaves = [self._reals[name] for name in program.parameters if self._inputs[name].requires_grad]
         roots = [value.real for value in outputs if value.dtype and value.real.requires_grad]
+        roots += [self._reals[name] for name in program.parameters if self._reals[name].grad_fn]  # written to
         try:
             if leaves and program.mutates:  # autograd refuses some writes to views, unless `_still_usable` has looked
                 interpreter.run(program, materialise(program.calls[0]))

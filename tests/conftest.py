@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from magi_fuzz import cli
+from magi_fuzz.campaign import hash_seeds
 from magi_fuzz.trial.judge import Judge
 
 REPOSITORY = Path(__file__).parents[1]
@@ -31,6 +32,13 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device, and torch finds none")
+
+
+@pytest.fixture(autouse=True)
+def one_other_hash_seed(request, monkeypatch):
+    """Each seed costs an import of torch. Slot 1's is loaded anyway."""
+    if not request.node.get_closest_marker("hash_seeds"):
+        monkeypatch.setattr(hash_seeds, "hash_seed_for", lambda *_: 1)
 
 
 @pytest.fixture

@@ -37,6 +37,8 @@ def test_it_installs_one_name_and_runs_from_another_folder(checkout, project, so
     where = [sys.executable, "-c", "import magi_fuzz.oracles as found; print(found.__file__)"]
     assert subprocess.check_output(where, env=environment, text=True).startswith(str(site))
     flags = "--pass remove-item --pass planted.py:dtype --stage dynamo --backend eager --cases 200 --seed 1 --workers 1"
-    run = subprocess.run([site / "bin/magi-fuzz", "run", *flags.split()], env=environment, capture_output=True)
+    run = subprocess.run(
+        [site / "bin/magi-fuzz", "run", *flags.split(), "--max-findings=1"], env=environment, capture_output=True
+    )
     assert run.returncode == 1, run.stderr
     assert [path.suffix for path in sorted(project.glob("corpus/*/*"))] == [".json", ".py"]

@@ -15,11 +15,15 @@ _LATER_GAP = {"seconds": 40.0, "cases": 4000.0}
 _LONGEST_GAP = {"seconds": 300.0, "cases": 30_000.0}
 
 
+def hash_seed_for(run_seed: int, number: int) -> int:
+    return random.Random(f"{run_seed}/{number}").randrange(100, 10_000)
+
+
 class HashSeedWorker:
     """A worker under another hash seed, which starts in the background."""
 
     def __init__(self, like: Worker, run_seed: int, number: int) -> None:
-        self.worker = like.another(hash_seed=random.Random(f"{run_seed}/{number}").randrange(100, 10_000))
+        self.worker = like.another(hash_seed=hash_seed_for(run_seed, number))
         self._starting = threading.Thread(target=self._start, daemon=True)
         self._starting.start()
 

@@ -127,6 +127,7 @@ def test_a_fixed_hang_that_is_only_slow_is_no_regression(project, command):
     assert (result.code, "regression" in result.out, "value" in result.out) == (1, False, True)
 
 
+@pytest.mark.hash_seeds
 def test_a_fault_that_follows_hash_order_is_saved_with_its_seed(project, command, fuzz):
     result, summary = fuzz(f"--pass unruly.py:follows_hash_order {QUICK} --cases 2000 --max-findings 1")
     (finding,) = summary["findings"]

@@ -158,9 +158,11 @@ SYMBOLS = {"gradients": False, "item_dtypes": (), "shared_inputs": False}
 def test_an_imitated_graph_mostly_has_the_calls_and_strides_of_the_real_one(name, options):
     stage, alike = STAGES[name], []
     for program in generated(10, f"imitated/{name}", **{"max_ops": 5, **stage.direct_options, **options}):
-        with contextlib.suppress(NeedsRealCapture):
+        # torch.compile refuses a few programs, such as one that writes through `unfold`.
+        with contextlib.suppress(NeedsRealCapture, torch._dynamo.exc.TorchDynamoException):
+            real = given_to_the_pass(name, program)
             direct = [Snapshot(module, stage.meta_key) for module in stage.build(program, "cpu").modules]
-            sides = (sum(map(layouts, graphs), Counter()) for graphs in (direct, given_to_the_pass(name, program)))
+            sides = (sum(map(layouts, graphs), Counter()) for graphs in (direct, real))
             alike.append(operator.eq(*sides))
     assert sum(alike) >= max(0.7 * len(alike), 5)
 
