@@ -116,7 +116,9 @@ def sentence_for(varied: Varied) -> str:
     if {*cures, *others} == {"True", "False"}:
         return f"{wrong} only when {factor.subject} is {factor.value}."
     is_class = _values(factor, others) in factor.classes
-    if len(cures) == 1 and len(others) > 2 and factor.tier is Tier.CALL and not is_class:
+    # Of a list's many values, too few were tried to speak for the rest.
+    is_single = factor.tier is Tier.CALL and not factor.value.startswith("[")
+    if len(cures) == 1 and len(others) > 2 and is_single and not is_class:
         return f"{wrong} only when {factor.subject} is not {cures[0]}."
     return (
         f"{wrong} when {factor.subject} is {_values(factor, others)}, and {right} when it is {_values(factor, cures)}."
