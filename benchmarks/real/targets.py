@@ -15,5 +15,5 @@ split_in_two = Target(
 
 fusions = {name: {"min_fuse_set_size": 2} for name in ("batch_linear", "batch_layernorm", "batch_tanh", "batch_relu")}
 batch_fusion = Target(
-    group_batch_fusion.group_batch_fusion_passes, stage="pre-grad", inductor={"pre_grad_fusion_options": fusions}
+    group_batch_fusion.group_batch_fusion_passes, stage="dynamo", inductor={"pre_grad_fusion_options": fusions}
 )
