@@ -21,11 +21,11 @@ from magi_fuzz.program.checked import check_restructuring, checked_call
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import DefinedOnly, overlaps_itself
 from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO, DTYPES, USUAL, dtype_name
-from magi_fuzz.program.form import check_layer
+from magi_fuzz.program.form import check_layer, is_fitting_wrapper
 from magi_fuzz.program.inputs import BUFFER, CONSTANT, EXPLICIT_LIMIT, PARAMETER, Scalar, Shared, TensorInput
 from magi_fuzz.program.ops import is_in_place, writes
 from magi_fuzz.program.steps import RESTRUCTURING, Block, Ref, Step
-from magi_fuzz.program.tensors import materialise, storage_key, storage_of, view_of
+from magi_fuzz.program.tensors import has_spare_storage, materialise, storage_key, storage_of, view_of
 
 _ENOUGH_INPUTS = 4
 _name_of = functools.cache(dtype_name)
@@ -71,6 +71,8 @@ class Options:
     quantised: tuple[str, ...] = ()
     # With more than one, programs hold collectives.
     ranks: int = 1
+    # Given a dtype that it should prefer, it makes a short program from one of torch's own test samples.
+    samples: Callable[[Choices, str], Program] | None = None
     # No input or step breaks these assumptions.
     assumed: frozenset[str] = frozenset()
     example_ranks: assumptions.CallRanks = frozenset()
@@ -159,6 +161,8 @@ class Builder:
         assumed = self.options.assumed
         ranks = range(max(ranks.start, assumptions.NO_0D in assumed), ranks.stop) or ranks
         shape = inputs.shape(self.choices, ranks, self.options.large)
+        if self.options.hunting and shape and not self.options.large and self.choices.chance(0.15):
+            shape = inputs.vectorised(self.choices, shape)
         return tuple(size or 1 for size in shape) if assumptions.NONEMPTY in assumed else shape
 
     def new_input(self, dtype: str, shape: Shape, values: Sequence[Scalar] | None = None) -> Value:
@@ -364,8 +368,12 @@ class Builder:
         if step.is_custom and self._read_only and not all(self.owns(self._values[name]) for name in writes(step)):
             raise Rejected
         try:
+            if step.is_wrapper and not is_fitting_wrapper(replace(step, result="result")):
+                raise Rejected
             if step.is_layer:
                 check_layer(step, self._inputs)
+            if "strided" in step.name or "resize" in step.name:
+                _check_use_of_storage(step, self._reals)
             check_restructuring(step, self._reals, (self._reals[name] for name in self._inputs))
             with contextlib.nullcontext() if total and not mutates and not self.options.large else DefinedOnly():
                 result = checked_call(step, self._reals)
@@ -442,15 +450,17 @@ class Builder:
 
     def _differentiable(self, program: Program, outputs: list[Value]) -> bool:
         """False if backward fails, as it does when a step overwrote a tensor that autograd saved."""
-        leaves = [self._reals[name] for name in program.parameters if self._inputs[name].requires_grad]
-        roots = [value.real for value in outputs if value.dtype and value.real.requires_grad]
-        roots += [self._reals[name] for name in program.parameters if self._reals[name].grad_fn]  # written to
+        given = [self._reals[name] for name in program.parameters]
+        results: Sequence[Any] = [value.real for value in outputs]
         try:
-            if leaves and program.mutates:  # autograd refuses some writes to views, unless `_still_usable` has looked
-                interpreter.run(program, materialise(program.calls[0]))
+            # Autograd refuses some writes to views unless `_still_usable` has looked, and misses some under a mode.
+            if program.mutates and program.has_gradients:
+                results = interpreter.run(program, given := materialise(program.calls[0]))
+            leaves = [x for name, x in zip(program.parameters, given, strict=True) if self._inputs[name].requires_grad]
+            roots = [x for x in results if getattr(x, "requires_grad", False)] + [x for x in given if x.grad_fn]
             if leaves and roots:
                 torch.autograd.grad(roots, leaves, [torch.ones_like(root) for root in roots], allow_unused=True)
-        except RuntimeError:
+        except (RuntimeError, IndexError, ValueError, AssertionError):
             return False
         return True
 
@@ -462,3 +472,14 @@ def _still_usable(tensor: torch.Tensor) -> bool:
     except RuntimeError:
         return False
     return True
+
+
+def _check_use_of_storage(step: Step, values: dict[str, Any]) -> None:
+    """A compiler may lay a tensor out in its own way, and keeps nothing of a storage that the tensor does not show."""
+    x = values[step.reads[0]] if step.reads and "empty" not in step.name else None
+    if x is not None and (has_spare_storage(x) or not x.is_contiguous()):
+        raise Rejected
+    if x is not None and "resize" in step.name:
+        size = interpreter.evaluate(step.args[1], values)
+        if torch.Size(getattr(size, "shape", size)).numel() > x.numel():
+            raise Rejected

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 from dataclasses import replace
+from typing import Any
 
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.program.dtypes import DTYPE_INFO, Dtype
@@ -18,6 +19,7 @@ _SIZES = (2, 3, 4, 1, 2, 3, 4, 2, 3, 4, 1, 5, 6, 8)
 # Either side of where Triton kernels change: a warp, a block, the largest persistent reduction, a split reduction.
 BOUNDARY_SIZES = (17, 31, 32, 33, 63, 65, 127, 129, 255, 257, 1023, 1024, 1025, 2049, 4097, 8193, 32769, 70001)
 
+_VECTOR_SIZES = (16, 8, 16, 32, 64, 9, 17)
 _EXACT_FLOATS = (1.0, 2.0, 0.0, -1.0, 3.0, -2.0, 4.0, -3.0, 0.5, -0.5, 1.5, 5.0, -4.0, 0.25, -2.5, 6.0)
 
 
@@ -39,6 +41,12 @@ def shape(choices: Choices, ranks: range, large: bool) -> Shape:
             sizes = [min(length, 2 if dim < 2 else 1) for dim, length in enumerate(sizes)]
         sizes[choices.below(rank)] = long
     return tuple(sizes)
+
+
+def vectorised(choices: Choices, sizes: Shape) -> Shape:
+    """With one size that fills a CPU's vector for some dtype, or just overfills it."""
+    wide = choices.below(len(sizes))
+    return tuple(choices.pick(_VECTOR_SIZES) if dim == wide else min(size, 2) for dim, size in enumerate(sizes))
 
 
 def _floats(draw: random.Random, dtype: Dtype, count: int, exact: bool) -> list[Scalar]:
@@ -67,7 +75,7 @@ def _integers(draw: random.Random, dtype: Dtype, count: int) -> list[Scalar]:
     return list(draw.choices(range(1 if style < 0.6 else max(low, -4), 7), k=count))
 
 
-def data(choices: Choices, dtype: str, count: int, exact: bool) -> tuple[Scalar, ...] | Fill:
+def data(choices: Choices, dtype: str, count: int, exact: bool) -> tuple[Any, ...] | Fill:
     # One choice for a whole tensor: a choice for each element would swamp Hypothesis.
     seed, info = choices.below(1 << 20), DTYPE_INFO[dtype]
     if count > EXPLICIT_LIMIT:
@@ -77,6 +85,8 @@ def data(choices: Choices, dtype: str, count: int, exact: bool) -> tuple[Scalar,
     draw = random.Random(seed)
     if info.kind is bool:
         return tuple(draw.choices((True, False), k=count))
+    if info.kind is complex:
+        return tuple(map(complex, _floats(draw, info, count, exact), _floats(draw, info, count, exact)))
     return tuple(_floats(draw, info, count, exact) if info.kind is float else _integers(draw, info, count))
 
 

@@ -17,6 +17,7 @@ from magi_fuzz.generators.motifs import (
     LAYER_THEMES,
     PRODUCTION,
     SIZE_THEMES,
+    SOLE_THEMES,
     THEMES,
     control_flow,
 )
@@ -131,7 +132,7 @@ def generate(choices: Choices, options: Options) -> Program:
     def themed() -> Motif:
         if options.theme == PATTERN:
             return functools.partial(registered_pattern, options.patterns)
-        return _ALL_THEMES[str(options.theme)][0]
+        return SOLE_THEMES.get(str(options.theme)) or _ALL_THEMES[str(options.theme)][0]
 
     def any_motif() -> Motif:
         if options.custom_ops and choices.chance(0.25):

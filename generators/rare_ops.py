@@ -115,6 +115,10 @@ add_ops(
     *_exact("abs sign", UNARY, ("bool", "uint8")),
     *_exact("bucketize searchsorted", _bucketize, NUMBERS),
     *_exact("addr addmv", _added_vectors, FLOATS),
+    # CUDA has no integer products, so there these are undecided.
+    *_exact("mm", s.product(range(2, 3)), INTEGERS),
+    *_exact("bmm", s.product(range(3, 4), batched=True), INTEGERS),
+    *_exact("matmul", s.product(s.NOT_0D), INTEGERS),
     *_exact("diagonal_scatter", _diagonal_scatter),
     *_exact("masked_scatter", _masked_scatter),
     *_exact("take", _take),

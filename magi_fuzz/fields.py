@@ -56,16 +56,20 @@ def record(value: Any, where: str, required: Collection[str], optional: Collecti
     return found
 
 
-def encode_element(value: float) -> Any:
+def encode_element(value: float | complex) -> Any:
+    if isinstance(value, complex):
+        return [encode_element(value.real), encode_element(value.imag)]
     if isinstance(value, float):
         plain = math.isfinite(value) and (value != 0 or math.copysign(1, value) > 0)
         return value if plain else repr(value)
     return value if abs(value) <= EXACT_IN_JSON else str(value)
 
 
-def decode_number(value: Any, kind: str, where: str) -> float:
-    """`kind` is bool, int or float."""
-    accepted = {"bool": (bool,), "int": (int, str), "float": (int, float, str)}[kind]
+def decode_number(value: Any, kind: str, where: str) -> Any:
+    """`kind` is bool, int, float or complex."""
+    if kind == "complex" and type(value) is list and len(value) == 2:
+        return complex(*(decode_number(part, "float", where) for part in value))
+    accepted = {"bool": (bool,), "int": (int, str), "float": (int, float, str), "complex": (int, float)}[kind]
     try:
         if type(value) in accepted:
             number: float = getattr(builtins, kind)(value)

@@ -80,7 +80,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="WHAT",
-        help="Also fail saved cases of this sort: compiler or signed-zero.",
+        help="Also fail saved cases of this sort: compiler, signed-zero or missing-error.",
     )
 
 

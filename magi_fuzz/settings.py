@@ -45,6 +45,7 @@ class Settings:
     # Program files, relative to the root: those to start from, and the one that `check` judges.
     examples: tuple[str, ...] = ()
     file: str | None = None
+    fullgraph: bool = False
     backend: str | None = None
     device: str = "auto"
     budget: float | None = None
@@ -156,7 +157,7 @@ def _readers(folder: Path, root: Path) -> dict[str, Callable[[Any, str], Any]]:
         **dict.fromkeys(("cases", "workers", "max-findings"), _positive),
         **dict.fromkeys(("corpus", "cache", "json", "junit", "markdown"), path),
         **dict.fromkeys(
-            ("no-pass", "no-shrink", "no-cache", "no-save"), lambda value, where: typed(value, bool, where)
+            ("no-pass", "no-shrink", "no-cache", "no-save", "fullgraph"), lambda value, where: typed(value, bool, where)
         ),
     }
 

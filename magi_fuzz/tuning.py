@@ -56,6 +56,12 @@ class Tuning:
     pattern_share: float = 0.4
     promising_share: float = 0.4
 
+    # And torch's samples, for the ops that it names and the table lacks. Importing them takes seconds, so they wait.
+    named_sample_share: float = 0.1
+    idle_cases_before_samples: int = 200
+    cases_before_samples: int = 2000
+    # One case in so many has a value that eager rejects, if a program that fired can be given one. It needs a capture.
+    near_valid_every: int = 250
     # A real capture costs about as much as this many direct cases, so few get one unless the pass fires only then.
     capture_cost: int = 100
     captured_share_if_needed: float = 0.95
@@ -120,7 +126,13 @@ class Tuning:
     compiler_near_miss_share: float = 0.25
     # Inductor's patterns are few and well tested, while other fuzzers leave out what the compiler themes make.
     compiler_pattern_share: float = 0.08
+    # torch has about a thousand ops and modules, and the table has rows for a quarter of them.
+    torch_sample_share: float = 0.45
+    training_share: float = 0.35
     compiler_theme_share: float = 0.55
+    # Inductor leaves most complex ops to eager, and a missing error fails no run by default.
+    complex_share: float = 0.04
+    near_valid_share: float = 0.05
     # Each of these makes a compile several times as slow.
     compiler_large_share: float = 0.15
     dynamic_share: float = 0.06

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from magi_fuzz.oracles.comparisons import are_close, share_storage, value_change
 from magi_fuzz.oracles.difference import Difference, Place, Undecided
-from magi_fuzz.oracles.envelope import Envelope, Fit, Sides, as_tensor
 from magi_fuzz.oracles.kinds import KINDS, Compare
 from magi_fuzz.oracles.observation import Observation
-from magi_fuzz.oracles.twins import is_inexact
+from magi_fuzz.oracles.rounding.envelope import Envelope, Fit, Sides, as_tensor
+from magi_fuzz.oracles.rounding.twins import is_inexact
 from magi_fuzz.program.printer import nested
 from magi_fuzz.program.tensors import bytes_touched, dtype_name, is_plain_tensor, same_values, storage_key
 

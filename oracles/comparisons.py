@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from magi_fuzz.oracles.envelope import as_tensor
+from magi_fuzz.oracles.rounding.envelope import as_tensor
 from magi_fuzz.program.tensors import dtype_name, same_values, significant_strides, storage_key
 
 

@@ -41,6 +41,8 @@ class Difference:
     symptom: str = ""
     # Whether it is between a custom op's kernel and its reference. `cause` is then the op.
     in_kernel: bool = False
+    # Whether it lies in the compiler's own random numbers, and so shows only over several seeds.
+    in_stream: bool = False
     # With several ranks, the one that shows it.
     rank: int | None = None
 

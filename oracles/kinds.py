@@ -36,6 +36,8 @@ class Kind:
     is_death: bool = False
     # On a later call, it may mean that a graph's guards accept too much.
     may_be_guard: bool = True
+    # It shows only on a program that eager rejects.
+    needs_error: bool = False
     # One of GROUPS.
     group: str = "value"
 
@@ -68,6 +70,7 @@ _BUILT_IN = (
         is_numeric=True,
         may_be_guard=False,
     ),
+    Kind("missing-error", is_excused=True, is_numeric=True, may_be_guard=False, needs_error=True, group="crash"),
     Kind("invalid-graph", may_be_guard=False, group="crash"),
     Kind("stale-meta", caused_by=("dtype", "shape", "type"), group="layout"),
     Kind("guard", counts_as="value"),
@@ -84,8 +87,8 @@ def register_kind(kind: Kind) -> None:
         raise ValueError(f"the name of a kind is in lower case and starts with custom-, unlike {kind.name!r}")
     if not getattr(kind.compare, "__qualname__", "").isidentifier():
         raise ValueError(f"scripts copy the comparison of {kind.name}, so it must be a function at the top of a file")
-    if kind.counts_as or kind.is_excused or kind.is_death:
-        raise ValueError("only a built-in kind may set counts_as, is_excused or is_death")
+    if kind.counts_as or kind.is_excused or kind.is_death or kind.needs_error:
+        raise ValueError("only a built-in kind may set counts_as, is_excused, is_death or needs_error")
     KINDS[kind.name] = kind
 
 

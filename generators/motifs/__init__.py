@@ -15,6 +15,8 @@ from magi_fuzz.generators.motifs import (
     structures,
 )
 from magi_fuzz.generators.motifs.basic import Motif, one_of
+from magi_fuzz.generators.motifs.training import TRAINING
+from magi_fuzz.generators.motifs.training.samples import torch_sample
 from magi_fuzz.generators.rare_ops import RARE_OPS
 from magi_fuzz.generators.table import GROUP_WEIGHTS
 
@@ -75,6 +77,10 @@ COMPILER_THEMES: dict[str, tuple[Motif, int]] = {
     "exchange": (aliasing.exchange, 3),
     "returned-identity": (aliasing.returned_identity, 5),
     "computed-constant": (constants.computed_constant, 8),
+    "filled-buffer": (constants.filled_buffer, 2),
     "size-formula": (constants.size_formula, 2),
     "rare-op": (lambda builder: builder.choices.pick(RARE_OPS).emit(builder), 80),
 }
+TORCH_SAMPLE = "torch-sample"
+# A program has one of these only as its theme.
+SOLE_THEMES: dict[str, Motif] = {**TRAINING, TORCH_SAMPLE: torch_sample}

@@ -18,7 +18,7 @@ from magi_fuzz.program.steps import Constant
 _COPIES = ("select_scatter", "slice_scatter", "index_put", "scatter", "index_add", "clone", "flip", "roll", "to")
 
 
-def _view_of(builder: Builder, x: Value) -> Value:
+def view_of(builder: Builder, x: Value) -> Value:
     choices = builder.choices
     for _ in range(choices.pick((1, 1, 2, 2, 3))):
         with contextlib.suppress(Rejected):
@@ -39,14 +39,14 @@ def _read(builder: Builder, x: Value) -> Value:
     return apply(builder, choices.pick(_COPIES), x) if choices.chance(0.4) else on(builder, x)
 
 
-def _interleave(builder: Builder, relatives: list[Value]) -> None:
+def interleave(builder: Builder, relatives: list[Value]) -> None:
     """Reads and writes of tensors that share memory, in any order."""
     choices, copies = builder.choices, list[Value]()
     for action in choices.shuffled(("write", "read", choices.pick(("write", "read", "view")))):
         x = choices.pick(relatives)
         with contextlib.suppress(Rejected):
             if action == "view":
-                relatives.append(_view_of(builder, x))
+                relatives.append(view_of(builder, x))
             elif action == "read":
                 copies.append(_read(builder, x))
             elif copies and choices.chance(0.3):
@@ -60,7 +60,7 @@ def _interleave(builder: Builder, relatives: list[Value]) -> None:
 def view_chain(builder: Builder) -> None:
     """v = x.unfold(...)[1].view(torch.int16), then reads and writes of both."""
     base = builder.destination(INTEGERS) if builder.choices.chance(0.2) else builder.destination()
-    _interleave(builder, [base, _view_of(builder, base)])
+    interleave(builder, [base, view_of(builder, base)])
 
 
 def aliased_inputs(builder: Builder) -> None:
@@ -74,7 +74,7 @@ def aliased_inputs(builder: Builder) -> None:
     if part.numel > owner.stored:
         raise Rejected
     second = builder.add_input(replace(part, offset=choices.between(0, owner.stored - part.numel)))
-    _interleave(builder, [first, second])
+    interleave(builder, [first, second])
 
 
 def exchange(builder: Builder) -> None:
@@ -114,6 +114,7 @@ def identity(builder: Builder, x: Value) -> Value:
         lambda: emit("Tensor.to", emit("Tensor.to", x, Constant(builder.any_dtype())), Constant(str(x.dtype))),
         lambda: emit("Tensor.to", x, Constant(str(x.dtype)), copy=True),
         lambda: emit("torch.cat", [x] if choices.chance(0.5) else [x, builder.new_input(builder.dtype(), (0,))]),
+        lambda: emit("operator.getitem", emit("torch.cat", [x, x]), slice(0, x.shape[0] if x.rank else 1)),
         lambda: emit("Tensor.repeat", x, (1,) * x.rank),
         lambda: emit("F.pad", x, (0, 0)),
         lambda: emit("Tensor.roll", x, 0),

@@ -5,6 +5,8 @@ from __future__ import annotations
 from magi_fuzz.generators.builder import Builder, Rejected, Value
 from magi_fuzz.generators.motifs.basic import one_of
 from magi_fuzz.generators.motifs.structures import on
+from magi_fuzz.program.inputs import dense_strides
+from magi_fuzz.program.steps import Constant
 
 _BINARY = (
     *(f"operator.{name}" for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")),
@@ -47,3 +49,26 @@ def size_formula(builder: Builder) -> None:
         builder.emit(str(op), args)
     else:
         builder.emit(f"operator.{choices.pick(('add', 'mul', 'floordiv', 'lt', 'truediv'))}", (x, number))
+
+
+def filled_buffer(builder: Builder) -> None:
+    """b = torch.empty(...); b.copy_(x)"""
+    x = builder.tensor()
+    dtype = {"dtype": Constant(builder.dtype(like=x.dtype))}
+    strides = dense_strides(x.shape, builder.choices.shuffled(range(x.rank)))
+    op, *args = builder.choices.pick(
+        (
+            ("torch.empty", x.shape),
+            ("torch.empty_like", x),
+            ("torch.empty_strided", x.shape, strides),
+            ("Tensor.new_empty", x, x.shape),
+            ("Tensor.new_empty_strided", x, x.shape, strides),
+        )
+    )
+    buffer = builder.compute(str(op), args, dtype)
+    try:
+        builder.emit("Tensor.copy_", (buffer, x))
+    except Rejected:
+        builder.retract(buffer)
+        raise
+    buffer.uses = 0

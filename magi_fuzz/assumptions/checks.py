@@ -113,13 +113,11 @@ def broken_by_call(
 
 def _calls(steps: Sequence[Step], values: dict[str, Any]) -> Iterator[tuple[Step, dict[str, Any], Any]]:
     """Runs them. Each block runs once more, since tracing enters them all."""
-    for step in steps:
-        for block in step.blocks:
+    for step, result in interpreter.steps_run(steps, values):
+        for block in () if step.is_wrapper else step.blocks:
             carried = interpreter.evaluate(step.args[2], values) if block.parameters else ()
             yield from _calls(block.steps, values | dict(zip(block.parameters, carried, strict=True)))
-        result = interpreter.call(step, values)
         yield step, values, result
-        interpreter.bind(step, result, values)
 
 
 def broken_by(program: Program, ranks: CallRanks, among: Collection[str] = ASSUMPTIONS) -> frozenset[str]:

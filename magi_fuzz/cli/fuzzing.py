@@ -111,7 +111,12 @@ guards.__annotations__ = run.__annotations__ | {"no_save": _NO_SAVE}
 
 
 def check(
-    file: Annotated[str, typer.Argument(metavar="FILE.py", help="It defines program and example_inputs.")],
+    file: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE.py", help="A script that calls torch.compile, or a file with program and example_inputs."
+        ),
+    ],
     pass_: options.Pass = None,
     pipeline: options.Pipeline = None,
     no_pass: options.NoPass = False,
@@ -129,6 +134,7 @@ def check(
     json_: options.Json = None,
     junit: options.Junit = None,
     markdown: options.Markdown = None,
+    fullgraph: Annotated[bool, option("--fullgraph", None, "A graph break or a refusal is a finding.")] = False,
     # One file needs no search, but a script may give both commands the same flags.
     seed: Annotated[int | None, typer.Option(hidden=True)] = None,
     workers: Annotated[int | None, typer.Option(hidden=True)] = None,

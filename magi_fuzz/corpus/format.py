@@ -21,9 +21,9 @@ from magi_fuzz.oracles.kinds import checked_kind
 from magi_fuzz.trial.verdict import Case, EarlierCalls, Origin, TargetName
 
 # Format 2 adds `hash_seed` and `earlier`, and has other cotangents. Format 3 adds weights, layers and fp8, and is
-# written only for a case that has them. So is format 4, which adds `waive`. A case stays in the format that it was
-# saved in.
-FORMAT = 4
+# written only for a case that has them. So are format 4, which adds `waive`, and format 5, which adds complex dtypes,
+# wrappers, scripts and reduced files. A case stays in the format that it was saved in.
+FORMAT = 5
 STATUSES = ("new", "known", "fixed", "ignored")
 _TEXTS = ("id", "title", "expected", "actual", "note", "confirmed_on")
 _LINE_WIDTH = 116

@@ -44,13 +44,15 @@ _TEMPLATES.filters.update(literal=literal, comment=_comment, layout=layout, prog
 _TEMPLATES.globals.update(is_class=inspect.isclass, Phase=Phase, ModuleSource=ModuleSource)
 
 
+def _path_to(root: Path, script: Path, file: Path | str) -> str:
+    """From the script's folder. It holds in any checkout that has both files."""
+    inside = (root / file).is_relative_to(root) and script.is_relative_to(root)
+    return repr(os.path.relpath(root / file, script.parent) if inside else str(root / file))
+
+
 def _code_for(root: Path, script: Path, spec: str, built_in: str = "{!r}") -> str:
-    """For what a spec names, or with no attribute for its module. It holds in any checkout that has both files."""
-
-    def path(each: Path) -> str:
-        inside = each.is_relative_to(root) and script.is_relative_to(root)
-        return repr(os.path.relpath(each, script.parent) if inside else str(each))
-
+    """For what a spec names, or with no attribute for its module."""
+    path = partial(_path_to, root, script)
     if ":" not in spec:
         return built_in.format(spec)
     location = locate(spec, root)
@@ -94,6 +96,7 @@ def repro_script(suspect: Suspect, root: Path, script: Path, timeout: float, mem
         "subject": Judge(root).subject(case.target),
         "backend": find_backend(case.backend, root) if is_compiled else None,
         "code_for": partial(_code_for, root, script),
+        "path_to": partial(_path_to, root, script),
     }
     # A method is copied once the script names it, and may then name others.
     attributes: set[str] = set()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from magi_fuzz.assumptions import CallRanks
 from magi_fuzz.domains.factors import Factor, Valuation
@@ -50,6 +50,8 @@ class Rules:
     revalued: Callable[[Any], Iterable[Valuation]] = lambda program: ()
     # Programs that differ only in their values, as one that is rewritten once, if there can be such a one.
     together: Callable[[Sequence[Any]], Any] = lambda programs: None
+    # In place of `is_valid`, for a fault that shows only on a program that eager rejects.
+    is_rejected: Callable[[Any], bool] = lambda program: True
 
 
 class Runnable(Protocol):
@@ -61,6 +63,8 @@ class Runnable(Protocol):
     has_gradients: bool
     # The positions of a module's own tensors among the arguments.
     state: Sequence[int]
+    # What each call seeds torch with, if it may draw random numbers.
+    seed: int
 
     def arguments(self, call: int) -> list[Any]:
         """Fresh ones."""
@@ -81,12 +85,10 @@ class Domain(ABC, Generic[P]):
     artifact, compiler = "graphs", "torch.compile"
     # Its own stage, if its programs are not FX graphs.
     stage: str | None = None
-    # Whether a case holds all of the program. If not, it is the user's code, and may break the graph.
+    # Whether a case holds all of the program. If not, it is the user's code.
     is_self_contained = True
     # Whether `features` of a large program include those of the minimal one that it would shrink to.
     has_general_features = False
-    # Settings of Inductor that every case needs.
-    inductor_config: ClassVar[Mapping[str, Any]] = {}
 
     @abstractmethod
     def encode(self, program: P, /) -> Any: ...
@@ -141,6 +143,21 @@ class Domain(ABC, Generic[P]):
 
     def is_called_again(self, program: P) -> bool:
         """Whether the compiled program may get a second call."""
+        return False
+
+    def may_draw(self, program: P) -> bool:
+        """Random numbers."""
+        return False
+
+    def inductor_config(self, program: P) -> Mapping[str, Any]:
+        """Inductor draws other random numbers than eager unless it is told not to."""
+        return {"fallback_random": True} if self.may_draw(program) else {}
+
+    def may_break_graph(self, program: P) -> bool:
+        return False
+
+    def must_compile(self, program: P) -> bool:
+        """Whether it is a fault if torch.compile refuses it."""
         return False
 
     def has_symbols(self, program: P) -> bool:

@@ -45,7 +45,7 @@ class Evidence:
 
 def assess(saved: SavedCase, verdict: Verdict, fail_on: Collection[str]) -> tuple[str, str]:
     """The state and message for a case that ran."""
-    if verdict.outcome is Outcome.INVALID:
+    if verdict.outcome is Outcome.INVALID and not (verdict.both_raise and KINDS[saved.kind].needs_error):
         return "error", verdict.reason
     if verdict.outcome is Outcome.REFUSED or verdict.cannot_run_here:
         return "skipped", f"cannot be judged here: {verdict.reason}"

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from magi_fuzz.backends.registry import backend_named
+from magi_fuzz.backends.backend import AOT_AUTOGRAD, DYNAMO
+from magi_fuzz.backends.registry import DYNAMO_ALONE, backend_named
 from magi_fuzz.corpus import store
 from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import UsageError
@@ -18,7 +19,7 @@ from magi_fuzz.findings.saved_cases import SavedCases
 from magi_fuzz.reduce.identity import Signature, resembles, signature
 from magi_fuzz.reduce.orders import Reduced
 from magi_fuzz.settings import Settings
-from magi_fuzz.trial.verdict import Case, Phase, Suspect
+from magi_fuzz.trial.verdict import Case, Failure, Origin, Phase, Suspect
 from magi_fuzz.workers.messages import Pending, Plan
 from magi_fuzz.workers.worker import SHORT_TIMEOUT, Abandoned, Worker, WorkerDied
 
@@ -89,10 +90,19 @@ class FindingWriter:
             with worker.fresh_for(case) as fresh:
                 failure = fresh.judge(case, self._settings.timeout).failure
                 if failure is not None and failure.kind == suspect.failure.kind:
-                    confirmed = Suspect(case, replace(failure, origin=suspect.failure.origin))
+                    confirmed = Suspect(case, replace(failure, origin=self._origin(case, suspect.failure, fresh)))
                     confirmed = confirmed.explained(suspect.failure.explanation)
                     return self._file(confirmed, (signature(confirmed), *signatures), fresh, is_final, cut_short)
         return None
+
+    def _origin(self, case: Case, failure: Failure, worker: Worker) -> Origin:
+        """Shrinking that was cut short has not bisected, but the case is on the cheapest backend that shows it."""
+        layer = backend_named(case.backend).layer
+        if failure.origin.layer or failure.phase is not Phase.COMPILER or case.target != case.target.compiler:
+            return failure.origin
+        alone = replace(case, backend=DYNAMO_ALONE)
+        is_earlier = layer == AOT_AUTOGRAD and not failure.fatal and worker.judge(alone, self._settings.timeout).failure
+        return Origin(DYNAMO if is_earlier else layer)
 
     def _file(
         self, suspect: Suspect, signatures: Sequence[Signature], worker: Worker, is_final: bool, cut_short: bool

@@ -56,7 +56,8 @@ def to_json(launch: Launch) -> dict[str, Any]:
 
 
 def _number(value: Any, dtype: str, where: str) -> Number:
-    return decode_number(value, DTYPE_INFO[dtype].kind.__name__, where)
+    number: Number = decode_number(value, DTYPE_INFO[dtype].kind.__name__, where)
+    return number
 
 
 class _Decoder:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import re
+from collections import deque
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,12 +14,16 @@ from torch import Tensor
 
 from magi_fuzz.program import control, interpreter
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.defined import UndefinedBehaviour, check_scalar, run_defined, tensors_in
+from magi_fuzz.program.defined import DefinedOnly, UndefinedBehaviour, check_scalar, run_defined, tensors_in
 from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.inputs import BUFFER, Call, row_major, state_of
 from magi_fuzz.program.modules.layers import TRAINING
 from magi_fuzz.program.steps import COND, RESTRUCTURING, Block, Step
 from magi_fuzz.program.tensors import dtype_name, materialise, storage_key
+
+_LACK = re.compile(
+    r"not (yet |currently )?(implemented|supported)|(un|not |n't )support|only support|NYI", re.IGNORECASE
+)
 
 
 def _require(holds: bool, otherwise: str) -> None:
@@ -88,7 +94,7 @@ def _run_control_flow(step: Step, values: dict[str, Any]) -> Any:
 
 def checked_call(step: Step, values: dict[str, Any]) -> Any:
     """For use under DefinedOnly."""
-    result = _run_control_flow(step, values) if step.blocks else interpreter.call(step, values)
+    result = (_run_control_flow if step.blocks and not step.is_wrapper else interpreter.call)(step, values)
     check_scalar(result)
     has_parts = isinstance(result, tuple | list) and not isinstance(result, torch.Size)
     if step.result and isinstance(step.result, tuple) != has_parts:
@@ -104,6 +110,8 @@ def check_restructuring(step: Step, values: dict[str, Any], arguments: Iterable[
 def _run_checked(program: Program, call: Call) -> list[Any]:
     values = dict(zip(call, materialise(call), strict=True))
     arguments = list(values.values())
+    if program.draws:
+        torch.manual_seed(0)
     for step in program.steps:
         check_restructuring(step, values, arguments)
         interpreter.bind(step, checked_call(step, values), values)
@@ -134,10 +142,30 @@ def is_defined(program: Program) -> bool:
     return True
 
 
+def is_complaint(error: BaseException) -> bool:
+    """Whether eager finds fault with a call, as against lacking a kernel for it."""
+    is_lack = isinstance(error, NotImplementedError) or _LACK.search(str(error))
+    return isinstance(error, RuntimeError | ValueError | IndexError | TypeError | AssertionError) and not is_lack
+
+
+def is_rejected(program: Program) -> bool:
+    """Whether eager raises at a step that a result depends on, with nothing undefined before that."""
+    values = dict(zip(program.parameters, materialise(program.calls[-1]), strict=True))
+    for step in program.steps if len(program.calls) == 1 else ():
+        try:
+            with DefinedOnly():
+                result = checked_call(step, values)
+        except Exception as error:
+            return is_complaint(error) and step in program.without_dead_steps().steps
+        with contextlib.suppress(TypeError, ValueError):
+            interpreter.bind(step, result, values)
+    return False
+
+
 def dtypes_in(program: Program) -> set[str]:
-    every_name = (*program.parameters, *(name for step in program.steps for name in step.defines))
-    values = interpreter.run(replace(program, outputs=every_name), materialise(program.calls[-1]))
-    return {dtype_name(tensor.dtype) for tensor in tensors_in(values)}
+    values = dict(zip(program.parameters, materialise(program.calls[-1]), strict=True))
+    deque(interpreter.steps_run(program.steps, values), 0)
+    return {dtype_name(tensor.dtype) for tensor in tensors_in(values.values())}
 
 
 def keeps_to(program: Program, dtypes: Collection[str], origin: Program | None = None) -> bool:

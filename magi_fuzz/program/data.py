@@ -10,7 +10,7 @@ from magi_fuzz.program.inputs import Input, TensorInput, state_of
 from magi_fuzz.program.modules.layers import TRAINING
 from magi_fuzz.program.modules.source import ModuleSource, is_module, plain_inputs, program_source
 from magi_fuzz.program.printer import Printable, function_source
-from magi_fuzz.program.steps import Constant, Step, placed_on, walk
+from magi_fuzz.program.steps import Constant, Step, live_steps, placed_on, walk
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +48,11 @@ class Program(Printable):
         return any(step.mutates for step in walk(self.steps))
 
     @property
+    def draws(self) -> bool:
+        """Whether it may draw random numbers."""
+        return any(step.draws for step in walk(self.steps))
+
+    @property
     def has_gradients(self) -> bool:
         return any(spec.requires_grad for spec in self.tensor_inputs)
 
@@ -56,12 +61,7 @@ class Program(Printable):
         return any(step.is_custom for step in walk(self.steps))
 
     def without_dead_steps(self) -> Program:
-        needed, kept = set(self.outputs), []
-        for step in reversed(self.steps):
-            if step.result is None or step.mutates or needed.intersection(step.defines):
-                kept.append(step)
-                needed.update(step.reads)
-        return replace(self, steps=tuple(reversed(kept)))
+        return replace(self, steps=live_steps(self.steps, self.outputs))
 
     def with_literals(self, swaps: Mapping[Any, Any]) -> Program:
         """With these integers and Constants exchanged in every step."""
@@ -109,6 +109,17 @@ class Program(Printable):
 
 @dataclass(frozen=True, slots=True)
 class ProgramFile:
-    """A user's program file, run as it is written. `path` is relative to their project."""
+    """A user's file, run as it is written. `path` is relative to their project."""
 
     path: str
+    # For a script: which of the functions that it compiles.
+    function: int | None = None
+    # Whether a graph break or a refusal is a fault.
+    fullgraph: bool = False
+    # How shrinking has changed its inputs: for each size that they have, the size that it is cut to; and what else.
+    sizes: tuple[tuple[int, int], ...] = ()
+    reductions: tuple[str, ...] = ()
+
+    @property
+    def cuts(self) -> dict[int, int]:
+        return {old: new for old, new in self.sizes if new != old}

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from magi_fuzz.program.ops import written_parameters
-from magi_fuzz.program.semantics import UNDEFINED, UNINITIALISED, Undefined
+from magi_fuzz.program.semantics import RUNNING_STATISTICS, UNDEFINED, UNINITIALISED, Undefined
 from magi_fuzz.program.tensors import bytes_touched, is_quantised, same_values, significant_strides, storage_key
 
 _MOST_ELEMENTS = 1 << 23
@@ -43,7 +43,18 @@ def tensors_in(values: Any) -> Iterator[Tensor]:
             yield from tensors_in(value)
 
 
+def with_memory(op: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Forward-mode gradients make zeros with no memory behind them. Under a mode, a kernel may be given those."""
+    if op.is_view or not any(isinstance(each, Tensor) and each._is_zerotensor() for each in args):
+        return args
+    return tuple(
+        each.new_zeros(each.shape) if isinstance(each, Tensor) and each._is_zerotensor() else each for each in args
+    )
+
+
 def written_by(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+    if len(args) > 5 and args[5] is True and op._opname.strip("_") in RUNNING_STATISTICS:
+        return list(tensors_in(args[3:5]))
     if not op._schema.is_mutable:
         return []
     given = (args[at] if at < len(args) else kwargs.get(each.name) for at, each in written_parameters(op._schema))
@@ -86,11 +97,13 @@ def _out_of_range(source: Any, dtype: torch.dtype | None) -> Tensor | None:
     """The elements that have no defined cast to `dtype`, if it is a cast that can fail."""
     if dtype is None or not isinstance(source, Tensor | float):
         return None
+    source = source.real if isinstance(source, Tensor) and source.is_complex() else source
     if is_quantised(dtype):  # kernels saturate, and so does eager for some dtypes and releases
         wide = torch.as_tensor(source, dtype=torch.float64).detach()
         return ~wide.to(dtype).double().isfinite() & ~wide.isnan()
     if (
         dtype.is_floating_point
+        or dtype.is_complex
         or dtype == torch.bool
         or (isinstance(source, Tensor) and not source.is_floating_point())
     ):
@@ -146,6 +159,30 @@ def _attends_past_the_end(query: Tensor, key: Tensor, value: Tensor, *_: Any, **
     return key.shape[:3] != value.shape[:3] or query.shape[:1] != key.shape[:1]
 
 
+def _is_unsorted(sequence: Tensor, *_: Any, sorter: Tensor | None = None, **__: Any) -> bool:
+    ordered = sequence if sorter is None else sequence.gather(-1, sorter)
+    return bool(
+        ordered.dim() and not (ordered.isnan().logical_not().all() & (ordered[..., 1:] >= ordered[..., :-1]).all())
+    )
+
+
+def _wrongly_assumes_unique(elements: Any, tests: Any, assume_unique: bool = False, **_: Any) -> bool:
+    return assume_unique and any(map(_repeats, tensors_in((elements, tests))))
+
+
+def _unpools_twice(x: Tensor, indices: Tensor, size: list[int], *_: Any, **__: Any) -> bool:
+    return _scatter_repeats(x, -1, indices.flatten(-len(size)))
+
+
+def _samples_outside(x: Tensor, kernel: Any, size: Any, samples: Tensor, **_: Any) -> bool:
+    return not ((samples >= 0) & (samples < 1)).all()
+
+
+def _reads_outside(x: Tensor, indices: list[Tensor | None], *_: Any, **__: Any) -> bool:
+    pairs = zip(x.shape, indices, strict=False)
+    return any(index is not None and bool(((index < -size) | (index >= size)).any()) for size, index in pairs)
+
+
 _NORMS = "native_batch_norm native_batch_norm_legit native_batch_norm_legit_no_training"
 _NORMS += " native_batch_norm_legit_functional batch_norm_no_update batch_norm_with_update"
 # Only the functions in front of these kernels check sizes.
@@ -163,6 +200,14 @@ for _ops, _reason, _when in (
     ("scaled_dot_product_flash_attention_for_cpu", _UNCHECKED, _attends_past_the_end),
     ("scatter", _DUPLICATES, _scatter_repeats),
     ("index_put index_put_impl", _DUPLICATES, _put_repeats),
+    ("put", _DUPLICATES, lambda x, at, _, accumulate=False: not accumulate and _repeats(at % max(x.numel(), 1))),
+    ("max_unpool2d max_unpool3d", _DUPLICATES, _unpools_twice),
+    ("searchsorted", "a search in what is not sorted", _is_unsorted),
+    ("bucketize", "a search in what is not sorted", lambda x, boundaries, **_: _is_unsorted(boundaries)),
+    ("isin", "`assume_unique` of values that repeat", _wrongly_assumes_unique),
+    ("fractional_max_pool2d fractional_max_pool3d", "random samples outside [0, 1)", _samples_outside),
+    ("unsafe_index unsafe_index_put", "an index that is out of range and is not checked", _reads_outside),
+    ("grid_sampler_2d grid_sampler_3d", "a grid that is not finite", lambda x, grid, *_: not grid.isfinite().all()),
     ("index_copy", _DUPLICATES, lambda self, dim, index, *_, **__: _repeats(index)),
 ):
     UNDEFINED.update(dict.fromkeys(_ops.split(), Undefined(_reason, _when)))
@@ -227,7 +272,7 @@ class DefinedOnly(PlainDispatchMode):
         self.unspecified = ""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        args, kwargs = with_memory(op, args), kwargs or {}
         name = op._opname.strip("_") if op.namespace == "aten" else ""
         if name in UNINITIALISED:
             self.unspecified = self.unspecified or "uninitialised memory"

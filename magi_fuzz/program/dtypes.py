@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -12,7 +13,7 @@ class Dtype:
     # Its name in `torch`.
     name: str
     # The Python type of an element, which also decides how a case file encodes one.
-    kind: type[bool | int | float]
+    kind: type[Any]
     # The extremes that generated inputs reach.
     lowest: float
     highest: float
@@ -56,7 +57,8 @@ DTYPES = _names(where=lambda dtype: True)
 USUAL = _names(where=lambda dtype: dtype.is_usual)
 # Floats that hold quantised values: a result is computed in a wider dtype, and then rounded to them.
 QUANTISED = _names(float, where=lambda dtype: not dtype.has_arithmetic)
-DIFFERENTIABLE = _names(float, where=lambda dtype: dtype.has_gradient)
+COMPLEX = _names(complex)
+DIFFERENTIABLE = _names(float, complex, where=lambda dtype: dtype.has_gradient)
 FLOAT_VALUED = _names(float, where=lambda dtype: True)
 # These have arithmetic, and say which ops apply.
 ARITHMETIC = _names()
@@ -97,3 +99,7 @@ add_dtype(Dtype("bool", bool, False, True, complexity=9))
 _FP8 = Dtype("", float, 0, 0, has_arithmetic=False, has_gradient=False, specials=(math.nan, -0.0, 0.0), is_usual=False)
 add_dtype(replace(_FP8, name="float8_e4m3fn", lowest=-448, highest=448, complexity=10))
 add_dtype(replace(_FP8, name="float8_e5m2", lowest=-57344, highest=57344, complexity=11))
+# Kernels disagree about infinite parts, and torch does not say which is right.
+_COMPLEX = Dtype("", complex, -1e4, 1e4, specials=(0.0,), is_usual=False)
+add_dtype(replace(_COMPLEX, name="complex64", complexity=12))
+add_dtype(replace(_COMPLEX, name="complex128", accumulator="float64", complexity=13))

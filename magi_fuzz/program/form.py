@@ -12,11 +12,12 @@ from magi_fuzz.program.dtypes import DIFFERENTIABLE
 from magi_fuzz.program.inputs import BUFFER, PARAMETER, Call, Shared, TensorInput, state_of
 from magi_fuzz.program.modules.layers import LAYERS, NAME, settings_of
 from magi_fuzz.program.printer import OPERATORS
-from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, COND, WHILE_LOOP, Block, Ref, Step, leaves
+from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, COND, WHILE_LOOP, Block, Constant, Ref, Step, leaves, walk
+from magi_fuzz.program.training.wrappers import FUNCTION, WRAPPERS
 
 
 def _check_step(step: Step, where: str) -> None:
-    if step.op not in BUILT_INS and not re.fullmatch(
+    if step.op not in (*BUILT_INS, *WRAPPERS) and not re.fullmatch(
         r"(operator|torch(\.(linalg|special|fft|ops(\.\w+){1,2}))?|Tensor|F|nn)\.\w+", step.op
     ):
         raise UsageError(f"{where}: {step.op!r:.60} is not a tensor operation")
@@ -79,12 +80,31 @@ def _check_module(program: Program) -> None:
     for number, step in enumerate(program.all_steps, 1):
         if step.is_layer:
             check_layer(step, state, f"step {number}")
+        if step.op == FUNCTION:
+            raise UsageError(f"step {number}: a module cannot hold an autograd.Function")
     names = {*program.parameters, *(name for step in program.all_steps for name in step.defines)}
     if taken := names & {"self", "nn"}:
         raise UsageError(f"the name {taken.pop()!r} is reserved in a module")
 
 
+def is_fitting_wrapper(step: Step) -> bool:
+    wrapper, blocks = WRAPPERS[step.op], step.blocks
+    inner = [each for block in blocks for each in walk(block.steps)]
+    return (
+        list(map(type, step.args)) == [Block] * len(wrapper.blocks) + [Ref] * wrapper.operands
+        and tuple(len(block.parameters) for block in blocks) == wrapper.blocks
+        and all(isinstance(each, str) for each in (step.result, *(block.result for block in blocks)))
+        and all(isinstance(value, int | str | Constant) for value in step.kwargs.values())
+        and not any(each.mutates or each.is_custom or each.op in (COND, WHILE_LOOP) for each in inner)
+        # A class is printed outside the program.
+        and not (step.op == FUNCTION and any(block.captures for block in blocks))
+    )
+
+
 def _has_fitting_blocks(step: Step) -> bool:
+    if step.is_wrapper:
+        return is_fitting_wrapper(step)
+
     def returns_the_result(block: Block) -> bool:
         return type(block.result) is type(step.result) and len(block.outputs) == len(step.defines) > 0
 

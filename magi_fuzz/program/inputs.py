@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 Scalar = bool | int | float
 # Above this many elements, explicit values would drown a case file.
@@ -37,7 +38,8 @@ class TensorInput:
 
     dtype: str
     shape: tuple[int, ...]
-    data: tuple[Scalar, ...] | Fill | Shared
+    # The elements are of the Python type that its dtype names.
+    data: tuple[Any, ...] | Fill | Shared
     strides: tuple[int, ...] | None = None
     offset: int = 0
     requires_grad: bool = False

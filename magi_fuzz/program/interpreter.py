@@ -72,6 +72,18 @@ def run_block(block: Block, outer: dict[str, Any], *arguments: Any, call: Caller
     return values[block.result] if isinstance(block.result, str) else tuple(values[name] for name in block.result)
 
 
+def steps_run(steps: Sequence[Step], values: dict[str, Any]) -> Iterator[tuple[Step, Any]]:
+    """Each step and its result, once that is in `values`. It ends quietly at a step that eager rejects."""
+    for step in steps:
+        try:
+            result = call(step, values)
+        except Exception as error:
+            placement.require_usable(error)
+            return
+        bind(step, result, values)
+        yield step, result
+
+
 def run(program: Program, arguments: Sequence[Any]) -> tuple[Any, ...]:
     values = dict(zip(program.parameters, arguments, strict=True))
     for step in program.steps:

@@ -17,6 +17,8 @@ from magi_fuzz.program.modules.running import call_layer
 from magi_fuzz.program.printer import OPERATORS
 from magi_fuzz.program.semantics import UNDISPATCHED
 from magi_fuzz.program.steps import ATTRIBUTES, BUILT_INS, Ref, Step, leaves, walk
+from magi_fuzz.program.training import library
+from magi_fuzz.program.training.running import WRAPPED
 
 # Dispatcher ops that reach outside their tensors.
 _FORBIDDEN = frozenset({"from_file", "_print", "backward", "_backward"})
@@ -66,6 +68,12 @@ def resolve(op: str) -> Callable[..., Any]:
     match op.split("."):
         case ["torch", "cond" | "while_loop"]:
             found = getattr(control, name)
+        case _ if op in WRAPPED:
+            found = WRAPPED[op]
+        case ["torch", "ops", library.NAMESPACE, name, *overload] if name in library.LIBRARY:
+            if not hasattr(ours := getattr(torch.ops, library.NAMESPACE), name):
+                exec(library.LIBRARY[name], {"torch": torch})
+            found = {"": getattr(ours, name), "default": getattr(ours, name).default}.get(".".join(overload))
         case ["nn", _] if name in LAYERS:
             found = functools.partial(call_layer, name)
         case _ if op in ATTRIBUTES:
@@ -123,7 +131,8 @@ def _schema_of(op: str) -> Any:
 def writes(step: Step) -> list[str]:
     """The names of the tensors that a step writes to."""
     if (schema := _schema_of(step.op)) is None:
-        return [step.destination] if step.mutates else []
+        is_foreach = step.mutates and step.name.startswith("_foreach_")
+        return Step(step.op, step.args[:1]).reads if is_foreach else [step.destination] if step.mutates else []
     given = [step.args[at] if at < len(step.args) else step.kwargs.get(p.name) for at, p in written_parameters(schema)]
     return [leaf.name for leaf in leaves(given) if isinstance(leaf, Ref)]
 
@@ -150,6 +159,7 @@ def as_function(source: str, steps: Sequence[Step]) -> Callable[..., Any]:
     check_ops(steps)
     # No `__name__`: Dynamo would import that module when it inlines a function.
     scope: dict[str, Any] = {"torch": torch, "F": torch.nn.functional, "nn": torch.nn}
+    scope |= {step.name: resolve(step.op) for step in walk(steps) if step.is_from_library}
     exec(compile(source, "<program>", "exec"), scope)
     function: Callable[..., Any] = scope["program"]
     return function

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 
 from magi_fuzz.program.inputs import Call, Fill, Input, Shared, TensorInput
 from magi_fuzz.program.steps import ATTRIBUTES, COND, Block, Constant, Ref, Step, placed_on
+from magi_fuzz.program.training.wrappers import FUNCTION, WRAPPERS
 
 COMPARISON, UNARY, POWER, ATOM = 1, 8, 9, 10
 # name: (symbol, Python's precedence)
@@ -65,6 +67,8 @@ class _Expression:
 def literal(value: Any) -> str:
     if isinstance(value, float) and not math.isfinite(value):
         return "torch.nan" if math.isnan(value) else "torch.inf" if value > 0 else "-torch.inf"
+    if isinstance(value, complex):  # `-0.0 + 1j` would lose the sign of its zero
+        return f"complex({literal(value.real)}, {literal(value.imag)})"
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
     return f"torch.{value.name}" if isinstance(value, Constant) else repr(value)
@@ -73,7 +77,9 @@ def literal(value: Any) -> str:
 class _Body:
     """Writes steps as lines, folding a value that is used once into its user where order allows."""
 
-    def __init__(self, steps: Sequence[Step], outputs: Sequence[str]) -> None:
+    def __init__(self, steps: Sequence[Step], outputs: Sequence[str], classes: list[str]) -> None:
+        # Dynamo cannot trace a class statement, so these go before the function.
+        self.classes = classes
         self.uses = Counter([name for step in steps for name in step.reads] + list(outputs))
         # Counted twice, since what a block reads must be computed outside it.
         self.uses.update(name for step in steps for block in step.blocks for name in block.captures)
@@ -84,6 +90,8 @@ class _Body:
             self.add(step)
 
     def add(self, step: Step) -> None:
+        if step.is_wrapper and WRAPPERS[step.op].is_context:
+            return self.add_context(step)
         reads = step.reads
         if step.op == "operator.setitem":  # Python evaluates the assigned value first
             reads = Step(step.op, (step.args[2], *step.args[:2])).reads
@@ -100,6 +108,42 @@ class _Body:
             self.lines.append(f"{', '.join(names) if len(names) > 1 else f'({names[0]},)'} = {expression.text}")
         else:
             self.lines.append(f"{name} = {expression.text}" if name and self.uses[name] else expression.text)
+
+    def add_context(self, step: Step) -> None:
+        self.flush()
+        *lines, returned = self.lines_of(step.blocks[0])
+        opening = WRAPPERS[step.op].source.format(keywords=", ".join(self.keywords(step)))
+        body = [*lines, returned.replace("return", f"{step.result} =", 1)]
+        self.lines += [f"with {opening}:", *(f"    {line}" for line in body)]
+
+    def lines_of(self, block: Block) -> list[str]:
+        body = _Body(block.steps, block.outputs, self.classes)
+        return body.finish(block.outputs, as_tuple=isinstance(block.result, tuple))
+
+    def keywords(self, step: Step) -> list[str]:
+        return [f"{key}={self.argument(value).text}" for key, value in step.kwargs.items()]
+
+    def autograd_function(self, step: Step) -> str:
+        """The name of its class."""
+        (forward, rule), name = step.blocks, f"Function_{step.result}"
+        method, phase = ("jvp", "forward") if step.kwargs.get("jvp") else ("backward", "backward")
+        saved, given = rule.parameters
+        save = f"ctx.save_for_{phase}({'output' if step.kwargs.get('saves_output') else 'inputs[0]'})"
+        methods = (
+            definition(f"forward({forward.parameters[0]})", self.lines_of(forward)),
+            definition("setup_context(ctx, inputs, output)", [save]),
+            definition(f"{method}(ctx, {given})", [f"({saved},) = ctx.saved_tensors", *self.lines_of(rule)]),
+        )
+        members = textwrap.indent("\n".join(f"@staticmethod\n{each}" for each in methods), "    ")
+        self.classes.append(f"class {name}({FUNCTION}):\n{members}")
+        return name
+
+    def wrapped(self, step: Step) -> _Expression:
+        is_class = step.op == FUNCTION
+        name = self.autograd_function(step) if is_class else self.function(step.blocks[0], f"body_{step.result}").text
+        operands = [self.argument(each).text for each in step.args[len(step.blocks) :]]
+        text = WRAPPERS[step.op].source.format(*operands, f=name, keywords=", ".join(self.keywords(step)))
+        return _Expression(text.replace(", )", ")"))
 
     def finish(self, outputs: tuple[str, ...], as_tuple: bool = False) -> list[str]:
         self.inline(list(outputs))
@@ -134,7 +178,7 @@ class _Body:
 
     def function(self, block: Block, name: str) -> _Expression:
         """A lambda if the block is one short expression, and otherwise the name of a new nested function."""
-        lines = _Body(block.steps, block.outputs).finish(block.outputs, as_tuple=isinstance(block.result, tuple))
+        lines = self.lines_of(block)
         parameters = ", ".join(block.parameters)
         if len(lines) == 1 and len(returned := lines[0].removeprefix("return ")) <= _LONGEST_INLINED:
             returned = f"({returned})" if len(block.outputs) > 1 else returned
@@ -155,17 +199,18 @@ class _Body:
         return one(index)
 
     def expression(self, step: Step) -> _Expression:
+        if step.is_wrapper:
+            return self.wrapped(step)
         roles = (f"{role}_{step.defines[0]}" for role in BLOCK_ROLES[step.op == COND])
         operands = [self.function(a, next(roles)) if isinstance(a, Block) else self.argument(a) for a in step.args]
         if step.op.startswith("operator."):
             return self.operator(step, operands)
-        function = step.op.removeprefix("builtins.")
+        function = step.name if step.is_from_library else step.op.removeprefix("builtins.")
         if step.op.startswith("Tensor."):
             function = f"{operands.pop(0).binding(ATOM)}.{step.name}"
         if step.op in ATTRIBUTES:
             return _Expression(function)
-        keywords = [f"{key}={self.argument(value).text}" for key, value in step.kwargs.items()]
-        return _Expression(f"{function}({', '.join([operand.text for operand in operands] + keywords)})")
+        return _Expression(f"{function}({', '.join([operand.text for operand in operands] + self.keywords(step))})")
 
     def operator(self, step: Step, operands: list[_Expression]) -> _Expression:
         if step.name in PREFIX:
@@ -185,8 +230,9 @@ def definition(signature: str, lines: list[str]) -> str:
 
 
 def function_source(program: Printable, device: str = "cpu", name: str = "program") -> str:
-    body = _Body(placed_on(device, program.steps), program.outputs)
-    return definition(f"{name}({', '.join(program.calls[0])})", body.finish(program.outputs))
+    body = _Body(placed_on(device, program.steps), program.outputs, [])
+    function = definition(f"{name}({', '.join(program.calls[0])})", body.finish(program.outputs))
+    return "\n\n".join([*body.classes, function])
 
 
 def nested(values: list[Any], shape: tuple[int, ...]) -> Any:

@@ -25,9 +25,15 @@ UNDEFINED: dict[str, Undefined] = {}
 # Tensor operations that are written in Python or in the bindings, and so may be unknown to the dispatcher.
 UNDISPATCHED = names(
     """tensor float double half bfloat16 long int short char byte bool softmin softsign tanhshrink normalize numel dim
-    cpu new_tensor as_tensor"""
+    cpu new_tensor as_tensor cfloat cdouble unique unravel_index"""
 )
 UNINITIALISED = names("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
+# They draw random numbers. So does any op with `dropout` in its name.
+DRAWS = names(
+    """rand randn randint randperm rand_like randn_like randint_like bernoulli normal uniform exponential cauchy
+    geometric log_normal random multinomial poisson rrelu gumbel_softmax fractional_max_pool2d fractional_max_pool3d
+    fractional_max_pool2d_with_indices fractional_max_pool3d_with_indices"""
+)
 # They take no tensor to learn their device from.
 FACTORIES = names(
     """zeros ones empty empty_strided empty_permuted full arange range eye linspace logspace tensor as_tensor
@@ -70,6 +76,8 @@ JUMPS = names(
     hardtanh_backward leaky_relu_backward nan_to_num frac threshold hardswish_backward hardsigmoid_backward
     softshrink_backward"""
 )
+# Of those, the ones that are right to the last step if their operands are: nothing in them rounds before the jump.
+STEPS = names("floor_divide remainder fmod div frac threshold hardshrink softshrink heaviside")
 # The only ways from -0.0 to a result that is not a zero.
 READS_ZERO_SIGNS = names("div floor_divide reciprocal rsqrt pow copysign signbit atan2 addcdiv")
 # In training these update their running statistics, at these positions, though their schemas do not say so.

@@ -7,16 +7,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from magi_fuzz.program.dtypes import DTYPES
-from magi_fuzz.program.semantics import FACTORIES
+from magi_fuzz.program.semantics import DRAWS, FACTORIES
+from magi_fuzz.program.training.library import PREFIX
+from magi_fuzz.program.training.wrappers import WRAPPERS
 
 MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last")
 # Read, and not called.
-ATTRIBUTES = frozenset(f"Tensor.{name}" for name in ("shape", "T", "mT", "data"))
+ATTRIBUTES = frozenset(f"Tensor.{name}" for name in ("shape", "T", "mT", "H", "mH", "data", "real", "imag"))
 # Of Python numbers.
 BUILT_INS = frozenset(f"builtins.{name}" for name in ("abs", "float", "int", "max", "min", "round"))
 COND, WHILE_LOOP = "torch.cond", "torch.while_loop"
+_WITH_BLOCKS = frozenset({COND, WHILE_LOOP, *WRAPPERS})
 # They change a tensor's shape or strides in place.
-RESTRUCTURING = frozenset({"unsqueeze_", "squeeze_", "t_", "transpose_"})
+RESTRUCTURING = frozenset({"unsqueeze_", "squeeze_", "t_", "transpose_", "resize_", "resize_as_", "as_strided_"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +71,23 @@ class Step:
 
     @property
     def blocks(self) -> list[Block]:
-        return [argument for argument in self.args if type(argument) is Block] if self.op in (COND, WHILE_LOOP) else []
+        return [argument for argument in self.args if type(argument) is Block] if self.op in _WITH_BLOCKS else []
+
+    @property
+    def is_wrapper(self) -> bool:
+        return self.op in WRAPPERS
+
+    @property
+    def is_from_library(self) -> bool:
+        """Whether it is a custom op that the printed program defines for itself."""
+        return self.op.startswith(PREFIX)
+
+    @property
+    def draws(self) -> bool:
+        """Whether it may draw random numbers, going by its name and keywords."""
+        if "dropout" in (name := self.name.strip("_")):
+            return self.kwargs.get("training") is not False and not self.is_custom and "backward" not in name
+        return (name in DRAWS and not self.is_custom) or bool(self.kwargs.get("dropout_p"))
 
     @property
     def augments(self) -> bool:
@@ -119,7 +138,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """A nested function: a branch, or a loop's test or body. It may read whatever is defined before it."""
+    """A nested function, such as a branch or a loop's body. It may read whatever is defined before it."""
 
     parameters: tuple[str, ...]
     steps: tuple[Step, ...]
@@ -136,6 +155,9 @@ class Block:
         read = [name for step in self.steps for name in step.reads] + list(self.outputs)
         return [name for name in dict.fromkeys(read) if name not in own]
 
+    def without_dead_steps(self) -> Block:
+        return replace(self, steps=live_steps(self.steps, self.outputs))
+
     def returning(self, outputs: Sequence[str]) -> Block:
         return replace(self, result=outputs[0] if isinstance(self.result, str) else tuple(outputs))
 
@@ -147,6 +169,15 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
 
 
+def live_steps(steps: Sequence[Step], outputs: Sequence[str]) -> tuple[Step, ...]:
+    needed, kept = set(outputs), []
+    for step in reversed(steps):
+        if step.result is None or step.mutates or needed.intersection(step.defines):
+            kept.append(step)
+            needed.update(step.reads)
+    return tuple(reversed(kept))
+
+
 def placed_on(device: str, steps: tuple[Step, ...]) -> tuple[Step, ...]:
     """With constructors making their tensors on `device`."""
 
@@ -155,6 +186,8 @@ def placed_on(device: str, steps: tuple[Step, ...]) -> tuple[Step, ...]:
             return replace(step, kwargs={**step.kwargs, "device": device})
         if not step.blocks:
             return step.map_leaves(lambda leaf: device if leaf == "cpu" else leaf)
+        if "device_type" in step.kwargs:
+            step = replace(step, kwargs={**step.kwargs, "device_type": device.partition(":")[0]})
         return step.map_blocks(lambda block: replace(block, steps=placed_on(device, block.steps)))
 
     return steps if device == "cpu" else tuple(map(placed, steps))

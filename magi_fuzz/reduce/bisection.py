@@ -22,7 +22,7 @@ Probe = Callable[[Case, Part | None], Verdict]
 
 
 def is_cured(probe: Probe, case: Case, part: Part) -> bool:
-    return probe(case, part).outcome is Outcome.PASSED
+    return (verdict := probe(case, part)).outcome is Outcome.PASSED or verdict.both_raise
 
 
 def _of_kind(ran: Sequence[Part], *kinds: PartKind) -> list[Part]:

@@ -106,7 +106,7 @@ def can_be_explained(suspect: Suspect) -> bool:
     """Neighbours are judged in one process, which a fatal fault would end and a pass with state would spoil."""
     case, failure = suspect.case, suspect.failure
     is_small = case.size is not None and case.size <= _MOST_STEPS_EXPLAINED
-    return failure.blame == "pass" and is_small and not (failure.fatal or case.earlier)
+    return failure.blame == "pass" and is_small and not (failure.fatal or failure.needs_error or case.earlier)
 
 
 def bucket(suspect: Suspect, known: Iterable[Signature]) -> Signature:

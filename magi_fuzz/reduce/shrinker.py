@@ -80,7 +80,7 @@ class Shrinker:
         waiting: dict[str, Case] = {}
         for case in cases:
             if (key := repr((case.program, case.torch_config))) not in self._verdicts:
-                if self._rules.is_valid(case.program):
+                if (self._rules.is_rejected if self.best.failure.needs_error else self._rules.is_valid)(case.program):
                     waiting[key] = case
                 else:
                     self._verdicts[key] = Verdict(Outcome.INVALID)

@@ -15,7 +15,8 @@ from magi_fuzz.generators.programs import Options, attempt, draw_style, engine_t
 from magi_fuzz.generators.table import OPS, ROW_OF
 from magi_fuzz.program.checked import dtypes_in
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import QUANTISED, USUAL
+from magi_fuzz.program.dtypes import COMPLEX, QUANTISED, USUAL
+from magi_fuzz.search.opinfo import is_public
 from magi_fuzz.stages.stage import Stage
 from magi_fuzz.targets.dictionary import Dictionary
 from magi_fuzz.targets.loading import Pass, overloads, references_of
@@ -33,6 +34,7 @@ _READS_WEIGHTS = {"get_attr", "state_dict", "inputs_to_parameters", "constants"}
 STRUCTURES = ("chain", "siblings")
 _MOST_NUMBERS = 40
 _FP8, _INT8 = re.compile("fp8|float8|scaled_mm"), re.compile(r"\bint8\b|_int_mm")
+_COMPLEX = re.compile(r"complex(64|128)|view_as_(complex|real)|\bconj")
 # Edge's own ops, and variants of an op that no row traces to by name.
 _SAME_AS = {"to_dim_order_copy": "to_copy", "clone_dim_order": "clone", "empty_dim_order": "empty"}
 _SAME_AS |= {f"batch_norm_legit{end}": "batch_norm" for end in ("", "_functional", "_no_stats")}
@@ -83,6 +85,12 @@ def _favoured(dictionary: Dictionary) -> tuple[set[str], set[str]]:
     return set(), _rows_for((dictionary.ops[Use.CALLED] | dictionary.ops[Use.EMITTED]) - _ALSO_PYTHON, False)
 
 
+def ops_without_rows(dictionary: Dictionary) -> list[str]:
+    """Of those that the pass looks for, the ones that torch's own samples may have."""
+    sought = dictionary.ops[Use.MATCHED] | dictionary.ops[Use.LISTED]
+    return sorted(name for name in sought - _ALSO_PYTHON if not _rows_for([name], True) and is_public(name))
+
+
 def custom_ops_for(passes: Sequence[Pass], dictionary: Dictionary) -> tuple[Any, ...]:
     """Those that the targets name, and those with a reference that a pass looks for."""
     named = [op for each in passes for given in each.target.custom_ops for op in overloads(given)]
@@ -94,13 +102,14 @@ def custom_ops_for(passes: Sequence[Pass], dictionary: Dictionary) -> tuple[Any,
 def with_dtypes_of_interest(
     options: Options, passes: Sequence[Pass], dictionary: Dictionary, examples: Sequence[Program]
 ) -> Options:
-    """Programs quantise, and hold fp8, only if a pass, its Target or an example speaks of that."""
+    """Programs quantise, and hold fp8 or complex numbers, only if a pass, its Target or an example speaks of that."""
     declared = [name for each in passes if each.target.dtypes is not None for name in each.target.dtype_names]
     held = [name for each in examples for name in dtypes_in(each) if name not in USUAL]
     said = " ".join([*dictionary.words, *declared, *held, *map(str, options.custom_ops)]).lower()
     named = [name for name in QUANTISED if name in said] or (QUANTISED if _FP8.search(said) else [])
     wanted = [*named, *(["int8"] if _INT8.search(said) else [])]
-    dtypes = [name for name in options.dtypes if name in USUAL or name in wanted] or options.dtypes
+    unusual = [*wanted, *(COMPLEX if _COMPLEX.search(said) else [])]
+    dtypes = [name for name in options.dtypes if name in USUAL or name in unusual] or options.dtypes
     return replace(options, dtypes=tuple(dtypes), quantised=tuple(name for name in wanted if name in dtypes))
 
 

@@ -12,12 +12,16 @@ from magi_fuzz.backends.backend import INDUCTOR, Part, PartKind
 from magi_fuzz.backends.pattern_tables import inductor_patterns
 from magi_fuzz.domains.tensor_programs.cutting import Windows, downsized, is_large
 from magi_fuzz.generators.calls import with_more_calls, with_scalar_arguments
-from magi_fuzz.generators.motifs import COMPILER_THEMES, PRODUCTION
+from magi_fuzz.generators.motifs import COMPILER_THEMES, PRODUCTION, SOLE_THEMES, TORCH_SAMPLE
+from magi_fuzz.generators.motifs.training import TRAINING
+from magi_fuzz.generators.near_valid import near_valid
 from magi_fuzz.generators.programs import PATTERN, generate
 from magi_fuzz.generators.resizing import with_other_sizes
 from magi_fuzz.program.data import Program
+from magi_fuzz.program.dtypes import COMPLEX, FLOATS
 from magi_fuzz.search.guided import GuidedSource
 from magi_fuzz.search.neighbourhoods import is_light
+from magi_fuzz.search.opinfo import Samples
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.source import Candidate, Source
 from magi_fuzz.search.themes import ALL, MIXED, choose_among
@@ -39,6 +43,7 @@ class CompilerSource(GuidedSource):
         self._options = replace(
             self._options, min_ops=2, max_ops=8, spare_ops=4, shared_inputs=False, hunting=True, patterns=()
         )
+        self._samples = Samples([*self._options.dtypes, *COMPLEX])
         for windows in map(Windows, filter(is_large, self._given)):
             self._examples += [downsized(windows.part(window)) for window in windows.covering(_COMPILED_WIDTH)]
         self._waiting = itertools.chain(
@@ -58,6 +63,10 @@ class CompilerSource(GuidedSource):
             and (seed := self._seeds.to_climb_from())
         ):
             program = self._varied(seed.program, dynamic=False)
+        # On a GPU, a kernel that rejects a value takes the process with it.
+        may_be_rejected = program is None and order.device == "cpu" and choices.chance(TUNING.near_valid_share)
+        if may_be_rejected and (rejected := self._rejected()):
+            return Candidate(self._case(order, rejected))
         theme, program = (None, program) if program else self._themed(order)
         case = self._case(order, program if program in (*self._examples, *self._given) else self._with_calls(program))
         count = choices.pick((1, 2, 4)) if self._variations and choices.chance(TUNING.settings_share) else 0
@@ -76,6 +85,13 @@ class CompilerSource(GuidedSource):
             self.discovered += [program] if is_new and theme else []
         self.has_fired = bool(self._seeds.kept)
 
+    def _rejected(self) -> Program | None:
+        choices = self.choices
+        if choices.chance(0.3):
+            return self._samples.rejected(choices)
+        options = replace(self._options, min_ops=1, max_ops=1, theme=TORCH_SAMPLE if choices.chance(0.6) else None)
+        return near_valid(choices, generate(choices, replace(options, samples=self._samples)), options)
+
     def _themed(self, order: SearchOrder) -> tuple[str, Program]:
         choices, options = self.choices, self._options
         if self._patterns and choices.chance(TUNING.compiler_pattern_share):
@@ -85,13 +101,21 @@ class CompilerSource(GuidedSource):
             theme, options = PATTERN, replace(options, theme=PATTERN, patterns=self._users_patterns)
         elif self._promising and choices.chance(TUNING.promising_share):
             options = replace(options, theme=(theme := choices.pick(self._promising)))
+        elif choices.chance(TUNING.torch_sample_share):
+            options = replace(options, theme=(theme := TORCH_SAMPLE), samples=self._samples)
+        elif choices.chance(TUNING.training_share):
+            options = replace(options, theme=(theme := choices.pick(list(TRAINING))))
+            options = replace(options, dtypes=tuple(FLOATS)) if choices.chance(0.8) else options
         else:
             theme = choices.pick(list(COMPILER_THEMES) if choices.chance(TUNING.compiler_theme_share) else ALL)
             options = replace(
                 options, theme=None if theme == MIXED else theme, large=choices.chance(TUNING.compiler_large_share)
             )
-        if theme in PRODUCTION or options.patterns:
-            options = replace(options, min_ops=1, max_ops=3, spare_ops=30)
+        if theme not in TRAINING and choices.chance(TUNING.complex_share):
+            options = replace(options, dtypes=(*COMPLEX, *COMPLEX, "float32", "float64", "int64", "bool"))
+        if theme in PRODUCTION | SOLE_THEMES or options.patterns:
+            dynamic = theme in SOLE_THEMES and choices.chance(TUNING.dynamic_share)
+            options = replace(options, min_ops=1, max_ops=3, spare_ops=30, dynamic=dynamic)
         elif theme in _NEED_SYMBOLS or choices.chance(TUNING.dynamic_share):
             options = replace(options, max_ops=4, dynamic=True)
         elif choices.chance(TUNING.control_flow_share):

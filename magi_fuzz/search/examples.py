@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from magi_fuzz.domains.files.loading import file_spec, import_file
+from magi_fuzz.domains.files.loading import file_spec, import_file, is_script
 from magi_fuzz.domains.files.whole import WholeProgram
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program.data import Program
@@ -29,7 +29,7 @@ def _read(example: Example, root: Path, layers: bool) -> tuple[Program, tuple[st
         return example, ()
     if isinstance(example, str | os.PathLike):
         path = portable(root / example, root)
-        return _import_file(path, root, layers, as_seed=True), (file_spec(path),)
+        return _import_file(path, root, layers, as_seed=True), () if is_script(root / path) else (file_spec(path),)
     if not (isinstance(example, tuple) and len(example) == 2 and callable(example[0])):
         raise UsageError(f"the example {example!r:.60} is not a file, a Program or a pair (function, inputs)")
     function = example[0]

@@ -17,16 +17,19 @@ from magi_fuzz.domains.tensor_programs.cutting import is_large
 from magi_fuzz.domains.tensor_programs.neighbours.values import with_other_floats
 from magi_fuzz.domains.tensor_programs.rules import is_valid
 from magi_fuzz.domains.tensor_programs.steps import without_unused_inputs
-from magi_fuzz.generators.motifs import ENGINE_THEMES, LAYER_THEMES, PRODUCTION, SIZE_THEMES
+from magi_fuzz.generators.choices import SeededChoices
+from magi_fuzz.generators.motifs import ENGINE_THEMES, LAYER_THEMES, PRODUCTION, SIZE_THEMES, TORCH_SAMPLE
+from magi_fuzz.generators.near_valid import near_valid
 from magi_fuzz.generators.programs import PATTERN, engine_themes, generate, keeping_to
 from magi_fuzz.generators.resizing import with_other_sizes, with_tokens
 from magi_fuzz.generators.variation import grow, vary
 from magi_fuzz.program.checked import keeps_to
 from magi_fuzz.program.data import Program
 from magi_fuzz.search import themes
-from magi_fuzz.search.aim import STRUCTURES, aimed, options_for, promising_at, reads_traced_sizes
+from magi_fuzz.search.aim import STRUCTURES, aimed, ops_without_rows, options_for, promising_at, reads_traced_sizes
 from magi_fuzz.search.examples import load_examples
 from magi_fuzz.search.neighbourhoods import Neighbourhoods
+from magi_fuzz.search.opinfo import Samples
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.seeds import Seeds
 from magi_fuzz.search.source import Candidate, Source
@@ -39,7 +42,7 @@ from magi_fuzz.trial.verdict import Case, Verdict
 from magi_fuzz.tuning import TUNING
 
 _VARIATION_TRIES = 10
-_DYNAMIC = "dynamic variation"
+_DYNAMIC, _REJECTED = "dynamic variation", "rejected by eager"
 # How often a captured program has symbolic sizes, and how often control flow.
 _FORMS = {
     themes.ANY_CAPTURED: (0.65, 0.3),
@@ -72,6 +75,8 @@ class GuidedSource(Source):
         self._themes = themes.DIRECT + (tuple(LAYER_THEMES) if stage.holds_weights else ())
         self._themes += tuple(engine_themes(options))
         self._promising = promising_at(stage, self._options, dictionary)
+        self._has_samples = bool(named := ops_without_rows(dictionary))
+        self._samples = Samples(self._options.dtypes, named)
         self._token_counts = [count for count in _TOKEN_COUNTS if all(each.applies_to(count) for each in passes)]
         self._has_range = any(each.has_range for each in passes) and bool(self._token_counts)
         unguarded = reads_traced_sizes(dictionary) or any(each.target.drops_guards for each in passes)
@@ -145,6 +150,8 @@ class GuidedSource(Source):
             options = replace(options, min_ops=2, max_ops=4, spare_ops=4)
         if inner in PRODUCTION | LAYER_THEMES | ENGINE_THEMES or inner == PATTERN:
             options = replace(options, min_ops=1, max_ops=4, spare_ops=40 if inner == PATTERN else 20)
+        if inner == TORCH_SAMPLE:
+            options = replace(options, min_ops=1, max_ops=3, spare_ops=20, samples=self._samples)
         if order.for_compiler and self._backend.generator_options and choices.chance(TUNING.backend_options_share):
             options = replace(options, **self._backend.generator_options)
         while not self._is_within(program := generate(choices, options)):
@@ -204,6 +211,13 @@ class GuidedSource(Source):
         choices, is_due = self.choices, not self._always_captured and self._is_due_for_capture()
         if self._options.patterns and not is_due and choices.chance(TUNING.pattern_share):
             return PATTERN
+        waited = TUNING.cases_before_samples if self.has_fired else TUNING.idle_cases_before_samples
+        if (
+            self._has_samples
+            and (self.number > waited or TORCH_SAMPLE in self.themes)
+            and choices.chance(TUNING.named_sample_share)
+        ):
+            return TORCH_SAMPLE
         if self._promising and not self.has_fired and not is_due and choices.chance(TUNING.promising_share):
             return choices.pick(self._promising)
         if self._always_captured:
@@ -234,7 +248,17 @@ class GuidedSource(Source):
         )
         return resized if resized and self._is_within(resized, program) else program
 
+    def _with_rejected_value(self, order: SearchOrder) -> Program | None:
+        """On a GPU, a kernel that rejects a value takes the process with it."""
+        if self.number % TUNING.near_valid_every or order.device != "cpu" or self._contract.ranks > 1:
+            return None
+        choices = SeededChoices(f"{order.seed}/{self.number}")
+        fired = [seed.program for seed in self._seeds.kept if seed.fired and not seed.program.has_custom_ops]
+        return near_valid(choices, choices.pick(fired), self._options, only_values=True) if fired else None
+
     def next(self, order: SearchOrder) -> Candidate:
+        if rejected := self._with_rejected_value(order):
+            return Candidate(self._case(order, rejected), _REJECTED, is_captured=True)
         choices, program, parent, theme = self.choices, self._next_waiting(), None, None
         may_capture = program in self._examples
         if program is None and (program := self._next_part()):
@@ -272,6 +296,8 @@ class GuidedSource(Source):
         return candidate
 
     def feedback(self, candidate: Candidate, verdict: Verdict, reached: Set[int]) -> None:
+        if candidate.theme == _REJECTED:
+            return
         if candidate.watch is not None:
             self._sweeps.note_comparisons(candidate.case.program)
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import operator
 import re
@@ -15,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from magi_fuzz.errors import UsageError
 from magi_fuzz.program import ops, placement
-from magi_fuzz.program.checked import check_defined, is_defined
+from magi_fuzz.program.checked import check_defined, is_defined, is_rejected
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.form import check_form
 from magi_fuzz.program.inputs import BUFFER, CONSTANT, PARAMETER, Call, Shared, TensorInput
@@ -176,6 +177,9 @@ class NodeReader:
         elif ops.is_in_place(replace(step, result="any")) and not isinstance(value, list | tuple):
             self.known[node] = Ref(ops.writes(step)[0])
             self.steps.append(step)
+        elif step.mutates and step.name.startswith("_foreach_"):
+            self.known[node] = tuple(map(Ref, ops.writes(step)))
+            self.steps.append(step)
         elif isinstance(value, list | tuple) and not isinstance(value, torch.Size):
             names = tuple(itertools.islice(self._names, len(value)))
             self.known[node] = tuple(map(Ref, names))
@@ -251,48 +255,99 @@ def _side_by_side(parts: Sequence[Program]) -> Program:
     return Program((call,), steps, tuple(name for part in parts for name in part.outputs))
 
 
-def import_with_dynamo(
-    function: Callable[..., Any], calls: Sequence[Sequence[Any]], dynamic: bool, in_pieces: bool = False
-) -> Program:
-    """Of the calls, it keeps those that Dynamo runs on the same graph as the last. Raises NotImportable.
+class _Graphs:
+    """A backend that keeps each graph, with its calls. With `side_by_side`, no two graphs share a name."""
 
-    With `in_pieces` the function may break the graph. The Program then holds its graphs side by side.
-    """
-    # For each graph, with the one that ran last at the end: the prefix of its names, and its calls.
-    seen: dict[GraphModule, tuple[str, list[Call]]] = {}
-    held, roles = roles_in(function), dict[str, tuple[str, str]]()
+    def __init__(self, side_by_side: bool = False, held: dict[int, tuple[str, str]] | None = None) -> None:
+        self._side_by_side, self._held = side_by_side, held or {}
+        # With the one that ran last at the end: the prefix of its names, and its calls.
+        self.seen: dict[GraphModule, tuple[str, list[Call]]] = {}
+        self.roles: dict[str, tuple[str, str]] = {}
+        self.has_drawn = False
+        # Whether a graph runs on copies, and so leaves the user's tensors as they are.
+        self.copies = True
 
-    def record(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    def compile(self, module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         def run(*arguments: Any) -> Any:
-            new = f"g{len(seen)}" if in_pieces else "", list[Call]()
-            prefix, earlier = seen.pop(module, new)
+            new = f"g{len(self.seen)}" if self._side_by_side else "", list[Call]()
+            prefix, earlier = self.seen.pop(module, new)
             named = {f"{prefix}x{at}": each for at, each in enumerate(arguments)}
-            seen[module] = prefix, [*earlier, as_inputs(named)]
-            if not in_pieces:
-                roles.clear()
-            roles.update({name: held[id(each)] for name, each in named.items() if id(each) in held})
-            before, results = random_states(), module(*duplicate(arguments))
-            if random_states() != before:
-                raise NotImportable("it draws random numbers")
+            self.seen[module] = prefix, [*earlier, as_inputs(named)]
+            if not self._side_by_side:
+                self.roles.clear()
+            self.roles.update({name: self._held[id(each)] for name, each in named.items() if id(each) in self._held})
+            before, results = random_states(), module(*(duplicate(arguments) if self.copies else arguments))
+            self.has_drawn |= random_states() != before
             return results
 
         return run
 
+    def programs(self, dynamic: bool, last_only: bool) -> list[Program]:
+        if not self.seen:
+            raise NotImportable("it has no tensor operation")
+        graphs = list(self.seen.items())[-1 if last_only else 0 :]
+        return [_program(module, given, dynamic, prefix) for module, (prefix, given) in graphs]
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
     try:
         torch._dynamo.reset()
-        compiled = compile_function(function, record, dynamic, fullgraph=not in_pieces)
-        for arguments in calls:
-            compiled(*arguments)
-        if not seen:
-            raise NotImportable("it has no tensor operation")
-        graphs = list(seen.items())[0 if in_pieces else -1 :]
-        parts = [_program(module, given, dynamic, prefix) for module, (prefix, given) in graphs]
-        program = _side_by_side(parts) if in_pieces else parts[0]
-        check_form(program)
-        check_defined(program)
+        yield
     except NotImportable:
         raise
     except Exception as error:
         placement.require_usable(error)
         raise NotImportable(next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]) from error
-    return _with_state(program, roles)
+
+
+def import_rejected(function: Callable[..., Any], arguments: Sequence[Any]) -> Program:
+    """For a call that eager rejects when it runs, and not already when it is traced. Raises NotImportable."""
+    with _importing():
+        graphs = _Graphs()
+        with contextlib.suppress(Exception):
+            compile_function(function, graphs.compile, False)(*arguments)
+        check_form(program := graphs.programs(dynamic=False, last_only=True)[0])
+        if not is_rejected(program):
+            raise NotImportable("its graph does not hold the call that raises")
+    return program
+
+
+def import_graphs(run: Callable[[Callable[[Any], Any]], None], dynamic: bool) -> list[Program]:
+    """`run` is given a function that compiles. Of the graphs that it then meets, those that a Program can hold."""
+    graphs, found = _Graphs(), []
+    graphs.copies = False
+    with contextlib.suppress(NotImportable), _importing():
+        run(lambda function: compile_function(function, graphs.compile, dynamic or None, fullgraph=False))
+    for module, (_, calls) in graphs.seen.items():
+        with contextlib.suppress(NotImportable), _importing():
+            check_form(program := _program(module, calls, dynamic, ""))
+            check_defined(program)
+            found.append(program)
+    return found
+
+
+def import_with_dynamo(
+    function: Callable[..., Any],
+    calls: Sequence[Sequence[Any]],
+    dynamic: bool,
+    in_pieces: bool = False,
+    may_draw: bool = False,
+) -> Program:
+    """Of the calls, it keeps those that Dynamo runs on the same graph as the last. Raises NotImportable.
+
+    With `in_pieces` the function may break the graph. The Program then holds its graphs side by side.
+    """
+    graphs = _Graphs(in_pieces, roles_in(function))
+    with _importing():
+        compiled = compile_function(function, graphs.compile, dynamic, fullgraph=not in_pieces)
+        for arguments in calls:
+            compiled(*arguments)
+        parts = graphs.programs(dynamic, last_only=not in_pieces)
+        program = _side_by_side(parts) if in_pieces else parts[0]
+        if graphs.has_drawn and not (may_draw and program.draws):
+            raise NotImportable("it draws random numbers")
+        check_form(program)
+        check_defined(program)
+    # A repro script tries several seeds only on a function.
+    return program if graphs.has_drawn else _with_state(program, graphs.roles)

@@ -131,6 +131,7 @@ def import_calls(
     dynamic: bool,
     layers: bool = True,
     as_seed: bool = False,
+    may_draw: bool = False,
 ) -> Program:
     """With `layers`, a module keeps them where it can. A seed may have graph breaks. Raises NotImportable."""
     if layers and isinstance(function, torch.nn.Module):
@@ -139,7 +140,7 @@ def import_calls(
         except Exception as error:
             placement.require_usable(error)
     try:
-        return import_with_dynamo(function, calls, dynamic)
+        return import_with_dynamo(function, calls, dynamic, may_draw=may_draw)
     except NotImportable:
         if not as_seed:
             raise

@@ -7,6 +7,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,9 +18,12 @@ from magi_fuzz.backends.cpp_batches import BATCH
 from magi_fuzz.backends.registry import backend_named
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.difference import Difference
+from magi_fuzz.oracles.observation import observe
+from magi_fuzz.oracles.streams import Side, stream_fault
+from magi_fuzz.program.tensors import random_states
 from magi_fuzz.stages.pipeline import afresh, causes, is_refusal
 from magi_fuzz.stages.stage import GraphTransform, Stage
-from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, first_line, raised_at, screen
+from magi_fuzz.trial.context import Context, EagerRaises, Failed, NoVerdict, crash, first_line, raised_at, screen
 from magi_fuzz.trial.verdict import Outcome, Phase
 
 _TORCH = os.path.dirname(torch.__file__)
@@ -62,6 +66,9 @@ def running_compiled(context: Context, backend: Toolchain) -> Iterator[None]:
         if limit := next((cause for cause in causes(error) if isinstance(cause, backend.limits)), None):
             raise NoVerdict(Outcome.UNDECIDED, limit, cannot_run_here=True) from error
         if is_refusal(error):
+            if context.case.domain.must_compile(context.case.program):
+                refusal = crash("torch.compile(fullgraph=True)", Refused(error).error, "refused")
+                raise Failed(refusal, Phase.COMPILER) from None
             raise Refused(error) from error
         raise Failed(_compiler_crash(str(context.case.target.compiler), error), Phase.COMPILER) from None
 
@@ -86,11 +93,52 @@ def judge_calls(context: Context, backend: Toolchain, compiled: Callable[..., An
     runnable = context.runnable
     for context.call in range(runnable.call_count):
         rerun = functools.partial(context.run_eagerly, context.call)
-        with context.reference():
-            expected = rerun()
+        if isinstance(expected := context.eagerly(), EagerRaises):
+            context.require_error(expected, compiled, Phase.COMPILER)
         with running_compiled(context, backend):
             actual = context.observe(compiled, runnable.arguments(context.call))
         context.compare(expected, actual, rerun, fused=True)
+
+
+def judge_own_stream(context: Context, backend: Toolchain) -> None:
+    """With Inductor's own random numbers, for a program that is not wrong when it draws eager's. Raises Failed."""
+    runnable, last = context.runnable, context.runnable.call_count - 1
+    assert backend.compiler is not None
+    compiled, context.call = context.traced(backend.compiler), last
+
+    def side(function: Callable[..., Any], around: Callable[[], Any]) -> Side:
+        def run(seed: int, prepare: Callable[[list[Any]], object]) -> tuple[Any, Any, Any]:
+            runnable.seed, inputs = seed, runnable.arguments(last)
+            prepare(inputs)
+            with around():
+                seen = observe(function, inputs)
+            return seen.inputs, seen.outputs, seen.gradients
+
+        return run
+
+    try:
+        with torch._inductor.config.patch(fallback_random=False):
+            fault = stream_fault(
+                side(runnable.eager, context.reference), side(compiled, lambda: running_compiled(context, backend))
+            )
+    except Failed as failed:
+        raise Failed(replace(failed.difference, in_stream=True), failed.phase) from None
+    finally:
+        runnable.seed = 0
+    if fault:
+        kind, cause, title = fault
+        raise Failed(
+            Difference(kind, f"with its own random numbers, {title}", cause=cause, in_stream=True), Phase.COMPILER
+        )
+
+
+def draws(context: Context) -> bool:
+    """Whether eager's last call takes any random numbers."""
+    arguments = context.runnable.arguments(context.runnable.call_count - 1)
+    torch.manual_seed(context.runnable.seed)
+    before = random_states()
+    context.runnable.eager(*arguments)
+    return random_states() != before
 
 
 def compile_ahead(context: Context, backend: Toolchain) -> Callable[..., Any]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import textwrap
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -24,6 +25,7 @@ from magi_fuzz.oracles.behaviour import Comparison, differences
 from magi_fuzz.oracles.difference import Difference, Undecided
 from magi_fuzz.oracles.observation import Cotangent, Observation, cotangent, observe, ramp_cotangent, remembering
 from magi_fuzz.program import placement
+from magi_fuzz.program.checked import is_complaint
 from magi_fuzz.program.defined import UndefinedBehaviour
 from magi_fuzz.stages.pipeline import Compiler, causes
 from magi_fuzz.targets import coverage, edits
@@ -35,6 +37,12 @@ from magi_fuzz.trial.verdict import Case, Outcome, Phase
 # Told the case, whose code runs next, and how many seconds it may take.
 Watch = Callable[[Case, Phase, float], None]
 _LONGEST_MESSAGE = 160
+# What differs from one call to the next in a message: its sizes, values and dtypes.
+_PARTICULARS = re.compile(
+    r"\[.*\]|[-\d.]+|\b(c10::|torch\.)?(unsigned |signed |complex)?"
+    r"(b?float|double|half|u?int|long|short|char|byte|bool)\w*",
+    re.IGNORECASE,
+)
 _LAYOUT = ("alias", "stride")
 # Our code that runs in the middle of the user's, and calls none of theirs.
 _INSTRUMENTS = {coverage.__file__, edits.__file__, structure.__file__}
@@ -54,6 +62,13 @@ class Failed(Exception):
 class NoVerdict(Exception):
     def __init__(self, outcome: Outcome, reason: object, cannot_run_here: bool = False) -> None:
         self.outcome, self.reason, self.cannot_run_here = outcome, first_line(reason), cannot_run_here
+
+
+class EagerRaises(NoVerdict):
+    def __init__(self, error: Exception) -> None:
+        super().__init__(Outcome.INVALID, f"eager raises {type(error).__name__}: {error}")
+        # Whether the code under test has been seen to raise too.
+        self.is_shared = False
 
 
 def first_line(message: object) -> str:
@@ -162,14 +177,18 @@ class Context:
             torch._dynamo.reset()
         else:  # all programs have one name, under which Dynamo remembers the sizes that it has seen
             torch._dynamo.pgo.reset_code_state()
-        dynamic, whole = self.runnable.dynamic, not self.case.domain.is_self_contained
+        dynamic, whole = self.runnable.dynamic, self.case.domain.may_break_graph(self.case.program)
         return self.runnable.through(lambda function: self.contract.stage.trace(function, backend, dynamic, whole))
 
     @contextlib.contextmanager
     def configured(self) -> Iterator[None]:
         """Around a whole lane, since AOTAutograd reads Inductor's settings too."""
         case = self.case
-        settings = {**case.domain.inductor_config, **self.contract.inductor, **for_inductor(case.torch_config)}
+        settings = {
+            **case.domain.inductor_config(case.program),
+            **self.contract.inductor,
+            **for_inductor(case.torch_config),
+        }
         with contextlib.ExitStack() as stack:
             if backend_named(case.backend).is_stock_inductor:
                 stack.enter_context(graph_caches(on=case.is_called_again and not self.passes))
@@ -199,7 +218,38 @@ class Context:
             placement.synchronize(self.case.device)
         except Exception as error:
             screen(error)
-            raise NoVerdict(Outcome.INVALID, f"eager raises {type(error).__name__}: {error}") from error
+            raise EagerRaises(error) from error
+
+    def eagerly(self) -> Observation | EagerRaises:
+        """On the call being judged."""
+        try:
+            with self.reference():
+                return self.run_eagerly(self.call)
+        except EagerRaises as refusal:
+            return refusal
+
+    def error_of(self, function: Callable[..., Any]) -> Exception | None:
+        """On the call being judged, and with no backward pass. If that ends the process, nobody is blamed."""
+        self.enter(Phase.OURS)
+        try:
+            function(*self.runnable.arguments(self.call))
+            placement.synchronize(self.case.device)
+        except Exception as error:
+            screen(error)
+            return error
+        return None
+
+    def require_error(self, refusal: EagerRaises, tested: Callable[..., Any], phase: Phase) -> NoReturn:
+        """Raises Failed if eager rejects the call and `tested` returns, and otherwise `refusal`."""
+        error = self.error_of(self.runnable.eager)
+        if error is None or not is_complaint(error):
+            raise refusal
+        if self.error_of(tested) is not None:
+            refusal.is_shared = True
+            raise refusal
+        said = crash("eager", error)
+        title, cause = f"the call returns, although {said.title}", _PARTICULARS.sub("", first_line(error))
+        raise Failed(Difference("missing-error", title, said.actual, "no error", cause=cause), phase)
 
     def compare(
         self,
@@ -256,4 +306,4 @@ class Context:
             raise NoVerdict(Outcome.INVALID, f"eager leaves this undefined: {reason}") from None
         except Exception as error:
             screen(error)
-            raise NoVerdict(Outcome.INVALID, f"eager raises {type(error).__name__}: {error}") from None
+            raise EagerRaises(error) from None

@@ -8,7 +8,7 @@ from magi_fuzz.backends.devices import select
 from magi_fuzz.backends.registry import load_backend
 from magi_fuzz.oracles.behaviour import describe
 from magi_fuzz.oracles.difference import Undecided
-from magi_fuzz.oracles.envelope import Envelope
+from magi_fuzz.oracles.rounding.envelope import Envelope
 from magi_fuzz.targets.loading import load_pass
 from magi_fuzz.trial.context import Context, TrialOptions
 from magi_fuzz.trial.contract import Contract

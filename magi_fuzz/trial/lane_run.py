@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.trial.applying import Applier
-from magi_fuzz.trial.context import Context, Failed, NoVerdict
+from magi_fuzz.trial.context import Context, EagerRaises, Failed, NoVerdict
 from magi_fuzz.trial.history import HISTORY
 from magi_fuzz.trial.verdict import EarlierCalls, Failure, Outcome, Phase, Verdict
 
@@ -27,7 +28,7 @@ class LaneRun:
         if failed and failed.difference.kind in context.contract.waived:
             stop = NoVerdict(Outcome.UNDECIDED, f"the target waives {failed.difference.kind}")
             failed = None
-        if failed:
+        if failed and not KINDS[failed.difference.kind].needs_error:
             context.call = context.call if failed.call is None else failed.call
             try:
                 context.require_defined()
@@ -40,7 +41,10 @@ class LaneRun:
             doubt = (stop.reason if stop else context.undecided) if failure.is_excused else ""
             return Verdict(Outcome.FAILED, failure, doubt, rewriter is not None, compiles, graphs)
         if stop:
-            return Verdict(stop.outcome, None, stop.reason, fired, graphs=graphs, cannot_run_here=stop.cannot_run_here)
+            verdict = Verdict(
+                stop.outcome, None, stop.reason, fired, graphs=graphs, cannot_run_here=stop.cannot_run_here
+            )
+            return replace(verdict, both_raise=isinstance(stop, EagerRaises) and stop.is_shared)
         idle = rewriter is not None and not fired
         outcome = Outcome.IDLE if idle else Outcome.UNDECIDED if context.undecided else Outcome.PASSED
         features = frozenset(rewriter.call_features if rewriter else ())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from torch.fx import GraphModule
 
@@ -15,7 +15,7 @@ from magi_fuzz.program.snapshot import Snapshot
 from magi_fuzz.program.tensors import duplicate, materialise
 from magi_fuzz.stages.direct.fakes import tracing_context
 from magi_fuzz.stages.stage import DirectGraphs, NeedsRealCapture, Stage, recompiled
-from magi_fuzz.trial.context import Context, Failed, NoVerdict, crash, first_line, screen
+from magi_fuzz.trial.context import Context, EagerRaises, Failed, NoVerdict, crash, first_line, screen
 from magi_fuzz.trial.rewriting import Rewrite, Rewriter
 from magi_fuzz.trial.verdict import NEEDS_LOWERING, Outcome, Phase
 
@@ -161,6 +161,14 @@ def _can_be_captured(context: Context) -> bool:
     return True
 
 
+def _require_error(context: Context, rewriter: Rewriter, refusal: EagerRaises) -> NoReturn:
+    """The pass is to blame only if the stage's graph still raises before it."""
+    stage = rewriter.stage
+    if context.error_of(context.traced(stage.rewriting(lambda module: module, plainly))) is None:
+        raise refusal
+    context.require_error(refusal, context.traced(stage.rewriting(rewriter.at_hook, plainly)), Phase.REWRITTEN)
+
+
 def judge_captured(context: Context, rewriter: Rewriter) -> None:
     """Inside the real pipeline, with the pass at its real hook. Raises Failed or NoVerdict."""
     runnable, stage, switch = context.runnable, rewriter.stage, Switch(context, rewriter)
@@ -176,8 +184,8 @@ def judge_captured(context: Context, rewriter: Rewriter) -> None:
 
     for context.call in range(runnable.call_count):
         rerun = functools.partial(context.run_eagerly, context.call)
-        with context.reference():
-            eager = rerun()
+        if isinstance(eager := context.eagerly(), EagerRaises):
+            _require_error(context, rewriter, eager)
         try:
             expected = run(use_rewritten=False)
         except Exception as error:

@@ -209,6 +209,11 @@ class Failure:
         return KINDS[self.difference.symptom or self.kind].is_death
 
     @property
+    def needs_error(self) -> bool:
+        """Whether eager rejects its program."""
+        return KINDS[self.kind].needs_error
+
+    @property
     def is_excused(self) -> bool:
         return self.difference.is_excused
 
@@ -264,6 +269,8 @@ class Verdict:
     cannot_run_here: bool = False
     # What ran of a user's backend, if that was watched.
     reached: Reached = field(default_factory=Reached)
+    # It is invalid because eager raises, and the code under test raises too, as it should.
+    both_raise: bool = False
 
     @property
     def is_decided(self) -> bool:

@@ -19,6 +19,7 @@ from magi_fuzz.domains.files.loading import import_file
 from magi_fuzz.errors import UsageError
 from magi_fuzz.passes import BUILT_IN, KERNEL_PASSES
 from magi_fuzz.program import placement
+from magi_fuzz.search import opinfo
 from magi_fuzz.search.examples import load_examples
 from magi_fuzz.search.staging import find_stage_of
 from magi_fuzz.settings import Settings
@@ -143,6 +144,8 @@ def make_plan(settings: Settings, usable: Sequence[str], judge: Judge) -> Plan:
     targets = tuple(dict.fromkeys(target for group in groups for target in targets_of(group, settings, judge, notes)))
     plan = Plan(targets or (TargetName((), stage).compiler,), backend, tuple(usable), versions(usable[0]), by_default)
     notes += [note for target in plan.targets for note in _try_out(target, backend, settings)]
+    if settings.no_pass and not (settings.file or opinfo.is_available()):
+        notes.append("Most of torch's ops are left out, since its samples need a package: pip install expecttest")
     passes = functions_of(load_pass(spec, settings.root) for group in groups for spec in group)
     read = read_dictionary(passes)
     plan = replace(plan, notes=tuple(dict.fromkeys(notes + read.notes)), has_sets=read.has_sets)

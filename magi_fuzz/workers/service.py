@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import gc
 import logging
@@ -20,19 +21,21 @@ from typing import Any
 import torch
 import torch._inductor.config
 
-from magi_fuzz.assumptions import Scope
 from magi_fuzz.backends import devices, precision, registry
 from magi_fuzz.backends.backend import Backend
+from magi_fuzz.backends.vector_probes import remember_probes
 from magi_fuzz.corpus.limits import check_size
 from magi_fuzz.corpus.script import repro_script
 from magi_fuzz.domains import domain_of
-from magi_fuzz.domains.files.loading import file_spec, import_file
+from magi_fuzz.domains.domain import Gradients
+from magi_fuzz.domains.files.loading import file_spec, graphs_in, import_for_check, programs_in, require_eager
 from magi_fuzz.errors import DevicePoisoned, InternalError, UsageError, classified
 from magi_fuzz.guards.conditions import Switchboard
 from magi_fuzz.guards.records import Attack, Forcing, Survey
 from magi_fuzz.guards.search import GuardSearch
 from magi_fuzz.oracles.kinds import KINDS
 from magi_fuzz.program import placement
+from magi_fuzz.program.data import Program, ProgramFile
 from magi_fuzz.reduce.explainer import Explainer
 from magi_fuzz.reduce.orders import Reduced, ReduceOrder
 from magi_fuzz.reduce.reducer import reduce
@@ -160,25 +163,49 @@ class Service:
         verdict = self._judge(timeout, case.device).direct(case)
         return verdict.failure if verdict else None
 
-    def read(self, path: str, target: TargetName, device: str, timeout: float, scope: Scope) -> Case | str:
-        """A program file as a case, or why it cannot be one. If a model fails, the case is the part that does."""
-        judge = self._judge(timeout, device)
-        contract = contract_of([load_pass(spec, self._root) for spec in target.passes], target.stage, scope)
+    def programs_in(self, path: str, fullgraph: bool) -> list[tuple[ProgramFile, str]]:
+        return list(programs_in(path, self._root, fullgraph))
+
+    def require_eager(self, file: ProgramFile) -> None:
+        require_eager(file, self._root)
+
+    def _as_case(self, program: Program, whole: Case, gradients: Gradients) -> Case:
+        """Raises UsageError."""
+        file, is_defined = whole.program, define_all_ops(whole.target.passes, program, self._root)
+        if not is_defined and file.function is not None:
+            raise UsageError("it is a script with custom ops")
+        program = domain_of(program).with_gradients(program, gradients)
+        scope = replace(whole.scope, example_ranks=domain_of(program).rules.call_ranks(program))
+        return replace(whole, program=program, imports=() if is_defined else (file_spec(file.path),), scope=scope)
+
+    def read(self, whole: Case, timeout: float) -> Case | str:
+        """A file as a Program's case, or why it cannot be one. If a model fails, the case is the part that does."""
+        judge, target = self._judge(timeout, whole.device), whole.target
+        contract = contract_of([load_pass(spec, self._root) for spec in target.passes], target.stage, whole.scope)
+        has_pass_lane = judge.subject(target).has_pass_lane
         try:
-            program = import_file(path, self._root, layers=contract.stage.holds_weights)
+            program = import_for_check(whole.program, self._root, contract.stage.holds_weights, not has_pass_lane)
         except NotImportable as reason:
             return str(reason)
-        imports = () if define_all_ops(target.passes, program, self._root) else (file_spec(path),)
-        program = domain_of(program).with_gradients(program, contract.gradients)
-        scope = replace(scope, example_ranks=domain_of(program).rules.call_ranks(program))
-        case = Case(program, target, registry.EAGER, device, precision.settings_for(device), imports, scope=scope)
-        if judge.subject(target).has_pass_lane:
-            case = failing_region(case, judge) or case
+        try:
+            case = self._as_case(program, replace(whole, backend=registry.EAGER), contract.gradients)
+        except UsageError as reason:
+            return str(reason)
+        case = (failing_region(case, judge) if has_pass_lane else None) or case
         try:
             check_size(case)  # or it could be saved, and never read
         except UsageError as reason:
             return str(reason)
         return case
+
+    def graphs(self, whole: Case, timeout: float) -> list[Case]:
+        """Each graph of a file that has several."""
+        contract, found = self._judge(timeout, whole.device).contract(whole), []
+        for program in graphs_in(whole.program, self._root):
+            with contextlib.suppress(UsageError):
+                check_size(case := self._as_case(program, whole, contract.gradients))
+                found += [] if program.draws and whole.target.blame == "pass" else [case]
+        return found
 
     def versions(self, device: str) -> dict[str, str]:
         machine = f"{platform.system()} {platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
@@ -220,6 +247,7 @@ def serve(connection: Connection, folder: Path, root: Path, device: str) -> None
     torch.set_num_threads(1)
     # A pool of compile processes would compete with the workers. Inductor's stages start one with any backend.
     torch._inductor.config.compile_threads = 1
+    remember_probes()
     gc.freeze()
     heartbeat = Heartbeat(folder / "heartbeat")
     service = Service(root, heartbeat.announce, connection.send)

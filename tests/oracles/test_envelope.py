@@ -6,8 +6,8 @@ import torch.nn.functional as F
 
 from magi_fuzz.oracles.behaviour import Comparison, differences
 from magi_fuzz.oracles.difference import Place
-from magi_fuzz.oracles.envelope import Envelope
 from magi_fuzz.oracles.observation import observe
+from magi_fuzz.oracles.rounding.envelope import Envelope
 from magi_fuzz.program.tensors import duplicate
 
 

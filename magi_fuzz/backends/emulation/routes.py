@@ -34,6 +34,9 @@ def means_the_same_on_cuda(gm: GraphModule, fake_mode: FakeTensorMode) -> bool:
             if module is not gm and _constant_nodes(module):
                 return False
             for node in module.graph.nodes:
+                # Saving the generator's state would ask the driver for it.
+                if "rng_state" in str(node.target):
+                    return False
                 if isinstance(node.target, OpOverload) and not _op_agrees(node, node.target, fake_mode):
                     return False
     return True

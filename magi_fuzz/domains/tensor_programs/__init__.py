@@ -12,7 +12,7 @@ from magi_fuzz.domains.domain import MOST_ELEMENTS, Domain, Gradients, Rules, Ru
 from magi_fuzz.domains.tensor_programs import codec
 from magi_fuzz.domains.tensor_programs.features import needed_features, program_features
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.dtypes import QUANTISED
+from magi_fuzz.program.dtypes import COMPLEX, QUANTISED
 from magi_fuzz.program.inputs import TensorInput
 from magi_fuzz.program.modules.source import ModuleSource, code_source, plain_inputs
 from magi_fuzz.program.printer import function_source, input_lines
@@ -45,6 +45,8 @@ class TensorPrograms(Domain[Program]):
     def format(self, program: Program) -> int:
         leaves = (leaf for step in program.all_steps for leaf in step.leaves() if isinstance(leaf, Constant))
         dtypes = {spec.dtype for spec in program.tensor_inputs} | {leaf.name for leaf in leaves}
+        if dtypes.intersection(COMPLEX) or any(step.is_wrapper or step.is_from_library for step in program.all_steps):
+            return 5
         return 3 if program.is_module or dtypes.intersection(QUANTISED) else 1
 
     def size(self, program: Program) -> int:
@@ -80,6 +82,9 @@ class TensorPrograms(Domain[Program]):
 
     def is_called_again(self, program: Program) -> bool:
         return len(program.calls) > 1
+
+    def may_draw(self, program: Program) -> bool:
+        return program.draws
 
     def has_symbols(self, program: Program) -> bool:
         return program.dynamic or any(

@@ -20,7 +20,10 @@ _EVERYDAY_OPS = ("operator.add", "operator.mul", "operator.neg", "operator.iadd"
 _TRIED_FROM_GROUP = 4
 
 
-def simpler_numbers(number: float) -> Iterator[Any]:
+def simpler_numbers(number: float | complex) -> Iterator[Any]:
+    if isinstance(number, complex):
+        yield from (1 + 0j, 0j, 1j, 1 + 1j, complex(number.real))
+        return
     if isinstance(number, bool):
         yield True
         return

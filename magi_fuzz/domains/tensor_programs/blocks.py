@@ -1,4 +1,4 @@
-"""Reductions over control flow."""
+"""Reductions over control flow and wrappers."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 from magi_fuzz.domains.tensor_programs import arguments, steps
 from magi_fuzz.domains.tensor_programs.steps import tidied
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.steps import COND, Block, Constant, Ref, Step
+from magi_fuzz.program.steps import COND, WHILE_LOOP, Block, Constant, Ref, Step
 
 # These never run the program, so they work on a block as well.
 _WITHIN = (
@@ -31,10 +31,14 @@ def _inlined(program: Program, index: int, block: Block, given: Sequence[Ref]) -
 
 
 def inline_blocks(program: Program) -> Iterator[Program]:
-    """torch.cond(p, lambda: f(x), ...)  ->  f(x);  a loop  ->  one trip of its body, or its test"""
+    """torch.cond(p, lambda: f(x), ...)  ->  f(x);  a loop  ->  one trip of its body, or its test
+
+    checkpoint(f, x)  ->  f(x)
+    """
     for index, step in enumerate(program.steps):
-        for block in reversed(step.blocks):
-            yield from tidied(_inlined(program, index, block, () if step.op == COND else step.args[2]))
+        for block in step.blocks[:1] if step.is_wrapper else reversed(step.blocks):
+            given = step.args[2] if step.op == WHILE_LOOP else step.args[len(step.blocks) :][: len(block.parameters)]
+            yield from tidied(_inlined(program, index, block, given))
 
 
 def _without_result(step: Step, position: int) -> Step:
@@ -43,8 +47,7 @@ def _without_result(step: Step, position: int) -> Step:
 
     def shorter(block: Block) -> Block:
         result = block.result if isinstance(block.result, str) else others(block.result)
-        alive = Program(({},), block.steps, (result,) if isinstance(result, str) else result).without_dead_steps()
-        return Block(others(block.parameters), alive.steps, result)
+        return Block(others(block.parameters), block.steps, result).without_dead_steps()
 
     step = replace(step.map_blocks(shorter), result=others(step.defines))
     return step if step.op == COND else replace(step, args=(*step.args[:2], others(step.args[2])))

@@ -174,7 +174,7 @@ def _retyped(spec: TensorInput, dtype: str) -> TensorInput:
     data = spec.data
     if isinstance(data, tuple):
         kind = DTYPE_INFO[dtype].kind
-        data = tuple(kind(value if kind is float or math.isfinite(value) else 1) for value in data)
+        data = tuple(kind(x if kind is float or math.isfinite(x) else 1) for x in (each.real for each in data))
     return replace(spec, dtype=dtype, data=data, requires_grad=spec.requires_grad and dtype in DIFFERENTIABLE)
 
 
@@ -201,7 +201,7 @@ def simpler_values(program: Program) -> Iterator[Program]:
         kind = DTYPE_INFO[spec.dtype].kind
         data = spec.data if isinstance(spec.data, tuple) else ()
         patterns = [(1,) * spec.stored, (0,) * spec.stored, (2,) * spec.stored, range(1, spec.stored + 1)]
-        rounded = [round(value) if math.isfinite(value) else value for value in data]
+        rounded = [round(value.real) if math.isfinite(value.real) else value for value in data]
         for values in (*patterns, *([rounded] if data else [])):
             yield _with(program, {name: replace(spec, data=tuple(map(kind, values)))})
         for index, value in enumerate(data if len(data) <= _EDITED_ONE_BY_ONE else ()):

@@ -15,7 +15,9 @@ from magi_fuzz.program.steps import Constant, Ref
 SIMPLEST_NUMBERS = (1, 0, 2, -1, 3)
 
 
-def _number_cost(number: float) -> float:
+def _number_cost(number: float | complex) -> float:
+    if isinstance(number, complex):
+        return _number_cost(number.real) + (_number_cost(number.imag) + 1 if number.imag else 0)
     if not math.isfinite(number):
         return 100 + math.isnan(number)
     if number == 0 and math.copysign(1, number) < 0:

@@ -9,7 +9,7 @@ from magi_fuzz.domains.tensor_programs.calls import Reduction, across_calls, dro
 from magi_fuzz.domains.tensor_programs.neighbours import factors
 from magi_fuzz.domains.tensor_programs.neighbours.values import revalued, together
 from magi_fuzz.domains.tensor_programs.order import complexity
-from magi_fuzz.program.checked import check_defined, keeps_to
+from magi_fuzz.program.checked import check_defined, is_rejected, keeps_to
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.form import check_form
 
@@ -69,6 +69,14 @@ def is_valid(program: Program) -> bool:
     return bool(program.steps)
 
 
+def is_well_formed_and_rejected(program: Program) -> bool:
+    try:
+        check_form(program)
+        return is_rejected(program)
+    except Exception:
+        return False
+
+
 RULES = Rules(
     STRUCTURE,
     ESSENTIALS,
@@ -83,4 +91,5 @@ RULES = Rules(
     factors,
     revalued,
     together,
+    is_well_formed_and_rejected,
 )

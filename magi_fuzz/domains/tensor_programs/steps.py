@@ -66,8 +66,7 @@ class Results(Mapping[str, Any]):
     def __init__(self, program: Program) -> None:
         values = dict(zip(program.parameters, materialise(program.calls[-1]), strict=True))
         self._found, mutates = dict[str, Any](), program.mutates
-        for step in program.steps:
-            interpreter.bind(step, interpreter.call(step, values), values)
+        for step, _ in interpreter.steps_run(program.steps, values):
             for name in step.defines:
                 value = values[name]
                 if not isinstance(value, torch.Tensor):
@@ -181,8 +180,7 @@ def freeze_writes(program: Program) -> Iterator[Program]:
     """x.add_(1); return f(x)  ->  return f(x), where x starts as the write left it"""
     call = program.calls[0]
     values = dict(zip(call, materialise(call), strict=True))
-    for index, step in enumerate(program.steps):
-        interpreter.bind(step, interpreter.call(step, values), values)
+    for index, (step, _) in enumerate(interpreter.steps_run(program.steps, values)):
         if step.mutates and step.result is None and (name := step.destination) in call:
             written = with_roles_of(call, {**call, name: as_input(values[name], keep_order=True)})
             rest = program.steps[:index] + program.steps[index + 1 :]

@@ -10,6 +10,7 @@ from magi_fuzz.program.inputs import PARAMETER, Call, TensorInput, state_of
 from magi_fuzz.program.modules.layers import LAYERS, NAME, TRAINING, settings_of
 from magi_fuzz.program.printer import Printable, definition, function_source, input_lines, literal, values_source
 from magi_fuzz.program.steps import Ref, Step, walk
+from magi_fuzz.program.training.library import LIBRARY
 
 _UNNAMED = {PARAMETER: "weight", "buffer": "buffer", "constant": "constant"}
 
@@ -137,7 +138,9 @@ def plain_inputs(call: Call) -> Call:
 
 def code_source(program: Printable, device: str = "cpu") -> str:
     """What defines `program`."""
-    return str(ModuleSource(program, device)) if is_module(program) else function_source(program, device)
+    called = dict.fromkeys(step.name for step in walk(program.steps) if step.is_from_library)
+    code = str(ModuleSource(program, device)) if is_module(program) else function_source(program, device)
+    return "\n\n".join([*(LIBRARY.get(name, "").lstrip() for name in called), code])
 
 
 def program_source(program: Printable, device: str = "cpu") -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from magi_fuzz.backends.backend import Part, Toolchain
+from magi_fuzz.backends.backend import INDUCTOR, Part, Toolchain
 from magi_fuzz.backends.cpp_batches import BATCH
 from magi_fuzz.backends.generated_code import recorded_code
 from magi_fuzz.backends.parts import watched
@@ -18,11 +18,12 @@ from magi_fuzz.backends.shortcuts import shortcuts
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.guard import guard_fault
 from magi_fuzz.oracles.kinds import KINDS
+from magi_fuzz.oracles.rounding.shadow import DRAWS_RANDOM_NUMBERS
 from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.blame import unexplained
-from magi_fuzz.trial.compiled_lane import compile_ahead, judge_calls, judge_compiled
-from magi_fuzz.trial.context import Context
+from magi_fuzz.trial.compiled_lane import compile_ahead, draws, judge_calls, judge_compiled, judge_own_stream
+from magi_fuzz.trial.context import Context, EagerRaises, NoVerdict
 from magi_fuzz.trial.lane_run import LaneRun, run_lane
 from magi_fuzz.trial.rewriting import Rewriter
 from magi_fuzz.trial.subjects.subject import ShrinkJudge, Subject
@@ -81,12 +82,19 @@ class TorchCompile(GraphSubject):
         if self._toolchain(case).compiler is None:
             return Verdict(Outcome.PASSED)
         with recorded_code(explain) as code:
-            verdict = (
-                self._users(case)
-                if backend_named(case.backend).is_users
-                else self._compiled(self._compiling(case)).verdict()
-            )
+            verdict = self._users(case) if backend_named(case.backend).is_users else self._stock(case)
         return replace(verdict, generated_code=tuple(code))
+
+    def _stock(self, case: Case) -> Verdict:
+        verdict = self._compiled(context := self._compiling(case)).verdict()
+        has_own_stream = backend_named(case.backend).layer == INDUCTOR and case.domain.may_draw(case.program)
+        # Even eager's draws can come in another order, which leaves the values undecided.
+        is_sound_so_far = verdict.outcome is Outcome.PASSED or verdict.reason == DRAWS_RANDOM_NUMBERS
+        if not (is_sound_so_far and has_own_stream and not self.skips_kernels and draws(context)):
+            return verdict
+        context = self._compiling(case)
+        own = run_lane(lambda: judge_own_stream(context, self._toolchain(case)), context).verdict()
+        return verdict if own.outcome is Outcome.PASSED else own
 
     def _exhaustively(self, case: Case, coverage: Coverage | None = None) -> LaneRun:
         """One of torch's faults must not hide one of the backend's."""
@@ -131,25 +139,27 @@ class TorchCompile(GraphSubject):
         if len(cases) == 1 or not self._batches(cases[0]):
             return list(map(self.probe, cases))
         torch._dynamo.reset()
-        begun = []
+        begun = {}
         with shortcuts(), BATCH.installed():
-            for case in cases:
+            for at, case in enumerate(cases):
                 with watched() as ran:
-                    begun.append((self._begin(case), tuple(dict.fromkeys(ran))))
-            verdicts = [replace(finish(), parts=parts) for finish, parts in begun]
+                    if finish := self._begin(case):
+                        begun[at] = finish, tuple(dict.fromkeys(ran))
+            verdicts = {at: replace(finish(), parts=parts) for at, (finish, parts) in begun.items()}
         # Compiling ahead lets a later call's graph serve an earlier call.
-        return [
-            self.probe(case) if verdict.failure and case.is_called_again else verdict
-            for case, verdict in zip(cases, verdicts, strict=True)
-        ]
+        sure = {at: each for at, each in verdicts.items() if not (each.failure and cases[at].is_called_again)}
+        return [sure.get(at) or self.probe(case) for at, case in enumerate(cases)]
 
     def _batches(self, case: Case) -> bool:
         backend = backend_named(case.backend)
         return backend.builds_cpp(case.device) and not (self.skips_kernels or backend.is_users)
 
-    def _begin(self, case: Case) -> Callable[[], Verdict]:
-        """Compiles a program, short of building its C++. What is returned does the rest."""
+    def _begin(self, case: Case) -> Callable[[], Verdict] | None:
+        """Compiles a program, short of building its C++. What is returned does the rest. None if it must go alone."""
         toolchain, context, compiled = self._toolchain(case), self._compiling(case), []
+        with suppress(NoVerdict):
+            if case.domain.may_draw(case.program) or isinstance(context.eagerly(), EagerRaises):
+                return None
         early = run_lane(lambda: compiled.append(compile_ahead(context, toolchain)), context).verdict()
         if not compiled:
             return lambda: early
@@ -161,7 +171,12 @@ class TorchCompile(GraphSubject):
         batches = self._batches(case) and not failure.fatal
         exact = ShrinkJudge(self._screen, _SHRUNK_AT_ONCE if batches else 1, self.probe)
         # A loop's test would read what no kernel has written.
-        if not batches or KINDS[failure.kind].is_numeric or not case.domain.is_straight_line(case.program):
+        if (
+            not batches
+            or failure.difference.in_stream
+            or KINDS[failure.kind].is_numeric
+            or not case.domain.is_straight_line(case.program)
+        ):
             return exact, exact
         numeric = frozenset(kind.name for kind in KINDS.values() if kind.is_numeric)
         quick = TorchCompile(replace(self.options, ignored=numeric), skips_kernels=True)

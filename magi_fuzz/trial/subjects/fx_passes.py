@@ -64,7 +64,7 @@ class FxPasses(GraphSubject):
 
     def _lanes(self, case: Case, check_stability: bool, explain: bool) -> Verdict:
         eager = self._captured(case, check_stability, explain)[0].verdict(compiles=False)
-        is_excused = eager.failure is not None and eager.failure.is_excused
+        is_excused = eager.failure is not None and eager.failure.is_excused and not eager.failure.needs_error
         is_compiled = self._toolchain(case).compiler is not None and self.is_compiled(case.target)
         if not is_compiled or not (eager.is_worth_compiling or is_excused):
             return eager

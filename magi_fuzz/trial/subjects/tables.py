@@ -27,8 +27,8 @@ from torch.utils._pytree import tree_leaves
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.behaviour import Comparison, differences
 from magi_fuzz.oracles.difference import Difference, Undecided
-from magi_fuzz.oracles.envelope import as_tensor
 from magi_fuzz.oracles.observation import Observation
+from magi_fuzz.oracles.rounding.envelope import as_tensor
 from magi_fuzz.program import ops
 from magi_fuzz.program.defined import PlainDispatchMode, overlaps_itself
 from magi_fuzz.program.tensors import same_values

@@ -168,13 +168,13 @@ def broadcasts(program: Program) -> Iterator[Factor]:
 def retyped(program: Program, names: Mapping[str, object], dtype: str) -> Program:
     old, new = DTYPE_INFO, DTYPE_INFO[dtype]
 
-    def element(value: float, was: str) -> float:
+    def element(value: float, was: str) -> object:
         """A value at the limit of its dtype stays at the limit."""
         is_extreme = old[was].kind is not bool and math.isfinite(value) and abs(value) > old[was].highest / 2
         return as_element((new.highest if value > 0 else new.lowest) if is_extreme else value, new)
 
     def change(name: str, spec: TensorInput) -> TensorInput:
-        data = tuple(element(value, spec.dtype) for value in spec.data) if isinstance(spec.data, tuple) else spec.data
+        data = tuple(element(x.real, spec.dtype) for x in spec.data) if isinstance(spec.data, tuple) else spec.data
         return replace(spec, dtype=dtype, data=data, requires_grad=spec.requires_grad and dtype in DIFFERENTIABLE)
 
     return _with(program, names, change)
@@ -191,7 +191,7 @@ def dtypes(program: Program) -> Iterator[Factor]:
             Neighbour(new, [each, each.with_literals({Constant(old): Constant(new)})]) for new, each in changed.items()
         ]
         subject = "the dtype" if len(alike) == len(specs) else f"the dtype of {_names(alike)}"
-        name = "float dtype" if DTYPE_INFO[old].kind is float else "integer dtype"
+        name = "float dtype" if DTYPE_INFO[old].kind in (float, complex) else "integer dtype"
         yield Factor(name, Tier.CALL, subject, old, found, _DTYPE_CLASSES)
 
 

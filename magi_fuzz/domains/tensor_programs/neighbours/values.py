@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
+from typing import Any
 
 from magi_fuzz.domains.factors import Valuation
 from magi_fuzz.generators.choices import Choices
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DTYPE_INFO, Dtype
-from magi_fuzz.program.inputs import BUFFER, EXPLICIT_LIMIT, Fill, Input, Scalar, Shared, TensorInput
+from magi_fuzz.program.inputs import BUFFER, EXPLICIT_LIMIT, Fill, Input, Shared, TensorInput
 
 # No two are alike or round, and their number is prime, so that rows do not repeat.
 _MIXED = (2.7183, -1.3137, 0.6931, 4.6692, -3.1416, -0.4343, 1.6181, -5.2917, 3.3599, 0.2357, -2.2361)
@@ -35,7 +36,7 @@ _NUMBERS: dict[str, tuple[Callable[[Dtype], Sequence[float]], bool]] = {
 }
 
 
-def as_element(number: float, dtype: Dtype) -> Scalar:
+def as_element(number: float, dtype: Dtype) -> Any:
     if dtype.kind is bool:
         return number > 0
     if not math.isfinite(number):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from magi_fuzz.oracles.twins import Twins
+from magi_fuzz.oracles.rounding.twins import Twins
 from magi_fuzz.program.defined import tensors_in
 from magi_fuzz.program.semantics import CARRY_NAN, CASTS, IGNORE_VALUES
 

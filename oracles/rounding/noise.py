@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from magi_fuzz.oracles.twins import is_inexact
+from magi_fuzz.oracles.rounding.twins import is_inexact
 from magi_fuzz.program import semantics
 from magi_fuzz.program.defined import tensors_in
 from magi_fuzz.program.dtypes import DTYPE_INFO, dtype_name
@@ -210,13 +210,14 @@ class Noise:
         dtype: torch.dtype,
         roundings: int = 1,
     ) -> list[Tensor]:
+        """`roundings` is how many steps of its dtype an operand may be off."""
         self.has_rounded = True
         if not self._is_on:
             return call(*args, **kwargs)
         eps, wide = torch.finfo(dtype).eps, _accumulator(dtype)
         args = [a if more is None else a + self.signs(a) * more * eps for a, more in zip(args, cancelled, strict=True)]
         is_elementary = name in semantics.ELEMENTARY and not kwargs.get("rounding_mode") and not dtype.is_complex
-        if not is_elementary:
+        if roundings and not is_elementary:
             args = map_arguments(
                 args, lambda a: a + self.signs(a) * _size(a) * (roundings * eps) if is_inexact(a) else a
             )
@@ -232,6 +233,8 @@ class Noise:
                 return result
             terms = 0 if call.is_pointwise else _terms(operands, result)
             error = _size(result) * (eps + wide.eps * (roundings_inside + terms / 8)) + wide.eps * scale
+            # A remainder is a difference, in which the dividend rounds.
+            error = error + eps * scale if not roundings and name in ("remainder", "fmod") else error
             # Squares and sums inside the op can overflow although its result would not.
             too_large = (scale > math.sqrt(wide.max) / 256).to(result.device)
             return self._overflowed(self._nudged(result, error, dtype), too_large, too_large)

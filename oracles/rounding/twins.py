@@ -77,6 +77,10 @@ class Twins:
             found = self._storages[key] = _Storage(real.dtype, values, None, unknown, found.reason)
         return found
 
+    def is_given(self, tensor: Tensor) -> bool:
+        """Whether no op has made it or written to it, so that its values are exact."""
+        return self._of(tensor) is None
+
     def keep(self, tensor: Tensor) -> _Storage:
         """Before a write, while the tensor still holds its old values."""
         if (found := self._of(tensor)) is None:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from magi_fuzz.oracles.difference import Place, Undecided
-from magi_fuzz.oracles.noise import MASKING_FACTOR
 from magi_fuzz.oracles.observation import Observation
-from magi_fuzz.oracles.shadow import Shadow
-from magi_fuzz.oracles.unspecified import Unknown
+from magi_fuzz.oracles.rounding.noise import MASKING_FACTOR
+from magi_fuzz.oracles.rounding.shadow import Shadow
+from magi_fuzz.oracles.rounding.unspecified import Unknown
 from magi_fuzz.program import interpreter, placement
 from magi_fuzz.program.tensors import is_quantised, same_values
 

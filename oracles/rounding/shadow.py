@@ -17,13 +17,14 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from magi_fuzz.oracles.difference import Undecided
-from magi_fuzz.oracles.noise import Call, Noise, is_float, map_arguments
-from magi_fuzz.oracles.twins import Twins, distinct_elements, is_inexact, widened
-from magi_fuzz.oracles.unspecified import Unknown, everywhere, reached, unspecified
+from magi_fuzz.oracles.rounding.noise import Call, Noise, is_float, map_arguments
+from magi_fuzz.oracles.rounding.twins import Twins, distinct_elements, is_inexact, widened
+from magi_fuzz.oracles.rounding.unspecified import Unknown, everywhere, reached, unspecified
 from magi_fuzz.program import semantics
-from magi_fuzz.program.defined import PlainDispatchMode, tensors_in, written_by
+from magi_fuzz.program.defined import PlainDispatchMode, tensors_in, with_memory, written_by
 from magi_fuzz.program.tensors import is_plain_tensor, is_quantised, random_states, same_values
 
+DRAWS_RANDOM_NUMBERS = "the program draws random numbers"
 _SIZE_CHANGES = "rounding can change a size"
 # A tensor that stands for those of several ranks asks for its sizes through the dispatcher.
 _COMPUTE_NOTHING = semantics.names(
@@ -42,12 +43,6 @@ def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
         torch.set_default_dtype(previous)
 
 
-def _written(op: Any, name: str, args: Any, kwargs: Any) -> list[Tensor]:
-    if name in semantics.RUNNING_STATISTICS and len(args) > 5 and args[5] is True:
-        return list(tensors_in(args[3:5]))
-    return written_by(op, args, kwargs)
-
-
 def _with_written(results: Any, written: Sequence[Tensor]) -> list[Tensor]:
     found = list(tensors_in((results,)))
     return found + [tensor for tensor in written if not any(tensor is each for each in found)]
@@ -57,7 +52,7 @@ class _Call:
     """An op that also returns what it writes to. With `like`, it runs in the dtypes of those arguments."""
 
     def __init__(self, op: Any, name: str, like: Any = None) -> None:
-        self._op, self._name, self._like = op, name, like
+        self._op, self._like = op, like
         self.is_pointwise = bool(name) and torch.Tag.pointwise in op.tags
 
     def __call__(self, *args: Any, **kwargs: Any) -> list[Tensor]:
@@ -72,7 +67,7 @@ class _Call:
         if self._like is not None:
             args, kwargs = tree_map(narrowed, self._like, map_arguments((args, kwargs), lambda value: value))
         with _default_dtype(torch.float64 if self._like is None else torch.float32):
-            results = _with_written(self._op(*args, **kwargs), _written(self._op, self._name, args, kwargs))
+            results = _with_written(self._op(*args, **kwargs), written_by(self._op, args, kwargs))
         return results if self._like is None else list(map(widened, results))
 
 
@@ -107,6 +102,8 @@ class Shadow(PlainDispatchMode):
         super().__init__()
         self._sample, self._fused, self._flip_zeros = sample, fused, flip_zeros
         self._noise, self._twins = Noise(sample, noisy and sample > 0), Twins()
+        # Of the op in hand.
+        self._has_exact_operands = False
         self.jumps = self.reads_zero_signs = self.sizes_depend_on_data = False
         # Why nothing is known from some point on: an unknown value became a size or a Python number.
         self.lost_track = ""
@@ -127,7 +124,7 @@ class Shadow(PlainDispatchMode):
         return (torch.tensor(True), self.lost_track) if self.lost_track else None
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        args, kwargs = with_memory(op, args), kwargs or {}
         name = op._opname.strip("_") if op.namespace in ("aten", "prims") else ""
         if op.is_view or torch.Tag.inplace_view in op.tags or name in _COMPUTE_NOTHING or op.namespace == "prim":
             return op(*args, **kwargs)
@@ -140,7 +137,7 @@ class Shadow(PlainDispatchMode):
             self._note_escape(name, operands)
         if name == "local_scalar_dense":
             return self._zero_signs(self.twin(args[0])).item()
-        written = _written(op, name, args, kwargs)
+        written, self._has_exact_operands = written_by(op, args, kwargs), all(map(self._twins.is_given, operands))
         for tensor in written:
             self._twins.keep(tensor)
         # Attention has the tag too, and draws nothing without dropout.
@@ -150,7 +147,7 @@ class Shadow(PlainDispatchMode):
         real = op(*args, **kwargs)
         if results := _with_written(real, written):
             is_random = states is not None and states != random_states()
-            self._follow(op, name, args, kwargs, results, "the program draws random numbers" if is_random else doubt)
+            self._follow(op, name, args, kwargs, results, DRAWS_RANDOM_NUMBERS if is_random else doubt)
         return real
 
     def _has_overflowed(self, tensor: Tensor) -> bool:
@@ -231,7 +228,7 @@ class Shadow(PlainDispatchMode):
         if name in ("softmax", "log_softmax"):
             args[2] = False  # half_to_float
         call: Call = _Call(op, name)
-        if name in semantics.COMPARISONS and dtypes:
+        if name in semantics.COMPARISONS and dtypes and not self._has_exact_operands:
             args[0] = noise.snapped(args[0], args[1], max(torch.finfo(dtype).eps for dtype in dtypes))
         if name and (not is_inexact(like) or name in semantics.SELECTIONS):
             results = call(*args, **kwargs)
@@ -249,7 +246,8 @@ class Shadow(PlainDispatchMode):
         narrowest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float64)
         if name:
             with contextlib.suppress(RuntimeError):  # so may one of torch's, such as CUDA's fused attention
-                return noise.approximated(_Call(op, name), name, args, kwargs, cancelled, dtype), None
+                roundings = 0 if self._has_exact_operands and name in semantics.STEPS else 1
+                return noise.approximated(_Call(op, name), name, args, kwargs, cancelled, dtype, roundings), None
         # Those roundings may push a quantised result to its next value, which no error added afterwards would.
         quantises = any(is_quantised(each.dtype) or not is_inexact(each) for each in real)
         roundings = noise.random.choice((1, 2, 4)) if quantises else 1
