@@ -29,7 +29,7 @@ from torch.utils._pytree import tree_map_only
 from magi_fuzz.oracles.observation import observe
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.defined import PlainDispatchMode
+from magi_fuzz.program.defined import PlainDispatchMode, with_memory
 from magi_fuzz.program.tensors import materialise
 from magi_fuzz.search.compiler import CompilerSource
 from magi_fuzz.search.orders import SearchOrder
@@ -94,7 +94,7 @@ class Calls(PlainDispatchMode):
         if getattr(op, "namespace", "") == "aten":
             self.reached.add(name_of(op))
             self._decompose(op, args, kwargs or {})
-        return op(*args, **(kwargs or {}))
+        return op(*with_memory(op, args), **(kwargs or {}))
 
     def note(self, program: Program) -> None:
         def run(*inputs: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from magi_fuzz.generators import layers
 from magi_fuzz.generators import samplers as s
+from magi_fuzz.generators.choices import Rejected
 from magi_fuzz.generators.samplers import Arguments, Draw
 from magi_fuzz.generators.table import BINARY, TENSOR_BINARY, TORCH, UNARY, F, Form, Op, add_ops
 from magi_fuzz.generators.table import RARE_OPS as RARE_OPS
@@ -69,6 +70,23 @@ def _take(draw: Draw) -> Arguments:
     return (x, draw.builder.indices(draw.pick(((), (2,), (2, 2))), x.real.numel())), {}
 
 
+def _window(draw: Draw) -> Arguments:
+    return (draw.pick((4, 1, 2, 5, 8)),), draw.maybe(0.4, periodic=(False,)) | draw.maybe_dtype(0.3, FLOATS)
+
+
+def _affine_grid(draw: Draw) -> Arguments:
+    batch, rows, columns = (draw.pick((1, 2, 3)) for _ in range(3))
+    theta = draw.builder.exactly((batch, 2, 3), draw.builder.dtype(FLOATS))
+    return (theta, [batch, 1, rows + 1, columns + 1]), {"align_corners": draw.chance(0.5)}
+
+
+def _weight_norm(draw: Draw) -> Arguments:
+    x = draw.subject(range(2, 3))
+    if not x.real.numel():
+        raise Rejected
+    return (x, draw.builder.exactly((x.shape[0], 1), x.dtype), 0), {}
+
+
 def _inexact(names: str, sampler: s.Sampler = UNARY, dtypes: Sequence[str] = FLOATS, forms: Form = TORCH) -> list[Op]:
     return [Op(name, sampler, dtypes, forms, exact=False, total=False) for name in names.split()]
 
@@ -91,7 +109,13 @@ add_ops(
     Op("std_mean", s.reduction(True, correction=(0, 2)), FLOATS, TORCH, exact=False, total=False, like="var"),
     *_inexact("norm", s.along_dim(p=(0, 3, float("inf"), -1))),
     *_inexact("linspace", _linspace),
-    *_inexact("interpolate", _interpolate, forms=F),
+    *_inexact("hann_window hamming_window", _window),
+    *_inexact("affine_grid", _affine_grid, forms=F),
+    *_inexact("_weight_norm", _weight_norm),
+    *_exact("_neg_view", UNARY, FLOATS),
+    # These two come more often, since each mode and rank has a decomposition of its own.
+    *_exact("pad pad pad", _pad_from_itself, NUMBERS, F),
+    *_inexact("interpolate interpolate interpolate", _interpolate, forms=F),
     *_inexact("avg_pool2d", layers.pool(2, ceil_mode=(True,), divisor_override=(2,), padding=(1,)), forms=F),
     *_inexact("avg_pool1d", layers.pool(1, stride=(1, 3), ceil_mode=(True,), padding=(1,)), forms=F),
     *_inexact("adaptive_avg_pool1d", layers.pool(1), forms=F),
@@ -100,7 +124,6 @@ add_ops(
     *_inexact("instance_norm", s.unary(range(3, 5)), forms=F),
     *_exact("max_pool1d", layers.pool(1, stride=(1,), dilation=(2,), ceil_mode=(True,)), FLOATS, F),
     *_exact("adaptive_max_pool2d", layers.pool(2), FLOATS, F),
-    *_exact("pad", _pad_from_itself, NUMBERS, F),
     *_exact("unfold", s.unary(_IMAGES, 1.0, kernel_size=(1, 2), padding=(0, 1)), FLOATS, F),
     *_exact("pixel_shuffle pixel_unshuffle", s.with_literals((2, 1), ranks=_IMAGES), forms=F),
     *_exact("cummax cummin", s.along_dim(), NUMBERS),
@@ -118,6 +141,7 @@ add_ops(
     # CUDA has no integer products, so there these are undecided.
     *_exact("mm", s.product(range(2, 3)), INTEGERS),
     *_exact("bmm", s.product(range(3, 4), batched=True), INTEGERS),
+    *_exact("_int_mm", s.product(range(2, 3)), ("int8",)),
     *_exact("matmul", s.product(s.NOT_0D), INTEGERS),
     *_exact("diagonal_scatter", _diagonal_scatter),
     *_exact("masked_scatter", _masked_scatter),

@@ -24,7 +24,7 @@ Fault = tuple[str, str, str]
 # If both sides drew alike, all of one's figures would lie beyond all of the other's once in 10**13 times.
 SEEDS = 24
 # A gradient is cleared by the first few.
-FIRST_SEEDS = 4
+FIRST_SEEDS = 2
 
 
 def results_of(side: Side, seed: int) -> dict[str, torch.Tensor]:
@@ -55,7 +55,7 @@ def figures_of(
             if other.shape == values.shape and where.startswith(("under", "in output")):
                 yield name, f"share of values that are the same {where}", float((values == other).double().mean()), 0.25
         # Short rows repeat by chance, and more often the fewer bits a draw has.
-        rows = values.flatten(0, -2) if values.dim() > 1 else values[None]
+        rows = values.flatten(0, -2) if values.dim() > 1 else values.reshape(1, -1)
         yield (
             name,
             "share of rows that repeat",

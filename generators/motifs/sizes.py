@@ -97,3 +97,11 @@ def size_arithmetic(builder: Builder) -> None:
         builder.emit("torch.arange", (size,), total=True)
     else:
         _construct(builder, size)
+
+
+def layout_query(builder: Builder) -> None:
+    """x * x.numel(), or the like with an input's stride or offset"""
+    choices, x = builder.choices, builder.new_input(builder.dtype(NUMBERS), builder.shape(NOT_0D))
+    op, *dim = choices.pick((("numel",), ("stride", choices.below(x.rank)), ("storage_offset",)))
+    asked = builder.compute(f"Tensor.{op}", (x, *dim), total=True)
+    builder.emit(choices.pick(("operator.mul", "operator.add")), (builder.tensor(NUMBERS), asked), total=True)

@@ -31,7 +31,7 @@ from magi_fuzz.trial.subjects.users_backend import backend_dictionary
 from magi_fuzz.trial.verdict import Outcome, Verdict
 from magi_fuzz.tuning import TUNING
 
-_NEED_SYMBOLS = ("size-query", "size-arithmetic", "size-formula")
+_NEED_SYMBOLS = ("size-query", "size-arithmetic", "size-formula", "layout-query")
 # Of a model, so many steps are compiled at a time.
 _COMPILED_WIDTH = 16
 

@@ -100,15 +100,19 @@ def judge_calls(context: Context, backend: Toolchain, compiled: Callable[..., An
         context.compare(expected, actual, rerun, fused=True)
 
 
-def judge_own_stream(context: Context, backend: Toolchain) -> None:
-    """With Inductor's own random numbers, for a program that is not wrong when it draws eager's. Raises Failed."""
-    runnable, last = context.runnable, context.runnable.call_count - 1
-    assert backend.compiler is not None
-    compiled, context.call = context.traced(backend.compiler), last
+def own_stream() -> Any:
+    """Inside, Inductor generates its own random numbers."""
+    return torch._inductor.config.patch(fallback_random=False)
+
+
+def judge_stream(context: Context, backend: Toolchain, compiled: Callable[..., Any]) -> None:
+    """For a program that is not wrong when it draws eager's random numbers. Raises Failed or NoVerdict."""
+    runnable = context.runnable
+    context.call = runnable.call_count - 1
 
     def side(function: Callable[..., Any], around: Callable[[], Any]) -> Side:
         def run(seed: int, prepare: Callable[[list[Any]], object]) -> tuple[Any, Any, Any]:
-            runnable.seed, inputs = seed, runnable.arguments(last)
+            runnable.seed, inputs = seed, runnable.arguments(context.call)
             prepare(inputs)
             with around():
                 seen = observe(function, inputs)
@@ -117,7 +121,7 @@ def judge_own_stream(context: Context, backend: Toolchain) -> None:
         return run
 
     try:
-        with torch._inductor.config.patch(fallback_random=False):
+        with own_stream():
             fault = stream_fault(
                 side(runnable.eager, context.reference), side(compiled, lambda: running_compiled(context, backend))
             )
@@ -127,9 +131,8 @@ def judge_own_stream(context: Context, backend: Toolchain) -> None:
         runnable.seed = 0
     if fault:
         kind, cause, title = fault
-        raise Failed(
-            Difference(kind, f"with its own random numbers, {title}", cause=cause, in_stream=True), Phase.COMPILER
-        )
+        difference = Difference(kind, f"with its own random numbers, {title}", cause=cause, in_stream=True)
+        raise Failed(difference, Phase.COMPILER)
 
 
 def draws(context: Context) -> bool:
@@ -137,7 +140,8 @@ def draws(context: Context) -> bool:
     arguments = context.runnable.arguments(context.runnable.call_count - 1)
     torch.manual_seed(context.runnable.seed)
     before = random_states()
-    context.runnable.eager(*arguments)
+    with contextlib.suppress(Exception):
+        context.runnable.eager(*arguments)
     return random_states() != before
 
 
@@ -147,6 +151,10 @@ def compile_ahead(context: Context, backend: Toolchain) -> Callable[..., Any]:
     compiled, runnable = context.traced(backend.compiler, reset=False), context.runnable
     with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
         for context.call in range(runnable.call_count):
+            if isinstance(context.eagerly(), EagerRaises):
+                with BATCH.put_off():
+                    context.error_of(compiled)
+                break
             with running_compiled(context, backend), BATCH.put_off():
                 compiled(*runnable.arguments(context.call))
     return compiled

@@ -32,6 +32,25 @@ def _tied(operand: Tensor, chosen: Tensor, dim: int) -> Tensor:
     return (counts > 1).movedim(-1, dim).reshape(chosen.shape)
 
 
+def _multiplies_padding(name: str, args: Any, twins: Twins) -> bool:
+    """Whether a convolution may multiply zeros that are no part of any tensor by a value that is not finite."""
+    if name == "convolution":
+        factors, has_zeros = args[1:2], any(args[4]) or args[6]
+    else:
+        factors, has_zeros = args[:3], name == "convolution_backward"
+    return bool(has_zeros) and not all(twins.values(each).isfinite().all() for each in factors)
+
+
+def _pooled_ties(name: str, args: Any, chosen: Tensor) -> Tensor:
+    """The windows whose maximum occurs twice. Once later elements count for a little more, those choose another."""
+    ranks = args[0].detach().double().nan_to_num(math.inf).unique(return_inverse=True)[1]
+    positions = torch.arange(ranks.numel(), device=ranks.device).view(ranks.shape)
+    differs: Tensor = (
+        getattr(torch.ops.aten, name)((ranks * ranks.numel() + positions).double(), *args[1:])[1] != chosen
+    )
+    return differs
+
+
 def unspecified(name: str, args: Any, kwargs: Any, results: Sequence[Tensor], twins: Twins) -> dict[int, Unknown]:
     """By the position of the result."""
     if name in ("copysign", "signbit") and isinstance(args[-1], Tensor):
@@ -43,6 +62,11 @@ def unspecified(name: str, args: Any, kwargs: Any, results: Sequence[Tensor], tw
         scored = [twins.values(each) for each in args[:2]]
         if not all(each.isfinite().all() for each in scored):
             return {0: everywhere("attention kernels differ on a query or key that is not finite", args[0])}
+    if name.startswith("convolution") and _multiplies_padding(name, args, twins):
+        reason = "kernels differ on whether padding times an infinity is NaN"
+        return dict.fromkeys(range(len(results)), everywhere(reason, args[0]))
+    if "max_pool" in name and len(results) == 2 and (tied := _pooled_ties(name, args, results[1])).any():
+        return {1: (tied, "a pool may take any of its ties")}
     if name == "topk" and not kwargs.get("sorted", (*args, True)[min(len(args), 4)]):
         return dict.fromkeys((0, 1), everywhere("an unsorted topk may come in any order", args[0]))
     if name == "topk" or (name == "sort" and not kwargs.get("stable")):

@@ -7,6 +7,7 @@ from magi_fuzz.generators.table import COMMONPLACE, LIKE
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.inputs import Shared, TensorInput
 from magi_fuzz.program.steps import Constant, Step
+from magi_fuzz.program.training.wrappers import FUNCTION
 
 # For spellings and ops that have no row to say what they are like.
 _ALIKE = {"size": COMMONPLACE, "shape": COMMONPLACE, "T": "view", "mT": "view", "masked_select": "nonzero"}
@@ -30,7 +31,10 @@ def program_features(program: Program) -> frozenset[str]:
         "scalars": any(not isinstance(spec, TensorInput) for spec in program.calls[0].values()),
         "symbols": program.dynamic or len(program.calls) > 1,
     }
-    return frozenset({*map(_word_for, program.all_steps), *(word for word in has if has[word])} - {COMMONPLACE})
+    # What an autograd.Function computes is beside the point.
+    inner = [each for step in program.all_steps if step.op == FUNCTION for block in step.blocks for each in block.steps]
+    steps = [step for step in program.all_steps if step not in inner]
+    return frozenset({*map(_word_for, steps), *(word for word in has if has[word])} - {COMMONPLACE})
 
 
 def needed_features(found: frozenset[str]) -> frozenset[str]:

@@ -45,6 +45,7 @@ class Samples:
         self._dtypes, self._stems = dtypes, None if names is None else set(map(stem, names))
         # The entries that do not agree with themselves.
         self.barred: set[str] = set()
+        self._waiting: list[Entry] = []
 
     @functools.cached_property
     def entries(self) -> list[Entry]:
@@ -67,9 +68,11 @@ class Samples:
         return program
 
     def __call__(self, choices: Choices, dtype: str) -> Program:
-        for _ in range(_TRIES):
+        """Each entry gets its turn before any gets a second."""
+        for _ in range(_TRIES if self.entries else 0):
+            self._waiting = self._waiting or choices.shuffled(self.entries)
             with contextlib.suppress(Rejected):
-                return self.of(choices.pick(self.entries), choices, dtype)
+                return self.of(self._waiting.pop(), choices, dtype)
         raise Rejected
 
     def rejected(self, choices: Choices) -> Program | None:

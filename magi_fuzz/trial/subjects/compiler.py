@@ -15,6 +15,7 @@ from magi_fuzz.backends.generated_code import recorded_code
 from magi_fuzz.backends.parts import watched
 from magi_fuzz.backends.registry import backend_named, load_backend
 from magi_fuzz.backends.shortcuts import shortcuts
+from magi_fuzz.domains.domain import Function
 from magi_fuzz.errors import UsageError
 from magi_fuzz.oracles.guard import guard_fault
 from magi_fuzz.oracles.kinds import KINDS
@@ -22,8 +23,8 @@ from magi_fuzz.oracles.rounding.shadow import DRAWS_RANDOM_NUMBERS
 from magi_fuzz.targets.coverage import Coverage
 from magi_fuzz.targets.loading import Pass
 from magi_fuzz.trial.blame import unexplained
-from magi_fuzz.trial.compiled_lane import compile_ahead, draws, judge_calls, judge_compiled, judge_own_stream
-from magi_fuzz.trial.context import Context, EagerRaises, NoVerdict
+from magi_fuzz.trial.compiled_lane import compile_ahead, draws, judge_calls, judge_compiled, judge_stream, own_stream
+from magi_fuzz.trial.context import Context, Failed, NoVerdict
 from magi_fuzz.trial.lane_run import LaneRun, run_lane
 from magi_fuzz.trial.rewriting import Rewriter
 from magi_fuzz.trial.subjects.subject import ShrinkJudge, Subject
@@ -86,14 +87,23 @@ class TorchCompile(GraphSubject):
         return replace(verdict, generated_code=tuple(code))
 
     def _stock(self, case: Case) -> Verdict:
-        verdict = self._compiled(context := self._compiling(case)).verdict()
-        has_own_stream = backend_named(case.backend).layer == INDUCTOR and case.domain.may_draw(case.program)
-        # Even eager's draws can come in another order, which leaves the values undecided.
-        is_sound_so_far = verdict.outcome is Outcome.PASSED or verdict.reason == DRAWS_RANDOM_NUMBERS
-        if not (is_sound_so_far and has_own_stream and not self.skips_kernels and draws(context)):
-            return verdict
         context = self._compiling(case)
-        own = run_lane(lambda: judge_own_stream(context, self._toolchain(case)), context).verdict()
+        return self._with_own_stream(context, self._compiled(context).verdict())
+
+    def _has_own_stream(self, context: Context) -> bool:
+        case = context.case
+        is_inductor = backend_named(case.backend).layer == INDUCTOR and not self.skips_kernels
+        return is_inductor and case.domain.may_draw(case.program) and draws(context)
+
+    def _with_own_stream(self, context: Context, verdict: Verdict, compiled: Function | None = None) -> Verdict:
+        """`verdict` is with eager's draws. Even those can come in another order, which leaves the values undecided."""
+        is_sound_so_far = verdict.outcome is Outcome.PASSED or verdict.reason == DRAWS_RANDOM_NUMBERS
+        if not (is_sound_so_far and self._has_own_stream(context)):
+            return verdict
+        toolchain, context = self._toolchain(context.case), self._compiling(context.case)
+        assert toolchain.compiler is not None
+        function = compiled or context.traced(toolchain.compiler, reset=not context.case.domain.is_self_contained)
+        own = run_lane(lambda: judge_stream(context, toolchain, function), context).verdict()
         return verdict if own.outcome is Outcome.PASSED else own
 
     def _exhaustively(self, case: Case, coverage: Coverage | None = None) -> LaneRun:
@@ -136,34 +146,42 @@ class TorchCompile(GraphSubject):
         return self._screen(cases)
 
     def _screen(self, cases: Sequence[Case]) -> list[Verdict]:
-        if len(cases) == 1 or not self._batches(cases[0]):
+        # A file's functions are the same objects in every case, and Dynamo would give them all one graph.
+        if len(cases) == 1 or not (self._batches(cases[0]) and cases[0].domain.is_self_contained):
             return list(map(self.probe, cases))
         torch._dynamo.reset()
-        begun = {}
+        begun = []
         with shortcuts(), BATCH.installed():
-            for at, case in enumerate(cases):
+            for case in cases:
                 with watched() as ran:
-                    if finish := self._begin(case):
-                        begun[at] = finish, tuple(dict.fromkeys(ran))
-            verdicts = {at: replace(finish(), parts=parts) for at, (finish, parts) in begun.items()}
+                    begun.append((self._begin(case), tuple(dict.fromkeys(ran))))
+            verdicts = [replace(finish(), parts=parts) for finish, parts in begun]
         # Compiling ahead lets a later call's graph serve an earlier call.
-        sure = {at: each for at, each in verdicts.items() if not (each.failure and cases[at].is_called_again)}
-        return [sure.get(at) or self.probe(case) for at, case in enumerate(cases)]
+        return [
+            self.probe(case) if verdict.failure and case.is_called_again else verdict
+            for case, verdict in zip(cases, verdicts, strict=True)
+        ]
 
     def _batches(self, case: Case) -> bool:
         backend = backend_named(case.backend)
         return backend.builds_cpp(case.device) and not (self.skips_kernels or backend.is_users)
 
-    def _begin(self, case: Case) -> Callable[[], Verdict] | None:
-        """Compiles a program, short of building its C++. What is returned does the rest. None if it must go alone."""
-        toolchain, context, compiled = self._toolchain(case), self._compiling(case), []
-        with suppress(NoVerdict):
-            if case.domain.may_draw(case.program) or isinstance(context.eagerly(), EagerRaises):
-                return None
-        early = run_lane(lambda: compiled.append(compile_ahead(context, toolchain)), context).verdict()
-        if not compiled:
-            return lambda: early
-        return lambda: run_lane(lambda: judge_calls(context, toolchain, compiled[0]), context).verdict()
+    def _begin(self, case: Case) -> Callable[[], Verdict]:
+        """Compiles a program, short of building its C++. What is returned does the rest."""
+        toolchain, context, compiled = self._toolchain(case), self._compiling(case), list[Function]()
+
+        def compile_both() -> None:
+            compiled.append(compile_ahead(context, toolchain))
+            if self._has_own_stream(context):
+                with own_stream(), suppress(Failed, NoVerdict):  # it is tried again, and then judged
+                    compiled.append(compile_ahead(context, toolchain))
+
+        def finish() -> Verdict:
+            verdict = run_lane(lambda: judge_calls(context, toolchain, compiled[0]), context).verdict()
+            return self._with_own_stream(context, verdict, compiled[1] if compiled[1:] else None)
+
+        early = run_lane(compile_both, context).verdict()
+        return finish if compiled else lambda: early
 
     def shrink_judges(self, suspect: Suspect) -> tuple[ShrinkJudge, ShrinkJudge]:
         """The quick one skips the kernels, if the failure shows even so."""
