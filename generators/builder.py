@@ -176,6 +176,8 @@ class Builder:
         spec = self._sharing(dtype, shape) or inputs.tensor(
             self.choices, dtype, shape, self.style.exact, self.style.strided
         )
+        if self.options.hunting and self.options.strided_inputs:
+            spec = inputs.often_channels_last(self.choices, spec)
         may_need_gradient = self.style.gradients and dtype in DIFFERENTIABLE and self._foreign is None
         if may_need_gradient and not isinstance(spec.data, Shared) and self.choices.chance(0.6):
             spec = replace(spec, requires_grad=True)

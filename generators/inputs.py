@@ -98,6 +98,13 @@ def weights(choices: Choices, dtype: str, count: int, exact: bool) -> tuple[Scal
     return tuple(value + 0.0 if value == 0 or 1e-4 < abs(value) < 100 else 2.0 for value in values)
 
 
+def often_channels_last(choices: Choices, spec: TensorInput) -> TensorInput:
+    """Images are often laid out so, and kernels have code of their own for it."""
+    if len(spec.shape) < 4 or not (spec.is_compact and choices.chance(0.3)):
+        return spec
+    return replace(spec, strides=dense_strides(spec.shape, (0, *range(2, len(spec.shape)), 1)))
+
+
 def tensor(choices: Choices, dtype: str, sizes: Shape, exact: bool, strided: float) -> TensorInput:
     """Mostly contiguous; otherwise permuted, with gaps, at an offset, or broadcast."""
     spec = TensorInput(dtype, sizes, ())

@@ -24,7 +24,7 @@ def _interpolate(draw: Draw) -> Arguments:
 
 
 def _pad_from_itself(draw: Draw) -> Arguments:
-    x, mode = draw.subject(range(2, 5)), draw.pick(("reflect", "replicate", "circular"))
+    x, mode = draw.subject(draw.pick((range(2, 5), _IMAGES))), draw.pick(("reflect", "replicate", "circular"))
     # Eager can leave part of the result uninitialised when a circular pad also crops.
     choices = (0, 1, 1, 2) if mode == "circular" else (0, 1, 1, 2, -1)
     return (x, tuple(draw.pick(choices) for _ in range(2 * max(x.rank - 2, 1)))), {"mode": mode}

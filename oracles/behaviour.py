@@ -181,7 +181,7 @@ def _identical(left: Any, right: Any) -> bool:
         left, right = as_tensor(left), as_tensor(right)
     if left.is_floating_point():
         bits = _SAME_WIDTH[left.element_size()]
-        left, right = left.view(bits), right.view(bits)
+        left, right = left.resolve_neg().view(bits), right.resolve_neg().view(bits)
     return torch.equal(left, right)
 
 

@@ -79,6 +79,7 @@ COMPILER_THEMES: dict[str, tuple[Motif, int]] = {
     "computed-constant": (constants.computed_constant, 8),
     "filled-buffer": (constants.filled_buffer, 2),
     "layout-query": (sizes.layout_query, 0),
+    "vector-kernel": (basic.vector_kernel, 10),
     "size-formula": (constants.size_formula, 2),
     "rare-op": (lambda builder: builder.choices.pick(RARE_OPS).emit(builder), 80),
 }

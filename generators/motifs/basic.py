@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from magi_fuzz.generators.builder import Builder, Rejected, Value
+from magi_fuzz.generators.inputs import vectorised
 from magi_fuzz.generators.samplers import Draw
 from magi_fuzz.generators.table import GROUPS, OPS, TORCH, Op, rows_where
 from magi_fuzz.program.dtypes import DTYPE_INFO
@@ -128,3 +129,10 @@ def assertion(builder: Builder) -> None:
     """A side effect that no result depends on."""
     condition = builder.new_input("bool", (), [True])
     builder.emit("torch._assert_async", (condition, "must hold"), total=True)
+
+
+def vector_kernel(builder: Builder) -> None:
+    """One op on a few full vectors. A CPU has other code for each dtype, and the narrow ones get little use."""
+    choices = builder.choices
+    x = builder.new_input(builder.any_dtype(), vectorised(choices, builder.shape(range(1, 3))))
+    consume(builder, x, ("reduction", "reduction", "reduction", "arithmetic", "unary", "logic", "cast"))

@@ -14,17 +14,28 @@ from magi_fuzz.corpus.format import SavedCase
 from magi_fuzz.errors import UsageError
 from magi_fuzz.findings.index import Finding, FindingIndex, is_own_failure
 from magi_fuzz.oracles.kinds import family
-from magi_fuzz.reduce.identity import signature
+from magi_fuzz.reduce.identity import mechanism_of, signature
 from magi_fuzz.settings import Settings
 from magi_fuzz.trial.verdict import Case, Failure, Suspect
 from magi_fuzz.workers.worker import LONGEST_EXPLAINING, Worker
+
+
+def _may_share_mechanism(saved: SavedCase, suspect: Suspect) -> bool:
+    """Before it is shrunk, a failure has more features than its fault needs."""
+    case, failure = suspect.case, suspect.failure
+    theirs = mechanism_of(saved.case, saved.kind, saved.origin.part)
+    ours = mechanism_of(case, failure.kind, failure.origin.part)
+    if theirs is None or ours is None:
+        return False
+    return theirs.matches(ours) or theirs.matches(replace(ours, features=ours.features & theirs.features))
 
 
 def _could_be(saved: SavedCase, suspect: Suspect) -> bool:
     if suspect.failure.blame == "compiler":
         same_compiler = saved.case.target.compiler == suspect.case.target.compiler
         same_compiler &= backend_named(saved.case.backend).is_users == backend_named(suspect.case.backend).is_users
-        return saved.blame == "compiler" and family(saved.kind) == family(suspect.failure.kind) and same_compiler
+        is_alike = family(saved.kind) == family(suspect.failure.kind) or _may_share_mechanism(saved, suspect)
+        return saved.blame == "compiler" and is_alike and same_compiler
     is_worth_the_wait = saved.kind != "hang" or suspect.failure.kind == "hang"
     return saved.blame == "pass" and saved.case.target == suspect.case.target and is_worth_the_wait
 

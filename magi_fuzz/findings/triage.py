@@ -25,7 +25,7 @@ from magi_fuzz.tuning import TUNING
 from magi_fuzz.workers.messages import NO_DEVICE, Plan
 from magi_fuzz.workers.worker import LONGEST_EXPLAINING, Abandoned, HostLost, Worker, WorkerDied, timeout_for
 
-_DEATHS_TOLERATED = 5
+_DEATHS_TOLERATED = 12
 # Even at the end of a run, which has some grace.
 _LEAST_EXPLAINING = 1.5
 # Where a worker took its history with it, the pass is given the failing program this often first.
@@ -256,11 +256,12 @@ class Triage:
                 suspect = writer.latest or suspect
                 break
             except WorkerDied as death:
-                if death.suspect is None:
-                    break
+                deadly = death.suspect.case if death.suspect else death.case
                 # A failure that kills its worker shrinks one death at a time.
-                if suspect.failure.fatal and is_same_failure(death.suspect.failure, suspect.failure):
+                if death.suspect and suspect.failure.fatal and is_same_failure(death.suspect.failure, suspect.failure):
                     suspect = death.suspect
+                elif deadly is None or repr(deadly.program) in avoid:
+                    break
                 else:
-                    avoid |= {repr(death.suspect.case.program)}
+                    suspect, avoid = writer.latest or suspect, avoid | {repr(deadly.program)}
         return Reduced(suspect, (signature(suspect),))

@@ -23,10 +23,18 @@ def unheard(best: Suspect) -> None:
 class Shrinker:
     """`deadline` is on the `time.monotonic` clock.
 
-    `on_best` is told the case that it starts from, and each better one.
+    `on_best` is told the case that it starts from, and each better one. `may_run` is asked before a case first runs.
     """
 
-    def __init__(self, suspect: Suspect, judge: ShrinkJudge, deadline: float, on_best: OnBest = unheard) -> None:
+    def __init__(
+        self,
+        suspect: Suspect,
+        judge: ShrinkJudge,
+        deadline: float,
+        on_best: OnBest = unheard,
+        may_run: Callable[[Case], bool] = lambda case: True,
+    ) -> None:
+        self._may_run = may_run
         self.best, self._judge, self._deadline, self._on_best = suspect, judge, deadline, on_best
         on_best(suspect)
         self._rules = suspect.case.domain.rules
@@ -80,7 +88,8 @@ class Shrinker:
         waiting: dict[str, Case] = {}
         for case in cases:
             if (key := repr((case.program, case.torch_config))) not in self._verdicts:
-                if (self._rules.is_rejected if self.best.failure.needs_error else self._rules.is_valid)(case.program):
+                is_valid = self._rules.is_rejected if self.best.failure.needs_error else self._rules.is_valid
+                if self._may_run(case) and is_valid(case.program):
                     waiting[key] = case
                 else:
                     self._verdicts[key] = Verdict(Outcome.INVALID)

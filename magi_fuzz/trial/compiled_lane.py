@@ -52,7 +52,9 @@ def _compiler_crash(compiler: str, error: BaseException) -> Difference:
         wording = re.sub(r"[\u2018'].*[\u2019']|\d+", "", said[1])  # without its names and types
         title = f"{compiler} writes C++ that does not build: {first_line(said[1])}"
         return Difference("crash", title, "no error", said[0][:600], cause=f"C++: {wording}")
-    return crash(subject, root, f"in {frame.name}" if frame else "")
+    # Generated code checks the layout that each of eager's kernels returns, and each has its own prediction.
+    op = re.search(r"Error in op: (\S+)", str(root))
+    return crash(subject, root, f"in {op[1]}" if op else f"in {frame.name}" if frame else "")
 
 
 @contextlib.contextmanager

@@ -47,6 +47,9 @@ class Heartbeat:
         case: Case = pickle.loads(os.pread(self._file, os.fstat(self._file).st_size, _HEADER.size))
         return case
 
+    def case_if_any(self) -> Case | None:
+        return self.case() if os.fstat(self._file).st_size > _HEADER.size else None
+
     def close(self) -> None:
         self._header.close()
         os.close(self._file)

@@ -146,7 +146,8 @@ class LocalWorker(Worker):
         """On whatever was running."""
         self.kill()
         if (phase := self._heartbeat.state()[2]) is Phase.OURS:
-            return WorkerDied(end.title, None, is_users=end.cause == "CUDA")  # it ran one of their ops
+            # On a GPU, it ran one of their ops.
+            return WorkerDied(end.title, None, end.cause == "CUDA", self._heartbeat.case_if_any())
         if phase is Phase.SETUP:
             return WorkerDied(f"{end.title} in a target's `before` or `accepts`", None, is_users=True)
         case = self._heartbeat.case()

@@ -49,11 +49,14 @@ class HostLost(Abandoned):
 
 
 class WorkerDied(Exception):
-    """`suspect` is None if it died outside the code under test, which may still be for the user to mend."""
+    """`suspect` is None if it died outside the code under test, which may still be for the user to mend.
 
-    def __init__(self, how: str, suspect: Suspect | None, is_users: bool = False) -> None:
-        super().__init__(how, suspect, is_users)
-        self.how, self.suspect, self.is_users = how, suspect, is_users
+    `case` is then the one that it last took up, if any.
+    """
+
+    def __init__(self, how: str, suspect: Suspect | None, is_users: bool = False, case: Case | None = None) -> None:
+        super().__init__(how, suspect, is_users, case)
+        self.how, self.suspect, self.is_users, self.case = how, suspect, is_users, case
 
     def __str__(self) -> str:
         return self.how

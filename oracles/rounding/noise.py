@@ -232,7 +232,9 @@ class Noise:
             if not is_inexact(result):
                 return result
             terms = 0 if call.is_pointwise else _terms(operands, result)
-            error = _size(result) * (eps + wide.eps * (roundings_inside + terms / 8)) + wide.eps * scale
+            # A window function has no operand, and cancels terms as large as its peak.
+            inside = scale if operands or is_elementary else torch.as_tensor(4 * _largest(result))
+            error = _size(result) * (eps + wide.eps * (roundings_inside + terms / 8)) + wide.eps * inside
             # A remainder is a difference, in which the dividend rounds.
             error = error + eps * scale if not roundings and name in ("remainder", "fmod") else error
             # Squares and sums inside the op can overflow although its result would not.

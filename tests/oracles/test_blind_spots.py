@@ -251,3 +251,40 @@ def test_a_pass_that_makes_a_program_uncompilable_is_blamed(judge, stage):
 def test_constants_that_share_storage_still_do_when_they_are_judged():
     program = parse("a = torch.tensor([1.0, 2.0])\nreturn x + 1, a, a.narrow(0, 1, 1)", x=[1.0])
     assert check(program, Target(constant_fold), stage="aten")
+
+
+def floors_the_quotient(graph: torch.fx.Graph):
+    for node in graph.find_nodes(op="call_function", target=operator.floordiv):
+        node.target = lambda x, y: (x / y).floor()
+
+
+def test_one_op_on_inputs_is_held_to_the_exact_answer():
+    """0.1 is a little more in float32, and so goes into 1 only nine times."""
+    assert "is 10.0, expected 9.0" in str(
+        fault(parse("return x // y", x=[1.0], y=[0.1]), floors_the_quotient, "dynamo")
+    )
+    with pytest.raises(NothingTested, match="rounding could change"):
+        check(parse("return x.sqrt() // y", x=[1.0], y=[0.1]), floors_the_quotient, stage="dynamo")
+
+
+def test_a_remainder_may_still_round_as_a_difference_does():
+    def by_difference(graph: torch.fx.Graph):
+        for node in graph.find_nodes(op="call_method", target="remainder"):
+            node.op, node.target = "call_function", lambda x, y: x - y * (x // y)
+
+    x, y = torch.tensor([7.3, 2.2]).half(), torch.tensor([1.7, 0.61]).half()
+    assert check(parse("return x.remainder(y)", x=x, y=y), by_difference, stage="dynamo")
+
+
+def test_a_pool_may_take_any_of_its_ties_but_nothing_else():
+    def mirrored(graph: torch.fx.Graph):
+        for node in graph.find_nodes(op="call_function", target=F.max_pool2d):
+            node.target = lambda x, size: F.max_pool2d(x.flip(-1), size)
+
+    def averaged(graph: torch.fx.Graph):
+        for node in graph.find_nodes(op="call_function", target=F.max_pool2d):
+            node.target = lambda x, size: F.max_pool2d(x, size).detach() + (x.mean() - x.mean().detach())
+
+    with pytest.raises(NothingTested, match="any of its ties"):
+        check(parse("return F.max_pool2d(x, (1, 2))", x=leaf([[1.0, 1.0]])), mirrored, stage="dynamo")
+    assert fault(parse("return F.max_pool2d(x, (1, 2))", x=leaf([[1.0, 2.0]])), averaged, "dynamo").kind == "gradient"

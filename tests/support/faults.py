@@ -31,6 +31,7 @@ FAULTS = dict(
         _fault("wrong_gradient", "gradient", parse("return -x", x=_DIFFERENTIABLE)),
         _fault("wrong_backward", "gradient", parse("return x.relu()", x=_DIFFERENTIABLE), "aten"),
         _fault("signed_zero", "signed-zero", parse("return -x", x=[0.0])),
+        _fault("wraps_indices", "missing-error", parse("return x.index_select(0, i)", x=[1.0, 2.0], i=[2])),
         _fault("out_of_order", "invalid-graph"),
         _fault("drops_output", "invalid-graph", parse("return -x, x + 1", x=[1.0])),
         _fault("drops_assertion", "invalid-graph", parse("torch._assert_async(x > 0, 'no'); return -x", x=[1.0])),

@@ -225,3 +225,10 @@ def both(module, example_inputs):
 
 def halves(module, example_inputs):
     return lambda *inputs: [each / 2 for each in module(*inputs)]
+
+
+def wraps_indices(graph: torch.fx.Graph):
+    for node in graph.find_nodes(op="call_method", target="index_select"):
+        with graph.inserting_before(node):
+            size = graph.call_method("size", node.args[:2])
+            node.update_arg(2, graph.call_method("remainder", (node.args[2], size)))

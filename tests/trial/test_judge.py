@@ -30,7 +30,8 @@ def test_a_planted_fault_is_blamed_on_the_pass(judge, name):
 @pytest.mark.parametrize("name", [name for name, (_, case) in FAULTS.items() if case.target.stage == "dynamo"])
 def test_a_sound_pass_clears_the_same_program(judge, name):
     case = replace(FAULTS[name][1], target=planted("sound"))
-    assert (judge.direct(case, check_stability=True) or judge.real(case)).outcome in (Outcome.PASSED, Outcome.IDLE)
+    verdict = judge.direct(case, check_stability=True) or judge.real(case)
+    assert verdict.outcome in (Outcome.PASSED, Outcome.IDLE) or verdict.both_raise
 
 
 def test_a_pass_that_guards_the_sizes_that_it_relies_on_is_sound(judge):

@@ -37,7 +37,7 @@ def _draw(builder: Builder, x: Value) -> Value:
         lambda: dropout(builder, x),
         lambda: emit(choices.pick(("torch.rand_like", "torch.randn_like")), x),
         lambda: emit(choices.pick(("torch.rand", "torch.randn")), x.shape, **dtype),
-        lambda: emit("torch.randint", *bounds, x.shape, dtype=Constant(builder.dtype(INTEGERS))),
+        lambda: emit("torch.randint", *bounds, x.shape, dtype=Constant(choices.pick(("int64", *INTEGERS)))),
         lambda: emit("torch.randint_like", x, *bounds),
         lambda: emit("torch.randperm", x.shape[-1]),
         lambda: emit("torch.bernoulli", emit("Tensor.sigmoid", x)),

@@ -23,6 +23,7 @@ def _as_input(builder: Builder, spec: TensorInput, keeps_values: bool, gradient_
     choices, style = builder.choices, builder.style
     if not keeps_values:
         spec = inputs.tensor(choices, spec.dtype, spec.shape, style.exact, style.strided)
+        spec = inputs.often_channels_last(choices, spec) if builder.options.strided_inputs else spec
     wants_gradient = style.gradients and spec.dtype in DIFFERENTIABLE and choices.chance(gradient_share)
     return builder.add_input(replace(spec, requires_grad=wants_gradient))
 

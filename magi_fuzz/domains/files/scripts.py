@@ -8,6 +8,7 @@ import functools
 import inspect
 import sys
 import types
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,7 +41,8 @@ class Caught:
 
 def settings_now() -> list[dict[str, Any]]:
     configs: Any = torch._dynamo.config, torch._inductor.config
-    return [{key: getattr(config, key) for key in config._config} for config in configs]
+    with warnings.catch_warnings(action="ignore"):  # some are deprecated
+        return [{key: getattr(config, key) for key in config._config} for config in configs]
 
 
 def changed_since(earlier: list[dict[str, Any]]) -> list[dict[str, Any]]:

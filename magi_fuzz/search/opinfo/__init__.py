@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import re
 from collections.abc import Collection
 from importlib.util import find_spec
@@ -13,6 +14,7 @@ import torch
 from magi_fuzz.generators.choices import Choices, Rejected
 from magi_fuzz.program.checked import is_rejected
 from magi_fuzz.program.data import Program
+from magi_fuzz.program.ops import spelling
 from magi_fuzz.search.opinfo.admission import agrees_with_itself
 from magi_fuzz.search.opinfo.catalogue import Entry, entries, own_randomness
 from magi_fuzz.search.opinfo.recording import recorded
@@ -35,7 +37,8 @@ def stem(name: str) -> str:
 
 def is_public(name: str) -> bool:
     """Whether there may be samples for it. Importing them to find out takes seconds."""
-    return hasattr(torch.ops.aten, name) and any(callable(getattr(owner, stem(name), None)) for owner in _PUBLIC)
+    found = (getattr(owner, stem(name), None) for owner in _PUBLIC)
+    return any(inspect.isroutine(each) and spelling(each) for each in found)
 
 
 class Samples:

@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import random
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -37,10 +38,10 @@ class Entry:
 
 @contextlib.contextmanager
 def own_randomness(seed: int) -> Iterator[None]:
-    """torch's samples use the global generators, which may be a user's."""
+    """torch's samples use the global generators, which may be a user's, and many warn."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
             random.seed(seed)
             np.random.seed(seed)
             torch.default_generator.manual_seed(seed)
