@@ -57,7 +57,7 @@ class Tuning:
     promising_share: float = 0.4
 
     # And torch's samples, for the ops that it names and the table lacks. Importing them takes seconds, so they wait.
-    named_sample_share: float = 0.1
+    named_sample_share: float = 0.15
     idle_cases_before_samples: int = 200
     cases_before_samples: int = 2000
     # One case in so many has a value that eager rejects, if a program that fired can be given one. It needs a capture.
@@ -127,8 +127,8 @@ class Tuning:
     # Inductor's patterns are few and well tested, while other fuzzers leave out what the compiler themes make.
     compiler_pattern_share: float = 0.08
     # torch has about a thousand ops and modules, and the table has rows for a quarter of them.
-    torch_sample_share: float = 0.45
-    training_share: float = 0.35
+    torch_sample_share: float = 0.42
+    training_share: float = 0.28
     compiler_theme_share: float = 0.55
     # Inductor leaves most complex ops to eager, and a missing error fails no run by default.
     complex_share: float = 0.04

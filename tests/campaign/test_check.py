@@ -42,7 +42,7 @@ program = torch.nn.Sequential(*layers[:25], Negate(), *layers[25:])
     assert (result.code, [(finding["kind"], finding["ops"]) for finding in result.findings]) == (1, [("value", 1)])
 
 
-def test_a_program_with_a_graph_break_is_judged_whole_and_replays(check, command, project):
+def test_a_program_with_a_graph_break_is_judged_whole_and_shrunk_by_its_graph(check, command, project):
     source = """
 class Model(torch.nn.BatchNorm1d):
     def forward(self, x):
@@ -54,8 +54,8 @@ program = Model(1)
     assert check(source, NEGATION.replace("value", "sound")).code == 0
     result = check(source.replace("+ torch.rand(1)", ""))
     assert result.code == 1
-    assert "judged whole and not shrunk" in result.out
-    assert [(finding["kind"], finding["ops"]) for finding in result.findings] == [("value", None)]
+    assert "lies in one of the graphs" in result.out
+    assert [(finding["kind"], finding["ops"]) for finding in result.findings] == [("value", 1)]
     assert script_exit_code(result.findings[0]) == command("replay").code == 1
 
 

@@ -35,7 +35,7 @@ def test_hypothesis_shrinks_a_program():
     assert (len(smallest.steps), len(smallest.parameters)) == (1, 2)
 
 
-@pytest.mark.parametrize("options", [{"min_ops": 0}, {"min_ops": 5, "max_ops": 4}, {"dtypes": [torch.complex64]}])
+@pytest.mark.parametrize("options", [{"min_ops": 0}, {"min_ops": 5, "max_ops": 4}, {"dtypes": [torch.uint16]}])
 def test_impossible_options_are_refused(options):
     with pytest.raises(ValueError):
         programs(**options)

@@ -79,7 +79,8 @@ def test_a_pattern_is_named_its_setting_kept_and_it_is_shrunk_only_once(lane, ju
 
     second = suspect(lane, case("return x.abs().tan()", dce=True))
     again = reduce(ReduceOrder(second, frozenset(reduced.signatures), math.inf, 10), judge)
-    assert (again.signatures, again.suspect.case.size) == (reduced.signatures, 2)
+    assert (again.is_known, again.suspect.case.size) == (True, 2)
+    assert again.signatures[0].matches(reduced.signatures[0])
 
 
 @pytest.mark.parametrize("layer", ["Dynamo", "AOTAutograd"])
@@ -105,8 +106,8 @@ def test_faults_with_no_part_are_told_apart_by_what_they_need_and_not_by_spellin
     known = signature(of("a = x.view(1); a.add_(1); return x"))
     assert signature(of("a = x[0:]; a *= 2; return x + 1")) == known
     assert signature(of("a = x.unfold(0, 1, 1); a.add_(1); return x")) != known
-    assert bucket(of("a = x.exp().view(1); a.add_(1); return a"), [known]) == known
-    assert bucket(of("return x.exp().view(1)"), [known]) != known
+    assert bucket(of("a = x.exp().view(1); a.add_(1); return a"), [known]).matches(known)
+    assert not bucket(of("return x.exp().view(1)"), [known]).matches(known)
 
 
 def test_a_case_can_set_only_the_listed_settings(judge):

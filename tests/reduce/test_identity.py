@@ -1,7 +1,5 @@
 """When two shrunk faults of the compiler are one cause."""
 
-from dataclasses import replace
-
 import pytest
 from building import parse
 
@@ -47,5 +45,5 @@ def test_a_cause_is_known_in_another_shape(first, second, is_one):
 
 
 def test_a_program_that_was_not_shrunk_may_hold_the_writes_by_chance():
-    known, met = SAME[0][0], replace(SAME[0][1])
+    known, met = SAME[0][0], SAME[0][1]
     assert not signature(met, is_shrunk=False).matches(signature(known))

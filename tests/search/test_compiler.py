@@ -10,6 +10,7 @@ from magi_fuzz.domains.tensor_programs import codec
 from magi_fuzz.domains.tensor_programs.features import program_features
 from magi_fuzz.domains.tensor_programs.rules import is_valid
 from magi_fuzz.generators.rare_ops import RARE_OPS
+from magi_fuzz.program.checked import is_rejected
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.scheduler import Scheduler
 from magi_fuzz.trial.verdict import Outcome, TargetName, Verdict
@@ -23,7 +24,7 @@ def order(count, verdicts=()):
 
 @functools.cache
 def cases():
-    return [case for case, _ in Scheduler(order(0), Path.cwd()).run(order(600), None).to_compile]
+    return [case for case, _ in Scheduler(order(0), Path.cwd()).run(order(1400), None).to_compile]
 
 
 @pytest.mark.parametrize(
@@ -36,6 +37,9 @@ def cases():
         ({"scalars", "symbols"}, 20),
         ({"constant"}, 60),
         ({"nonzero"}, 2),
+        ({"checkpoint", "gradients"}, 5),
+        ({"foreach", "write"}, 10),
+        ({"custom op"}, 10),
         ({"round", "symbols"}, 2),
     ],
     ids=lambda value: "+".join(sorted(value)) if isinstance(value, set) else None,
@@ -45,14 +49,15 @@ def test_it_reaches_what_other_fuzzers_lack(needed, least):
 
 
 def test_it_varies_settings_calls_and_ops():
-    assert 100 < sum(bool(case.inductor_settings) for case in cases()) < 200
+    assert 250 < sum(bool(case.inductor_settings) for case in cases()) < 450
     assert sum(case.is_called_again and not case.program.dynamic for case in cases()) > 60
     assert len({op.name for op in RARE_OPS} & {name for case in cases() for name in case.op_names}) > 50
 
 
-def test_every_program_is_defined_and_can_be_saved():
+def test_every_program_is_defined_or_rejected_and_can_be_saved():
+    assert 10 < sum(is_rejected(case.program) for case in cases()) < 100
     for case in cases():
-        assert is_valid(case.program), str(case.program)
+        assert is_valid(case.program) or is_rejected(case.program), str(case.program)
         assert str(codec.decode(codec.encode(case.program))) == str(case.program)
 
 

@@ -154,7 +154,7 @@ def test_another_hook_comes_before_inductors_own_patterns():
     ("fields", "message"),
     [
         ({"waive": ["strides"]}, "the kinds are"),
-        ({"dtypes": [torch.complex64]}, "dtypes must be"),
+        ({"dtypes": [torch.uint16]}, "dtypes must be"),
         ({"factory": list}, "either the pass or a factory"),
         ({"context": torch.no_grad()}, "give a function"),
         ({"inductor": {"pattern_macher": False}}, "Did you mean pattern_matcher"),

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from magi_fuzz.generators.choices import Choices
+from magi_fuzz.program.defined import tensors_in
 from magi_fuzz.program.dtypes import FLOATS, dtype_name
 
 Call = Callable[[], Any]
@@ -52,7 +53,10 @@ def own_randomness(seed: int) -> Iterator[None]:
 
 
 def _one(choices: Choices, samples: Any) -> Any:
-    return choices.pick(list(itertools.islice(samples, _MOST_SAMPLES)))
+    """Half the samples of some ops are empty, and those show little."""
+    found = list(itertools.islice(samples, _MOST_SAMPLES))
+    full = [each for each in found if all(x.numel() for x in tensors_in([getattr(each, "input", None)]))]
+    return choices.pick(full if full and choices.chance(0.9) else found)
 
 
 def _call(function: Any, sample: Any) -> Call:
