@@ -83,8 +83,11 @@ def _theme_weights(choices: Choices, options: Options, is_module: bool) -> list[
 
 
 def attempt(builder: Builder, motif: Motif) -> None:
+    count, length = len(builder.steps), builder.length
     with contextlib.suppress(Rejected):
         motif(builder)
+    if len(builder.steps) == count:
+        builder.length = length  # the steps of a rejected block are gone
     builder.focus = None
 
 

@@ -100,8 +100,8 @@ def size_arithmetic(builder: Builder) -> None:
 
 
 def layout_query(builder: Builder) -> None:
-    """x * x.numel(), or the like with an input's stride or offset"""
+    """x * x.numel(), or the like with an input's stride"""
     choices, x = builder.choices, builder.new_input(builder.dtype(NUMBERS), builder.shape(NOT_0D))
-    op, *dim = choices.pick((("numel",), ("stride", choices.below(x.rank)), ("storage_offset",)))
+    op, *dim = choices.pick((("numel",), ("stride", choices.below(x.rank))))
     asked = builder.compute(f"Tensor.{op}", (x, *dim), total=True)
     builder.emit(choices.pick(("operator.mul", "operator.add")), (builder.tensor(NUMBERS), asked), total=True)

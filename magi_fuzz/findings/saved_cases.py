@@ -98,7 +98,10 @@ class SavedCases:
         with self._signing:
             for finding in [each for each in list(self._unsigned) if _could_be(each.saved, suspect)]:
                 saved = finding.saved
-                case = where_it_was_met(saved.case, suspect.case)
+                # The failure in hand may have moved to a cheaper backend than the run's.
+                is_of_the_run = saved.blame == "compiler" and saved.case.backend == self._settings.backend
+                met = replace(suspect.case, backend=saved.case.backend) if is_of_the_run else suspect.case
+                case = where_it_was_met(saved.case, met)
                 if case.tests_nothing:
                     continue
                 try:

@@ -157,8 +157,10 @@ def check_ops(steps: Sequence[Step]) -> None:
 def as_function(source: str, steps: Sequence[Step]) -> Callable[..., Any]:
     """The printed source of these steps as a function, so that `torch.compile` sees what the repro script holds."""
     check_ops(steps)
-    # No `__name__`: Dynamo would import that module when it inlines a function.
     scope: dict[str, Any] = {"torch": torch, "F": torch.nn.functional, "nn": torch.nn}
+    # Dynamo imports this module when it inlines a `forward`. But a transform copies its function's `__module__`.
+    if any(step.op.startswith("torch.func.") for step in walk(steps)):
+        scope["__name__"] = __name__
     scope |= {step.name: resolve(step.op) for step in walk(steps) if step.is_from_library}
     exec(compile(source, "<program>", "exec"), scope)
     function: Callable[..., Any] = scope["program"]

@@ -90,7 +90,10 @@ class CompilerSource(GuidedSource):
         if choices.chance(0.3):
             return self._samples.rejected(choices)
         options = replace(self._options, min_ops=1, max_ops=1, theme=TORCH_SAMPLE if choices.chance(0.6) else None)
-        return near_valid(choices, generate(choices, replace(options, samples=self._samples)), options)
+        # Tracing catches nearly every wrong shape, so wrong values get their chance first.
+        programs = [generate(choices, replace(options, samples=self._samples)) for _ in range(4)]
+        by_value = (near_valid(choices, each, options, only_values=True) for each in programs)
+        return next(filter(None, by_value), None) or near_valid(choices, programs[0], options)
 
     def _themed(self, order: SearchOrder) -> tuple[str, Program]:
         choices, options = self.choices, self._options

@@ -12,10 +12,11 @@ from torch.utils._pytree import tree_map_only
 
 from magi_fuzz.oracles.rounding.twins import Twins
 from magi_fuzz.program.defined import tensors_in
-from magi_fuzz.program.semantics import CARRY_NAN, CASTS, IGNORE_VALUES
+from magi_fuzz.program.semantics import CARRY_NAN, CASTS, IGNORE_VALUES, RUNNING_STATISTICS
 
 # A mask that broadcasts to a result, and the reason.
 Unknown = tuple[Tensor, str]
+_NORMS = {*RUNNING_STATISTICS, "native_batch_norm_legit_no_training", "native_group_norm"}
 
 
 def everywhere(reason: str, like: Tensor) -> Unknown:
@@ -64,6 +65,9 @@ def unspecified(name: str, args: Any, kwargs: Any, results: Sequence[Tensor], tw
             return {0: everywhere("attention kernels differ on a query or key that is not finite", args[0])}
     if name.startswith("convolution") and _multiplies_padding(name, args, twins):
         reason = "kernels differ on whether padding times an infinity is NaN"
+        return dict.fromkeys(range(len(results)), everywhere(reason, args[0]))
+    if name in _NORMS and not all(twins.values(x).isfinite().all() for x in tensors_in(args[1:])):
+        reason = "a norm may scale before it shifts or after, and one of its factors is not finite"
         return dict.fromkeys(range(len(results)), everywhere(reason, args[0]))
     if "max_pool" in name and len(results) == 2 and (tied := _pooled_ties(name, args, results[1])).any():
         return {1: (tied, "a pool may take any of its ties")}

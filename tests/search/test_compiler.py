@@ -4,16 +4,19 @@ import functools
 from pathlib import Path
 
 import pytest
+from building import generated
 
 from magi_fuzz.backends.backend import Part, PartKind
+from magi_fuzz.backends.registry import DYNAMO_ALONE
 from magi_fuzz.domains.tensor_programs import codec
 from magi_fuzz.domains.tensor_programs.features import program_features
 from magi_fuzz.domains.tensor_programs.rules import is_valid
 from magi_fuzz.generators.rare_ops import RARE_OPS
 from magi_fuzz.program.checked import is_rejected
+from magi_fuzz.program.training.wrappers import NO_GRAD, WRAPPERS
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.scheduler import Scheduler
-from magi_fuzz.trial.verdict import Outcome, TargetName, Verdict
+from magi_fuzz.trial.verdict import Case, Outcome, TargetName, Verdict
 
 
 def order(count, verdicts=()):
@@ -72,3 +75,14 @@ def test_a_program_that_a_rewrite_fired_on_is_kept_and_a_failing_one_is_not():
     verdicts = tuple(Verdict(outcome, parts=(part,)) for outcome, part in outcomes)
     (kept,) = hunt.run(order(0, verdicts), None).kept
     assert {step.op for step in kept.steps} <= {step.op for step in first[2][0].program.steps}
+
+
+def test_dynamo_traces_every_wrapper_as_it_is_printed(judge):
+    seen = {}
+    for theme in ("transform", "checkpoint", "autocast", "autograd-function"):
+        for program in generated(60, theme=theme, min_ops=1, max_ops=1, spare_ops=30, dtypes=["float32"]):
+            wrappers = [step.op for step in program.all_steps if step.is_wrapper]
+            seen |= dict.fromkeys(wrappers, program) if len(wrappers) == 1 and not program.draws else {}
+    assert seen.keys() == WRAPPERS.keys() - {NO_GRAD}
+    outcomes = {op: judge.real(Case(program, TargetName(), DYNAMO_ALONE)).outcome for op, program in seen.items()}
+    assert outcomes == dict.fromkeys(seen, Outcome.PASSED)
