@@ -43,6 +43,11 @@ def shape(choices: Choices, ranks: range, large: bool) -> Shape:
     return tuple(sizes)
 
 
+def special_size(choices: Choices) -> int:
+    """One for which compilers have code of their own: 1, or a CPU's vector."""
+    return 1 if choices.chance(0.6) else choices.pick(_VECTOR_SIZES)
+
+
 def vectorised(choices: Choices, sizes: Shape) -> Shape:
     """With one size that fills a CPU's vector for some dtype, or just overfills it."""
     wide = choices.below(len(sizes))

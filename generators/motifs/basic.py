@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -132,7 +133,9 @@ def assertion(builder: Builder) -> None:
 
 
 def vector_kernel(builder: Builder) -> None:
-    """One op on a few full vectors. A CPU has other code for each dtype, and the narrow ones get little use."""
+    """Ops on a few full vectors. A CPU has other code for each dtype, and the narrow ones get little use."""
     choices = builder.choices
     x = builder.new_input(builder.any_dtype(), vectorised(choices, builder.shape(range(1, 3))))
-    consume(builder, x, ("reduction", "reduction", "reduction", "arithmetic", "unary", "logic", "cast"))
+    for _ in range(3):
+        with contextlib.suppress(Rejected):
+            consume(builder, x, ("reduction", "reduction", "reduction", "arithmetic", "unary", "logic", "cast"))

@@ -207,6 +207,7 @@ for _ops, _reason, _when in (
     ("isin", "`assume_unique` of values that repeat", _wrongly_assumes_unique),
     ("fractional_max_pool2d fractional_max_pool3d", "random samples outside [0, 1)", _samples_outside),
     ("unsafe_index unsafe_index_put", "an index that is out of range and is not checked", _reads_outside),
+    ("ctc_loss", "a label that is no class", lambda x, labels, *_: ((labels < 0) | (labels >= x.shape[-1])).any()),
     ("grid_sampler_2d grid_sampler_3d", "a grid that is not finite", lambda x, grid, *_: not grid.isfinite().all()),
     ("index_copy", _DUPLICATES, lambda self, dim, index, *_, **__: _repeats(index)),
 ):

@@ -82,6 +82,13 @@ def test_samples_are_spliced_among_live_values():
     assert sum(any(set(b.reads) & set(a.defines) for a in p.steps for b in p.steps) for p in programs) > 75
 
 
+def test_samples_get_sizes_for_which_compilers_have_code_of_their_own():
+    choices, samples = SeededChoices(0), Samples(USUAL, ["bmm"])
+    programs = [generate(choices, Options(1, 1, theme=TORCH_SAMPLE, spare_ops=9, samples=samples)) for _ in range(60)]
+    sizes = {size for program in programs for spec in program.tensor_inputs for size in spec.shape}
+    assert {1, 16} <= sizes
+
+
 def test_calls_that_must_raise_are_read():
     samples, choices = Samples(USUAL), SeededChoices(0)
     found = list(filter(None, (samples.rejected(choices) for _ in range(40))))

@@ -8,7 +8,10 @@ from typing import Any
 
 from magi_fuzz.generators import inputs
 from magi_fuzz.generators.builder import Builder, Rejected, Value
+from magi_fuzz.generators.choices import Choices
 from magi_fuzz.generators.motifs.basic import consume
+from magi_fuzz.generators.resizing import resized
+from magi_fuzz.program.checked import is_defined
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.dtypes import DIFFERENTIABLE
 from magi_fuzz.program.inputs import TensorInput
@@ -60,6 +63,12 @@ def _operands(builder: Builder, sample: Program, boldness: int) -> dict[str, Val
     return found
 
 
+def _with_special_size(choices: Choices, sample: Program) -> Program:
+    """The samples have only a few sizes, and nearly all are between 2 and 10."""
+    sizes = {choices.pick([size for spec in sample.tensor_inputs for size in spec.shape]): inputs.special_size(choices)}
+    return replace(sample, calls=({name: resized(choices, spec, sizes) for name, spec in sample.calls[0].items()},))
+
+
 def _emit(builder: Builder, sample: Program, known: dict[str, Any]) -> None:
     for step in sample.steps:
         live = step.substituted(known)
@@ -84,6 +93,11 @@ def torch_sample(builder: Builder) -> None:
         step.op.startswith("torch.ops.") or ".native_" in step.op or "._" in step.op for step in sample.steps
     )
     is_trusting = is_internal and "_foreach" not in sample.steps[-1].op
+    # An op with many tensors, such as lstm, leaves it to its module to check their sizes.
+    if not is_trusting and len(sample.parameters) <= 3 and builder.choices.chance(0.4):
+        with contextlib.suppress(Rejected):
+            changed = _with_special_size(builder.choices, sample)
+            sample = changed if is_defined(changed) else sample
     for boldness in reversed(range(1 if is_trusting else builder.choices.pick((1, 2, 2, 3, 3)))):
         with contextlib.suppress(Rejected):
             return _emit(builder, sample, _operands(builder, sample, boldness))
