@@ -62,6 +62,31 @@ def test_frozen_kernel():
     assert kir.run(read_case(FROZEN / "kernel.json").case.program)["y"].tolist() == [7, 2**63 - 1]
 
 
+def test_frozen_wrappers():
+    program = read_case(FROZEN.parent / "format-5/wrappers.json").case.program
+    squares, jacobian = [4, 9], [[4, 0], [0, 6]]
+    assert [each.tolist() for each in run(program, program.example_inputs())] == [
+        *(squares, [[4, 6], [6, 9]], [-2, -3], squares, squares),
+        *([8, 18], [8, 18], [3, 2], jacobian, jacobian),
+    ]
+
+
+def test_frozen_complex_numbers_and_custom_ops():
+    program = read_case(FROZEN.parent / "format-5/complex-and-custom-ops.json").case.program
+    results = run(program, inputs := program.example_inputs())
+    assert [each.tolist() for each in (*results, *inputs[1:])] == [[-3 + 4j, -0.25], [23], [0], [21]]
+
+
+def test_frozen_script():
+    file = read_case(FROZEN.parent / "format-5/reduced-script.json").case.program
+    assert (file.path, file.function, file.fullgraph, file.cuts) == ("report.py", 1, True, {32: 2})
+
+
+def test_frozen_training_code_replays(command):
+    lines = command("replay", FROZEN.parent / "format-5").out.splitlines()
+    assert [line.split()[0] for line in lines[:3]] == ["PASSED", "SKIPPED", "PASSED"]
+
+
 def test_frozen_cases_replay(command):
     result = command("replay --device cpu", FROZEN)
     assert [line.split()[0] for line in result.out.splitlines() if ".json" in line] == [
