@@ -83,6 +83,12 @@ class Step:
         return self.op.startswith(PREFIX)
 
     @property
+    def is_internal(self) -> bool:
+        """Whether it is one of torch's kernels that trust their arguments, going by its name."""
+        is_private = self.name.startswith(("_", "native_")) or self.name.endswith("_backward")
+        return is_private and not (self.is_custom or self.name.startswith(("__", "_foreach_", "_assert", "_to_copy")))
+
+    @property
     def draws(self) -> bool:
         """Whether it may draw random numbers, going by its name and keywords."""
         if "dropout" in (name := self.name.strip("_")):

@@ -17,6 +17,8 @@ from magi_fuzz.program.semantics import CARRY_NAN, CASTS, IGNORE_VALUES, RUNNING
 # A mask that broadcasts to a result, and the reason.
 Unknown = tuple[Tensor, str]
 _NORMS = {*RUNNING_STATISTICS, "native_batch_norm_legit_no_training", "native_group_norm"}
+# Eager's scalar and vector code take different branches for a NaN.
+_BRANCH_ON_NAN = {f"{name}_backward" for name in ("hardshrink", "softshrink", "hardtanh", "hardswish", "elu")}
 
 
 def everywhere(reason: str, like: Tensor) -> Unknown:
@@ -57,6 +59,10 @@ def unspecified(name: str, args: Any, kwargs: Any, results: Sequence[Tensor], tw
     if name in ("copysign", "signbit") and isinstance(args[-1], Tensor):
         is_nan = twins.values(args[-1]).isnan()
         return {0: (is_nan, "the sign of a NaN is observed")} if is_nan.any() else {}
+    if name in _BRANCH_ON_NAN and (is_nan := twins.values(list(tensors_in(args))[1]).isnan()).any():
+        return {0: (is_nan, "eager's own kernels differ on this gradient at a NaN")}
+    if name == "gelu" and (is_infinite := twins.values(args[0]).isposinf()).any():
+        return {0: (is_infinite, "eager's own kernels differ on the gelu of infinity")}
     if name.startswith("upsample") and "nearest" not in name and not twins.values(args[0]).isfinite().all():
         return {0: everywhere("an infinity is interpolated, with weights that may be zero", args[0])}
     if name.startswith("scaled_dot_product") and "backward" not in name:

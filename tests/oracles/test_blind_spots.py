@@ -1,6 +1,7 @@
 """Faults that are easy to overlook, and sound results that are easy to blame."""
 
 import dataclasses
+import math
 import operator
 
 import pytest
@@ -288,3 +289,18 @@ def test_a_pool_may_take_any_of_its_ties_but_nothing_else():
     with pytest.raises(NothingTested, match="any of its ties"):
         check(parse("return F.max_pool2d(x, (1, 2))", x=leaf([[1.0, 1.0]])), mirrored, stage="dynamo")
     assert fault(parse("return F.max_pool2d(x, (1, 2))", x=leaf([[1.0, 2.0]])), averaged, "dynamo").kind == "gradient"
+
+
+def test_a_gradient_at_nan_is_open_only_where_eager_has_two():
+    def masked(graph: torch.fx.Graph):
+        for node in graph.find_nodes(op="call_function", target=F.hardshrink):
+            node.target = lambda x: x * (x.abs() > 0.5)
+
+    with pytest.raises(NothingTested, match="gradient at a NaN"):
+        check(parse("return F.hardshrink(x)", x=leaf([math.nan, 1.0])), masked, stage="dynamo")
+
+    def detached(graph: torch.fx.Graph):
+        for node in graph.find_nodes(op="call_function", target=F.hardshrink):
+            node.target = lambda x: F.hardshrink(x).detach() + x.nan_to_num() * 0
+
+    assert fault(parse("return F.hardshrink(x)", x=leaf([math.nan, 1.0])), detached, "dynamo").kind == "gradient"
