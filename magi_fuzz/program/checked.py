@@ -18,8 +18,8 @@ from magi_fuzz.program.defined import DefinedOnly, UndefinedBehaviour, check_sca
 from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.inputs import BUFFER, Call, row_major, state_of
 from magi_fuzz.program.modules.layers import TRAINING
-from magi_fuzz.program.overreads import check_reads_inside
 from magi_fuzz.program.steps import COND, RESTRUCTURING, Block, Step
+from magi_fuzz.program.stray_memory import check_no_stray_memory
 from magi_fuzz.program.tensors import dtype_name, materialise, storage_key
 
 _LACK = re.compile(
@@ -96,7 +96,7 @@ def _run_control_flow(step: Step, values: dict[str, Any]) -> Any:
 def checked_call(step: Step, values: dict[str, Any]) -> Any:
     """For use under DefinedOnly."""
     if step.is_internal and not step.draws:
-        check_reads_inside(step, values)
+        check_no_stray_memory(step, values)
     result = (_run_control_flow if step.blocks and not step.is_wrapper else interpreter.call)(step, values)
     check_scalar(result)
     has_parts = isinstance(result, tuple | list) and not isinstance(result, torch.Size)

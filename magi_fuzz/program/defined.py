@@ -174,6 +174,11 @@ def _unpools_twice(x: Tensor, indices: Tensor, size: list[int], *_: Any, **__: A
     return _scatter_repeats(x, -1, indices.flatten(-len(size)))
 
 
+def _copy_overlaps(x: Tensor, *_: Any, **__: Any) -> bool:
+    """Eager writes to a copy that has the same strides, unless one of them is zero."""
+    return overlaps_itself(x) and all(stride for stride, size in zip(x.stride(), x.shape, strict=True) if size > 1)
+
+
 def _samples_outside(x: Tensor, kernel: Any, size: Any, samples: Tensor, **_: Any) -> bool:
     return not ((samples >= 0) & (samples < 1)).all()
 
@@ -209,6 +214,7 @@ for _ops, _reason, _when in (
     ("unsafe_index unsafe_index_put", "an index that is out of range and is not checked", _reads_outside),
     ("ctc_loss", "a label that is no class", lambda x, labels, *_: ((labels < 0) | (labels >= x.shape[-1])).any()),
     ("grid_sampler_2d grid_sampler_3d", "a grid that is not finite", lambda x, grid, *_: not grid.isfinite().all()),
+    ("slice_scatter select_scatter diagonal_scatter", "a write through overlapping memory", _copy_overlaps),
     ("index_copy", _DUPLICATES, lambda self, dim, index, *_, **__: _repeats(index)),
 ):
     UNDEFINED.update(dict.fromkeys(_ops.split(), Undefined(_reason, _when)))

@@ -64,6 +64,8 @@ SUMS = names(
 )
 # Of those, the ones that may round however plain their terms: they divide, or go through a transform.
 ALWAYS_ROUND = names("mean scatter_reduce convolution embedding_dense_backward")
+# Eager's kernel holds a float32 constant, even for float64.
+FLOAT32_CONSTANTS = names("hardsigmoid_backward")
 # Their backward pass looks for the result in the operand, so neither may be rounded without the other.
 EXTREMES = names("amax amin aminmax max min median nanmedian")
 # Their error is relative to their result. Any other op may cancel inside, so its operands are nudged as well.

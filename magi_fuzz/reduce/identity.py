@@ -38,7 +38,7 @@ class Mechanism:
         if self.name or other.name:
             return self.name == other.name
         if self.part and other.part:
-            return self.part == other.part and self.part.kind in _NARROW
+            return self.part == other.part and (self.part.kind in _NARROW or "write" in self.features & other.features)
         # A write turns a wrong alias into a wrong value.
         is_alike = self.features - {"write"} == other.features - {"write"} and bool(self.features - _EVERYDAY)
         return is_alike and self.before_inductor == other.before_inductor
@@ -106,6 +106,8 @@ def mechanism_of(case: Case, kind: str, part: Part | None) -> Mechanism | None:
     # Inductor gives each output the strides that tracing predicts, and tracing is wrong about those of many ops.
     if kind == "stride" and backend_named(case.backend).layer == INDUCTOR and not part and "write" not in features:
         return Mechanism("strides that tracing predicts")
+    if kind == "stride" and backend_named(case.backend).layer == AOT_AUTOGRAD and not part and "write" in features:
+        return Mechanism("a write that is replaced by an op with another layout")
     return Mechanism("", part, features, backend_named(case.backend).layer in (DYNAMO, AOT_AUTOGRAD))
 
 

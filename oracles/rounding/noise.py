@@ -215,6 +215,7 @@ class Noise:
         if not self._is_on:
             return call(*args, **kwargs)
         eps, wide = torch.finfo(dtype).eps, _accumulator(dtype)
+        eps = max(eps, torch.finfo(torch.float32).eps) if name in semantics.FLOAT32_CONSTANTS else eps
         args = [a if more is None else a + self.signs(a) * more * eps for a, more in zip(args, cancelled, strict=True)]
         is_elementary = name in semantics.ELEMENTARY and not kwargs.get("rounding_mode") and not dtype.is_complex
         if roundings and not is_elementary:
@@ -233,7 +234,8 @@ class Noise:
                 return result
             terms = 0 if call.is_pointwise else _terms(operands, result)
             # A window function has no operand, and cancels terms as large as its peak.
-            inside = scale if operands or is_elementary else torch.as_tensor(4 * _largest(result))
+            peak = 1.0 if name.endswith("_window") else _largest(result)
+            inside = scale if operands or is_elementary else torch.as_tensor(4 * peak)
             error = _size(result) * (eps + wide.eps * (roundings_inside + terms / 8)) + wide.eps * inside
             # A remainder is a difference, in which the dividend rounds.
             error = error + eps * scale if not roundings and name in ("remainder", "fmod") else error

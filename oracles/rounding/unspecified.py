@@ -44,13 +44,13 @@ def _multiplies_padding(name: str, args: Any, twins: Twins) -> bool:
     return bool(has_zeros) and not all(twins.values(each).isfinite().all() for each in factors)
 
 
-def _pooled_ties(name: str, args: Any, chosen: Tensor) -> Tensor:
-    """The windows whose maximum occurs twice. Once later elements count for a little more, those choose another."""
+def _pooled_ties(name: str, args: Any) -> Tensor:
+    """The windows whose maximum occurs twice. They choose otherwise if later elements count for more or less."""
     ranks = args[0].detach().double().nan_to_num(math.inf).unique(return_inverse=True)[1]
     positions = torch.arange(ranks.numel(), device=ranks.device).view(ranks.shape)
-    differs: Tensor = (
-        getattr(torch.ops.aten, name)((ranks * ranks.numel() + positions).double(), *args[1:])[1] != chosen
-    )
+    pool = getattr(torch.ops.aten, name)
+    last, first = (pool((ranks * ranks.numel() + each).double(), *args[1:])[1] for each in (positions, -positions))
+    differs: Tensor = last != first
     return differs
 
 
@@ -61,6 +61,8 @@ def unspecified(name: str, args: Any, kwargs: Any, results: Sequence[Tensor], tw
         return {0: (is_nan, "the sign of a NaN is observed")} if is_nan.any() else {}
     if name in _BRANCH_ON_NAN and (is_nan := twins.values(list(tensors_in(args))[1]).isnan()).any():
         return {0: (is_nan, "eager's own kernels differ on this gradient at a NaN")}
+    if name == "logit_backward" and (is_minus_zero := twins.values(args[1]).reciprocal().isneginf()).any():
+        return {0: (is_minus_zero, "eager's own kernels differ on this gradient at -0.0")}
     if name == "gelu" and (is_infinite := twins.values(args[0]).isposinf()).any():
         return {0: (is_infinite, "eager's own kernels differ on the gelu of infinity")}
     if name.startswith("upsample") and "nearest" not in name and not twins.values(args[0]).isfinite().all():
@@ -75,7 +77,7 @@ def unspecified(name: str, args: Any, kwargs: Any, results: Sequence[Tensor], tw
     if name in _NORMS and not all(twins.values(x).isfinite().all() for x in tensors_in(args[1:])):
         reason = "a norm may scale before it shifts or after, and one of its factors is not finite"
         return dict.fromkeys(range(len(results)), everywhere(reason, args[0]))
-    if "max_pool" in name and len(results) == 2 and (tied := _pooled_ties(name, args, results[1])).any():
+    if "max_pool" in name and len(results) == 2 and (tied := _pooled_ties(name, args)).any():
         return {1: (tied, "a pool may take any of its ties")}
     if name == "topk" and not kwargs.get("sorted", (*args, True)[min(len(args), 4)]):
         return dict.fromkeys((0, 1), everywhere("an unsorted topk may come in any order", args[0]))

@@ -288,6 +288,8 @@ def test_a_pool_may_take_any_of_its_ties_but_nothing_else():
 
     with pytest.raises(NothingTested, match="any of its ties"):
         check(parse("return F.max_pool2d(x, (1, 2))", x=leaf([[1.0, 1.0]])), mirrored, stage="dynamo")
+    with pytest.raises(NothingTested, match="any of its ties"):
+        check(parse("return F.max_pool2d(x, (1, 2))", x=leaf([[math.nan, math.nan]])), mirrored, stage="dynamo")
     assert fault(parse("return F.max_pool2d(x, (1, 2))", x=leaf([[1.0, 2.0]])), averaged, "dynamo").kind == "gradient"
 
 
@@ -304,3 +306,16 @@ def test_a_gradient_at_nan_is_open_only_where_eager_has_two():
             node.target = lambda x: F.hardshrink(x).detach() + x.nan_to_num() * 0
 
     assert fault(parse("return F.hardshrink(x)", x=leaf([math.nan, 1.0])), detached, "dynamo").kind == "gradient"
+
+
+def test_a_result_may_be_more_exact_than_eager_with_its_float32_constant():
+    def with_slope(slope):
+        def rewrite(graph: torch.fx.Graph):
+            for node in graph.find_nodes(op="call_function", target=F.hardsigmoid):
+                node.target = lambda x, **_: x * slope + 0.5
+
+        return rewrite
+
+    program = parse("return F.hardsigmoid(x)", x=torch.zeros(1, dtype=torch.float64, requires_grad=True))
+    assert check(program, with_slope(1 / 6), stage="dynamo")
+    assert fault(program, with_slope(0.1667), "dynamo").kind == "gradient"

@@ -26,6 +26,7 @@ INPUTS = {
         ("torch.isin(same, n, assume_unique=True)", "torch.isin(distinct, n, assume_unique=True)", "repeat"),
         ("F.ctc_loss(x.view(2, 2), same + 1, (2,), (2,))", "F.ctc_loss(x.view(2, 2), same, (2,), (2,))", "no class"),
         ("return torch._weight_norm(x, x.sum())", "return torch._weight_norm(x, x + 1)", "past the end"),
+        ("x.unfold(0, 2, 1).select_scatter(x[:2], 0, 0)", "x.expand(2, 4).select_scatter(x, 0, 0)", "overlapping"),
         ("(x * 100).to(torch.int8)", "(x * 10).to(torch.int8)", "out-of-range cast"),
         ("n.copy_(x[:2] / 0)", "n.copy_(x[:2] / 2)", "out-of-range cast"),
         ("n // n", "x // 0", "division by zero"),

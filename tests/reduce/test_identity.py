@@ -26,6 +26,8 @@ SAME = [
     (fault(SPLIT, "alias", LOWERING), fault("return torch.cat([x, y]).cos()", "dtype", LOWERING)),
     (fault("return x.lerp(x, x)", "stride"), fault("return F.logsigmoid(x)", "stride")),
     (fault("return x.sin()", "dtype"), fault("return x.sin()", "value")),
+    (fault("x.add_(1); return x.cos()", "alias", PASS), fault("y.zero_(); return x.flip(0)", "value", PASS)),
+    tuple(fault(f"x.{op}; return x + 1", "stride", backend="aot-eager") for op in ("cumsum_(0)", "lerp_(x, 1)")),
 ]
 APART = [
     (fault("x.add_(1); return y", "value", shared=True), fault("x.add_(1); return y", "value")),

@@ -11,18 +11,14 @@ from magi_fuzz.oracles.observation import Observation, observe
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program
+from magi_fuzz.program.stray_memory import unwritten_memory
 from magi_fuzz.program.tensors import materialise
 
 
 def _run(program: Program, seed: int, poisons: bool = False) -> Observation:
-    """With `poisons`, memory that a kernel leaves unwritten holds NaN or the largest integer."""
     torch.default_generator.manual_seed(0 if program.draws else seed)
-    earlier = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
-    torch._C._set_deterministic_algorithms(poisons, warn_only=True)
-    try:
+    with unwritten_memory(poisons):
         return observe(lambda *inputs: interpreter.run(program, inputs), materialise(program.calls[0]))
-    finally:
-        torch._C._set_deterministic_algorithms(earlier[0], warn_only=earlier[1])
 
 
 def agrees_with_itself(program: Program) -> bool:
