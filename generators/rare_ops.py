@@ -141,6 +141,9 @@ add_ops(
     # CUDA has no integer products, so there these are undecided.
     *_exact("mm", s.product(range(2, 3)), INTEGERS),
     *_exact("bmm", s.product(range(3, 4), batched=True), INTEGERS),
+    # Only a CPU has these. Inductor writes out a product that has one row or one column.
+    *_exact("mm", s.product(range(2, 3)), INTEGERS),
+    *_exact("bmm", s.product(range(3, 4), batched=True), INTEGERS),
     *_exact("_int_mm", s.product(range(2, 3)), ("int8",)),
     *_exact("matmul", s.product(s.NOT_0D), INTEGERS),
     *_exact("diagonal_scatter", _diagonal_scatter),
