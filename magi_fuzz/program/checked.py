@@ -153,8 +153,10 @@ def is_complaint(error: BaseException) -> bool:
 
 def is_rejected(program: Program) -> bool:
     """Whether eager raises at a step that a result depends on, with nothing undefined before that."""
+    if len(program.calls) > 1:
+        return False
     values = dict(zip(program.parameters, materialise(program.calls[-1]), strict=True))
-    for step in program.steps if len(program.calls) == 1 else ():
+    for step in program.steps:
         try:
             with DefinedOnly():
                 result = checked_call(step, values)
@@ -162,6 +164,10 @@ def is_rejected(program: Program) -> bool:
             return is_complaint(error) and step in program.without_dead_steps().steps
         with contextlib.suppress(TypeError, ValueError):
             interpreter.bind(step, result, values)
+    try:  # under a dispatch mode, some ops do not check values: `quantile` takes any q
+        interpreter.run(program.without_dead_steps(), materialise(program.calls[-1]))
+    except Exception as error:
+        return is_complaint(error)
     return False
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from building import parse
 
-from magi_fuzz.program.checked import check_defined
+from magi_fuzz.program.checked import check_defined, is_rejected
 from magi_fuzz.program.defined import DefinedOnly, UndefinedBehaviour
 from magi_fuzz.program.inputs import Fill, TensorInput
 
@@ -73,3 +73,8 @@ def test_a_kernel_that_checks_no_sizes_is_not_given_wrong_ones():
             call(4)
             with pytest.raises(UndefinedBehaviour, match="past the end"):
                 call(1)
+
+
+@pytest.mark.parametrize(("q", "rejected"), [(0.5, False), (-0.5, True)])
+def test_a_call_is_rejected_even_if_a_dispatch_mode_would_accept_it(q, rejected):
+    assert is_rejected(parse("return torch.quantile(x, q)", x=[1.0, 2.0], q=[q])) == rejected

@@ -1,5 +1,5 @@
 # value fault in torch.compile:
-# output 1 is 0 at [2, 0], expected 1397
+# output 0 is 0, expected 1
 # Written by magi-fuzz. Exits 1 while the fault is there, 0 when it is gone, and 2 when it cannot run.
 import os
 import subprocess
@@ -9,32 +9,24 @@ import traceback
 try:
     import torch
     import torch._dynamo
-    import torch.nn.functional as F
     from torch import Tensor
 except ImportError:
     traceback.print_exc()
     sys.exit(2)
 
 
-def program(x0, x1, x2, x3):
-    v1 = torch.narrow(x0, -1, 2, 2)
-    v3 = v1.double().relu()
-    v5 = torch._int_mm(v1, x1)
-    v11 = F.conv2d(x2, x3).reshape(40).reshape((40,)).to(torch.bfloat16)
-    v13 = v11.to(torch.float32).to(dtype=torch.float64)
-    return v3, v5, v13
+def program(x, y):
+    return torch._int_mm(x.narrow(1, 1, 1), y)
 
 
 def example_inputs():
-    x0 = torch.tensor([4, 5, 3, 3, 2, 1, 4, 5, 6, 1, 1, 2, 1, 4, 3, 6, 5, 5, 4, 6, 1, 1, 6], dtype=torch.int8).as_strided((3, 4), (2, 6))
-    x1 = torch.tensor([127], dtype=torch.int8).as_strided((2, 1), (0, 1))
-    x2 = torch.tensor([-1.0, -2.0, 1.5, 0.25, 1.0, -1.0, -0.5, 1.5, 1.5, 0.25, 5.0, -3.0, -4.0, 6.0, -2.5, 0.5, -3.0, -2.5, 0.25, 6.0, 3.0, 0.25, -1.0, 1.0, -2.0, 2.0, 1.0, -1.0, 6.0, 0.25, 6.0, -3.0, 5.0, 4.0, 2.0, 1.5, -4.0, 5.0, 1.5, 5.0, 2.0, 3.0, 5.0, 1.0, 0.25, 0.0, 5.0, 1.0, -3.0, 6.0, 0.5, 4.0, 3.0, 5.0, 1.0, -4.0, 1.0, 0.5, -2.0, 5.0, -3.0, 1.5, -2.0, 5.0, 5.0, 3.0, 0.25, 0.25, -4.0, 0.5, 0.25, 2.0, 1.0, 4.0, 0.5, -2.5, -2.5, 0.0, -1.0, 5.0, 1.0, 6.0, -0.5, 0.0, 0.25, 1.0, 1.5, 5.0, -2.0, 0.0, 4.0, 4.0, -1.0, 0.0, 1.5, 2.0, -0.5, -3.0, 1.5, 1.5, 0.5, 0.5, -0.5, 4.0, 1.5, 1.0, -2.5, 2.0, 4.0, 0.0, 3.0, -0.5, -0.5, -1.0, -2.0, 0.25, -4.0, -2.0, 6.0, 3.0, 3.0]).as_strided((2, 6, 2, 5), (10, 20, 1, 2), 1)
-    x3 = torch.tensor([6.0, 3.0, 1.5, 0.0, -3.0, -3.0, -3.0, 0.5, -2.5, 5.0, 0.0, 2.0]).as_strided((2, 6, 1, 1), (6, 1, 6, 6))
-    return (x0, x1, x2, x3)
+    x = torch.ones(7, dtype=torch.int8).as_strided((1, 2), (2, 6))
+    y = torch.tensor([1], dtype=torch.int8).as_strided((1, 1), (0, 1))
+    return (x, y)
 
 
 def compare(before, after):
-    expected, actual = (outputs[1] for inputs, outputs in (before, after))
+    expected, actual = (outputs[0] for inputs, outputs in (before, after))
     print(f"expected: {expected!r}\nactual:   {actual!r}")
     return (
         type_change(expected, actual)
