@@ -26,7 +26,6 @@ class Function_g(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx, e):
-        (d,) = ctx.saved_tensors
         return e * 0
 
 

@@ -129,10 +129,12 @@ class _Body:
         method, phase = ("jvp", "forward") if step.kwargs.get("jvp") else ("backward", "backward")
         saved, given = rule.parameters
         save = f"ctx.save_for_{phase}({'output' if step.kwargs.get('saves_output') else 'inputs[0]'})"
+        is_read = saved in rule.outputs or any(saved in each.reads for each in rule.steps)
+        unpacking = [f"({saved},) = ctx.saved_tensors"] if is_read else []
         methods = (
             definition(f"forward({forward.parameters[0]})", self.lines_of(forward)),
             definition("setup_context(ctx, inputs, output)", [save]),
-            definition(f"{method}(ctx, {given})", [f"({saved},) = ctx.saved_tensors", *self.lines_of(rule)]),
+            definition(f"{method}(ctx, {given})", [*unpacking, *self.lines_of(rule)]),
         )
         members = textwrap.indent("\n".join(f"@staticmethod\n{each}" for each in methods), "    ")
         self.classes.append(f"class {name}({FUNCTION}):\n{members}")
