@@ -32,6 +32,8 @@ from magi_fuzz.program.dtypes import DIFFERENTIABLE, DTYPE_INFO
 _WRITING_THEMES = ("write", "write-to-out", "write-through-view", "read-then-write", "restructure")
 _ALL_THEMES = THEMES | SIZE_THEMES | COMPILER_THEMES | LAYER_THEMES | ENGINE_THEMES
 _MOTIFS = [motif for motif, _ in _ALL_THEMES.values()]
+# The first two mean little without a backward pass, and the last has none.
+_GRADIENT_SHARES = {"checkpoint": 0.9, "autograd-function": 0.9, "writing-custom-op": 0.1}
 _DEEPEST = 3
 PATTERN = "registered-pattern"
 
@@ -46,7 +48,7 @@ def draw_style(choices: Choices, options: Options) -> Style:
         exact=not choices.chance(0.45),
         gradients=options.gradients
         and main_dtype in DIFFERENTIABLE
-        and choices.chance(0.6 if options.hunting else 0.2),
+        and choices.chance(_GRADIENT_SHARES.get(str(options.theme), 0.6 if options.hunting else 0.2)),
         shared_inputs=options.shared_inputs and not options.dynamic and choices.chance(0.1),
         # Many passes leave any other layout alone.
         strided=choices.pick((0.0, 0.22, 0.4)) if options.strided_inputs else 0.0,

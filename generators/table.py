@@ -345,8 +345,8 @@ add_ops(
     Op("index_copy", s.by_index(source=True, unique=True), DTYPES, ALSO_IN_PLACE, weight=1, total=False),
     Op("index_fill", s.by_index(fill=True), DTYPES, ALSO_IN_PLACE, weight=1),
     Op("index_put", s.index_put, DTYPES, ALSO_IN_PLACE, total=False),
-    Op("select_scatter", s.select_scatter, DTYPES, weight=1),
-    Op("slice_scatter", s.slice_scatter, DTYPES, weight=1),
+    Op("select_scatter", s.select_scatter, DTYPES, weight=1, total=False),
+    Op("slice_scatter", s.slice_scatter, DTYPES, weight=1, total=False),
 )
 add_ops(
     "cast",

@@ -15,11 +15,11 @@ from torch import Tensor
 from magi_fuzz.program import control, interpreter
 from magi_fuzz.program.data import Program
 from magi_fuzz.program.defined import DefinedOnly, UndefinedBehaviour, check_scalar, run_defined, tensors_in
+from magi_fuzz.program.defined.stray_memory import check_no_stray_memory
 from magi_fuzz.program.dtypes import DTYPES
 from magi_fuzz.program.inputs import BUFFER, Call, row_major, state_of
 from magi_fuzz.program.modules.layers import TRAINING
 from magi_fuzz.program.steps import COND, RESTRUCTURING, Block, Step
-from magi_fuzz.program.stray_memory import check_no_stray_memory
 from magi_fuzz.program.tensors import dtype_name, materialise, storage_key
 
 _LACK = re.compile(

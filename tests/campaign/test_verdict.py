@@ -266,6 +266,6 @@ def test_a_whole_file_is_seen_through(project, command, program, flags, code):
         f"def program(x):\n    torch._dynamo.graph_break()\n    {program}\n"
         "def example_inputs(): return (torch.tensor([0.3, 1.1]),)\n"
     )
-    result = command(f"check program.py {flags} --json summary.json")
+    result = command(f"check program.py {flags} --no-shrink --json summary.json")
     (finding,) = json.loads((project / "summary.json").read_text())["findings"]
     assert (result.code, finding["kind"], finding["ops"], finding["repro_exit_code"]) == (code, "value", None, 1)

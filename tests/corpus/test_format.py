@@ -147,6 +147,7 @@ def test_keys_and_names_take_either_case_and_either_dash(tmp_path, path):
     text = path.read_text()
     for word in ("format", "found_while_fuzzing", "requires_grad", "ref", "shape", "float32", "int32", "cpu", "store"):
         text = text.replace(f'"{word}"', json.dumps(word.upper().replace("_", "-")))
+    text = text.replace('"device_type": "CPU"', '"device_type": "cpu"')  # an op's argument is Python's, and exact
     (tmp_path / "case.json").write_text(text, encoding="utf-16")
     assert dumps(read_case(tmp_path / "case.json")) == dumps(read_case(path))
 

@@ -54,7 +54,7 @@ def test_a_theme_makes_its_ops_and_prints_what_it_runs(theme):
 
 
 def test_complex_inputs_are_saved_and_printed_exactly():
-    programs = generated(60, dtypes=(*COMPLEX, "float32"), max_ops=4, hunting=True)
+    programs = generated(90, dtypes=(*COMPLEX, "float32"), max_ops=4, hunting=True)
     assert sum(any(spec.dtype in COMPLEX for spec in each.tensor_inputs) for each in programs) > 10
     for program in programs:
         require_faithful(program)

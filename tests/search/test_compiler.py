@@ -1,6 +1,8 @@
 """What the search with no pass reaches."""
 
+import contextlib
 import functools
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,8 @@ from magi_fuzz.program.training.wrappers import NO_GRAD, WRAPPERS
 from magi_fuzz.search.orders import SearchOrder
 from magi_fuzz.search.scheduler import Scheduler
 from magi_fuzz.trial.verdict import Case, Outcome, TargetName, Verdict
+from magi_fuzz.workers.local import LocalHost
+from magi_fuzz.workers.worker import WorkerDied
 
 
 def order(count, verdicts=()):
@@ -27,7 +31,15 @@ def order(count, verdicts=()):
 
 @functools.cache
 def cases():
-    return [case for case, _ in Scheduler(order(0), Path.cwd()).run(order(1400), None).to_compile]
+    """From a worker, as in a run, since eager's kernels can crash it. In batches, so that losing one costs little."""
+    found = []
+    with LocalHost(Path.cwd()) as host, host.worker() as worker:
+        for attempt in range(10):
+            with contextlib.suppress(WorkerDied):
+                found += worker.jobs().search(replace(order(200), seed=f"tests {attempt}")).to_compile
+            if len(found) >= 1400:
+                break
+    return [case for case, _ in found]
 
 
 @pytest.mark.parametrize(

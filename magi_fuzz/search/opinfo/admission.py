@@ -11,7 +11,7 @@ from magi_fuzz.oracles.observation import Observation, observe
 from magi_fuzz.program import interpreter
 from magi_fuzz.program.checked import check_defined
 from magi_fuzz.program.data import Program
-from magi_fuzz.program.stray_memory import unwritten_memory
+from magi_fuzz.program.defined.stray_memory import unwritten_memory
 from magi_fuzz.program.tensors import materialise
 
 
