@@ -138,12 +138,10 @@ add_ops(
     *_exact("abs sign", UNARY, ("bool", "uint8")),
     *_exact("bucketize searchsorted", _bucketize, NUMBERS),
     *_exact("addr addmv", _added_vectors, FLOATS),
-    # CUDA has no integer products, so there these are undecided.
-    *_exact("mm", s.product(range(2, 3)), INTEGERS),
-    *_exact("bmm", s.product(range(3, 4), batched=True), INTEGERS),
-    # Only a CPU has these. Inductor writes out a product that has one row or one column.
-    *_exact("mm", s.product(range(2, 3)), INTEGERS),
-    *_exact("bmm", s.product(range(3, 4), batched=True), INTEGERS),
+    # CUDA has no integer products, so there these are undecided. They come more often, since Inductor has other code
+    # for one with a single row or column.
+    *_exact("mm mm", s.product(range(2, 3)), INTEGERS),
+    *_exact("bmm bmm", s.product(range(3, 4), batched=True), INTEGERS),
     *_exact("_int_mm", s.product(range(2, 3)), ("int8",)),
     *_exact("matmul", s.product(s.NOT_0D), INTEGERS),
     *_exact("diagonal_scatter", _diagonal_scatter),
